@@ -189,7 +189,8 @@ class ClusterLoop:
         inputs = cluster["metadata"]["generation"], labels_of(cluster), annotations_of(cluster), upgrade, blueprint
         while True:
             harmless = ChainMap(memory.harmless, self._recent_verdicts)
-            options = Options(gates, self.confirm, harmless, memory.churn.stopped(inputs, time.monotonic()))
+            stopped = memory.churn.stopped(inputs, time.monotonic())
+            options = Options(gates, self.confirm, harmless, stopped, self._caches.catalog)
             plan = await self._answers.resolve(
                 plan_cluster(cluster, blueprint, self._caches, options), cluster, self.queue.aside, hooks=live
             )

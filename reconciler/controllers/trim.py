@@ -9,12 +9,14 @@ from api import keys, rollout
 from api.objects import Json, Object, annotations_of, dig, labels_of, present, put, without
 from reconciler.plan.conditions import TOPOLOGY_RECONCILED, find
 from reconciler.plan.repair import PLACEHOLDER
+from reconciler.schema.defaults import only_defaults
 from reconciler.topology import references
 
 _METADATA = (
     *("name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp"),
     *("labels", "ownerReferences", "finalizers"),
 )
+_SPEC_SCHEMA = ("schema", "openAPIV3Schema", "properties", "spec")
 _OTHER_MANAGERS = [{"manager": "others"}]
 _MACHINE_LABELS = (keys.CLUSTER_NAME, keys.OWNED, keys.DEPLOYMENT_NAME, keys.POOL_NAME, keys.MACHINE_SET_DEPLOYMENT)
 # How far a control plane or a worker has come with a change. Rollouts read these; the topology does not.
@@ -38,7 +40,13 @@ def trimmer(api_version: str, kind: str) -> Callable[[Object], Object]:
 def trim_crd(crd: Object) -> Object:
     spec, conditions = crd["spec"], dig(crd, "status", "conditions") or []
     established = any(each["type"] == "Established" and each["status"] == "True" for each in conditions)
-    versions = [{"name": each["name"], "served": each["served"] and established} for each in spec["versions"]]
+    # Any CRD that a class can use has a contract label. A cluster may have hundreds of others, each a megabyte.
+    is_ours = spec["group"] == keys.GROUP or any(label.startswith(f"{keys.GROUP}/v") for label in labels_of(crd))
+    versions = [
+        {"name": each["name"], "served": each["served"] and established}
+        | present(specDefaults=only_defaults(dig(each, *_SPEC_SCHEMA) or {}) if is_ours else None)
+        for each in spec["versions"]
+    ]
     return {
         "metadata": _pick(crd["metadata"], "name", "labels"),
         "spec": {"group": spec["group"], "names": _pick(spec["names"], "kind", "plural"), "versions": versions},

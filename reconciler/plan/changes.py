@@ -2,14 +2,16 @@
 
 import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
 from api import keys
-from api.objects import Json, Object, drop, put, same
+from api.objects import Json, Object, dig, drop, put, same
+from reconciler.schema.defaults import with_defaults
+from reconciler.schema.structure import MAP_TYPE, child
 from reconciler.topology.identity import applied_entry
 
 
@@ -39,6 +41,10 @@ class Change(NamedTuple):
     def in_spec(self) -> bool:
         return self.path[0] == "spec"
 
+    def overlaps(self, other: "Change") -> bool:
+        """Whether one's field is, or lies within, the other's."""
+        return self.path[: len(other.path)] == other.path[: len(self.path)]
+
     @property
     def digest(self) -> bytes:
         sides = [[] if side is ABSENT else [side] for side in (self.before, self.after)]
@@ -63,6 +69,15 @@ def differences(desired: Object, stored: Object) -> list[Change]:
         _compare(("metadata", key), value, found.get(key, ABSENT), owned.get(f"f:{key}"), changes)
     _compare(("spec",), desired.get("spec", ABSENT), stored.get("spec", ABSENT), fields.get("f:spec"), changes)
     return [change for change in changes if change.path not in _IGNORED]
+
+
+def beyond_defaults(changes: list[Change], desired: Object, stored: Object, schema: Object) -> list[Change]:
+    """Less those that are only the defaults of `schema`, within a list or a map that we own as a whole."""
+    fields = dig(applied_entry(stored), "fieldsV1", "f:spec")
+    if fields is None or "spec" not in desired:
+        return changes
+    left = differences({**desired, "spec": _defaulted(desired["spec"], fields, schema)}, stored)
+    return [change for change in changes if any(map(change.overlaps, left))]
 
 
 def value_differences(before: Json, after: Json, path: tuple[str, ...] = ()) -> Iterator[Change]:
@@ -92,13 +107,31 @@ def owned_part(value: Json, fields: Object) -> Json:
         return {key: owned_part(each, children[f"f:{key}"]) for key, each in value.items() if f"f:{key}" in children}
     if not isinstance(value, list):
         return value
-    selectors = [(key[0], _selector(key), below) for key, below in children.items() if key[0] in "kv"]
-    return [
-        owned_part(item, below)
-        for item in value
-        for form, selector, below in selectors
-        if (same(item, selector) if form == "v" else isinstance(item, dict) and selector.items() <= item.items())
-    ]
+    return [owned_part(item, below) for item in value if (below := _item_fields(item, children)) is not None]
+
+
+def _item_fields(item: Json, fields: Mapping[str, Object]) -> Object | None:
+    """What we own of one item of a set or a keyed list."""
+    for key, below in fields.items():
+        if key[0] == "v" and same(item, _selector(key)):
+            return below
+        if key[0] == "k" and isinstance(item, dict) and _selector(key).items() <= item.items():
+            return below
+    return None
+
+
+def _defaulted(asked: Json, fields: Object | None, schema: Object | None) -> Json:
+    """Elsewhere a default has no owner, and so is no difference to begin with."""
+    if fields is None or schema is None or asked is None:
+        return asked
+    # A map that we once applied empty looks the same as an atomic one, but we have yet to own what we ask of it now.
+    if not fields and not (isinstance(asked, dict) and asked and schema.get(MAP_TYPE) != "atomic"):
+        return with_defaults(schema, asked, prune_nulls=False)
+    if isinstance(asked, dict):
+        return {key: _defaulted(each, fields.get(f"f:{key}"), child(schema, key)) for key, each in asked.items()}
+    if isinstance(asked, list):
+        return [_defaulted(item, _item_fields(item, fields), child(schema, 0)) for item in asked]
+    return asked
 
 
 def _compare(path: tuple[str, ...], asked: Json, stored: Json, fields: Object | None, changes: list[Change]) -> None:

@@ -8,8 +8,9 @@ from pydantic_core import to_json
 
 from api import keys
 from api.objects import Json, Object, dig, present, put, same
-from reconciler.plan.changes import ABSENT, API_VERSION, Change, differences, value_differences
+from reconciler.plan.changes import ABSENT, API_VERSION, Change, beyond_defaults, differences, value_differences
 from reconciler.plan.impact import worst
+from reconciler.topology.catalog import Catalog
 from reconciler.topology.questions import Asking, DryRun
 from reconciler.topology.roles import Role
 
@@ -43,8 +44,8 @@ def lasting_differences(request: Object, stored: Object) -> frozenset[bytes]:
 
 
 class Comparer:
-    def __init__(self, harmless: Mapping[str, frozenset[bytes]]) -> None:
-        self._known = harmless
+    def __init__(self, harmless: Mapping[str, frozenset[bytes]], catalog: Catalog | None = None) -> None:
+        self._known, self._catalog = harmless, catalog or Catalog()
         self.harmless: dict[str, frozenset[bytes]] = {}  # Only for the objects compared, so that it cannot grow.
 
     def changes(self, role: Role, desired: Object, current: Object, confirm: Confirm) -> Asking[list[Change]]:
@@ -55,6 +56,8 @@ class Comparer:
         key = memory_key(role, desired, current)
         known = self.harmless.setdefault(key, self._known.get(key, frozenset()))
         changes = [change for change in apparent if change.digest not in known]
+        if changes and (schema := self._catalog.spec_defaults(desired["apiVersion"], desired["kind"])):
+            changes = beyond_defaults(changes, desired, current, schema)
         if not changes or confirm < _needs(role, desired, changes):
             return changes
         applied = yield DryRun(_dry_run_request(desired, current))

@@ -16,6 +16,7 @@ from reconciler.plan.writes import Restraint, Writes
 from reconciler.topology import desired as desired_state
 from reconciler.topology import hooks as hook
 from reconciler.topology.blueprint import Blueprint
+from reconciler.topology.catalog import Catalog
 from reconciler.topology.gates import Gates
 from reconciler.topology.hooks import Hooks, annotate
 from reconciler.topology.layout import lay_out
@@ -37,6 +38,7 @@ class Options:
     confirm: Confirm = Confirm.ROTATIONS
     harmless: Mapping[str, frozenset[bytes]] = field(default_factory=dict)  # From the last plan, and from writes since.
     stopped: Mapping[Role, str] = field(default_factory=dict)  # Objects to leave alone, to end a loop, and why.
+    catalog: Catalog | None = None  # Its CRDs' defaults spare a dry run or a write.
 
 
 def plan_without_class(cluster: Object, gates: Gates) -> Asking[Plan | None]:
@@ -75,7 +77,8 @@ def plan_cluster(cluster: Object, blueprint: Blueprint, world: World, options: O
     desired = replace(desired, cluster=_annotated(desired.cluster, situation, decision, hooks))
 
     restraints = _restraints(observed, situation, decision, stuck=bool(unknown))
-    writes = Writes(observed, desired, Comparer(options.harmless), options.confirm, restraints, options.stopped)
+    comparer = Comparer(options.harmless, options.catalog)
+    writes = Writes(observed, desired, comparer, options.confirm, restraints, options.stopped)
     # What is owed and which step is being taken are on the Cluster before the write that they belong to.
     linked = layout.cluster.spec.infrastructure_ref and layout.cluster.spec.control_plane_ref
     writes.steps += _patch(cluster, desired.cluster) if linked else ()
@@ -99,7 +102,7 @@ def plan_cluster(cluster: Object, blueprint: Blueprint, world: World, options: O
         recheck_after=_retry_after(hooks, *([_NODE_POLL_SECONDS] if polls else [])),
         desired=desired.drafts,
         observed=observed.objects,
-        harmless=writes.comparer.harmless,
+        harmless=comparer.harmless,
     )
 
 

@@ -1,9 +1,7 @@
 """What a plan holds, as a reader should see it."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from reconciler.plan.changes import Change
 from reconciler.plan.compare import Comparer, Confirm
 from reconciler.plan.steps import Create, Delete, Hold, Plan, Update
 from reconciler.topology.questions import Asking
@@ -17,18 +15,13 @@ def with_holds_confirmed(plan: Plan, confirm: Confirm) -> Asking[Plan]:
         is_version = isinstance(step, Update) and step.object is step.current
         if hold.by_upgrade and current and not is_version and not isinstance(step, Delete) and step.changes:
             real = yield from Comparer(plan.harmless).changes(step.role, step.object, current, confirm)
-            real = [change for change in real if _is_among(change, step.changes)]
+            real = [change for change in real if any(map(change.overlaps, step.changes))]  # The others go ahead.
             if isinstance(step, Create):
                 real = [change for change in real if change.in_spec and change.alters_value]
             holds += [replace(hold, step=replace(step, changes=tuple(real)))] if real else []
         else:
             holds.append(hold)
     return replace(plan, holds=tuple(holds))
-
-
-def _is_among(change: Change, waiting: Sequence[Change]) -> bool:
-    """Some of an object's changes may go ahead while others wait."""
-    return any(change.path[: len(each.path)] == each.path[: len(change.path)] for each in waiting)
 
 
 def hold_cause(hold: Hold, plan: Plan) -> str:

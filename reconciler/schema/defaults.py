@@ -2,8 +2,8 @@
 
 from decimal import Decimal
 
-from api.objects import Json, Object
-from reconciler.schema.structure import child, entries
+from api.objects import Json, Object, put
+from reconciler.schema.structure import MAP_TYPE, child, entries, subschemas
 
 
 def with_defaults(node: Object | None, value: Json, *, prune_nulls: bool) -> Json:
@@ -21,6 +21,17 @@ def with_defaults(node: Object | None, value: Json, *, prune_nulls: bool) -> Jso
         if prune_nulls:
             parts = {key: part for key, part in parts.items() if part is not None or _keeps_null(child(node, key))}
     return _rebuilt(value, parts)
+
+
+def only_defaults(node: Object) -> Object | None:
+    """As little of a schema as gives the same defaults. None if it has none."""
+    kept: Object = {}
+    for path, schema in subschemas(node):
+        if below := only_defaults(schema):
+            kept = put(kept, tuple(map(str, path)), below)
+    if node.get("default") is not None:
+        kept["default"] = node["default"]
+    return kept | {key: node[key] for key in ("nullable", MAP_TYPE) if key in node} if kept else None
 
 
 def through_doubles(value: Json) -> Json:

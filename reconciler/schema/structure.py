@@ -9,6 +9,7 @@ INT_OR_STRING = "x-kubernetes-int-or-string"
 EMBEDDED = "x-kubernetes-embedded-resource"
 RULES = "x-kubernetes-validations"
 LIST_TYPE = "x-kubernetes-list-type"
+MAP_TYPE = "x-kubernetes-map-type"
 LIST_KEYS = "x-kubernetes-list-map-keys"
 RESOURCE_FIELDS = ("apiVersion", "kind", "metadata")
 

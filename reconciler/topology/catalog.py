@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from api import keys
 from api.errors import UserError
-from api.objects import Object, group_of, labels_of, name_of, version_of
+from api.objects import Object, dig, group_of, labels_of, name_of, version_of
 
 CONTRACTS = ("v1beta2", "v1beta1")  # Newest first.
 _KUBERNETES_VERSION = re.compile(r"v(\d+)(?:(alpha|beta)(\d+))?")
@@ -39,6 +39,11 @@ class Catalog:
             raise UnknownKind(f"CRD {name_of(crd)} does not serve {api_version}; it serves {', '.join(served)}")
         plural: str = crd["spec"]["names"]["plural"]
         return plural
+
+    def spec_defaults(self, api_version: str, kind: str) -> Object | None:
+        """The part of the spec's schema that gives defaults, where a cached CRD has one."""
+        versions = dig(self.find(group_of(api_version), kind), "spec", "versions") or ()
+        return next((each.get("specDefaults") for each in versions if each["name"] == version_of(api_version)), None)
 
     def latest(self, group: str, kind: str) -> str:
         """The highest apiVersion of the newest contract."""

@@ -50,9 +50,8 @@ def test_a_restart_writes_only_for_the_edit_that_it_missed(start, controller):
     demo.reconciled()
     successor.settle()
     assert {request.resource for request in successor.writes()} == {"examplecontrolplanes", "clusters"}
-    # The example's lists get defaults, so each of its templates is asked about, but only once.
-    dry_runs = [request.name for request in successor.requests() if request.dry_run]
-    assert len(dry_runs) == len(set(dry_runs))
+    assert "permissions" in demo["MachineDeployment/general/bootstrap"]["spec"]["template"]["spec"]["files"][0]
+    assert not [request for request in successor.requests() if request.dry_run], "a CRD's default needs no dry run"
 
 
 def test_a_new_image_rotates_and_old_templates_go_when_nothing_uses_them(api, start):

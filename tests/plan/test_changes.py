@@ -3,24 +3,27 @@
 import pytest
 
 from api import keys
-from reconciler.plan.changes import ABSENT, Change, differences
+from reconciler.plan.changes import ABSENT, Change, beyond_defaults, differences
 from reconciler.plan.impact import Impact, impact
 from reconciler.plan.redact import redact
+from reconciler.schema.defaults import only_defaults
 from reconciler.topology.roles import Role
 
 KEYED = {'k:{"name":"a"}': {".": {}, "f:name": {}}}
 
 
-def changes(asked, stored, fields, api_version="g/v1"):
+def changes(asked, stored, fields, api_version="g/v1", schema=None):
     entry = {
         "manager": keys.FIELD_MANAGER,
         "operation": "Apply",
         "apiVersion": api_version,
         "fieldsV1": {"f:spec": fields},
     }
-    found = differences(
-        {"apiVersion": "g/v1", "metadata": {}, "spec": asked}, {"metadata": {"managedFields": [entry]}, "spec": stored}
+    pair = (
+        {"apiVersion": "g/v1", "metadata": {}, "spec": asked},
+        {"metadata": {"managedFields": [entry]}, "spec": stored},
     )
+    found = beyond_defaults(differences(*pair), *pair, only_defaults(schema)) if schema else differences(*pair)
     return [(".".join(change.path), change.before, change.after) for change in found]
 
 
@@ -45,6 +48,42 @@ def changes(asked, stored, fields, api_version="g/v1"):
 )
 def test_differences(asked, stored, fields, expected):
     assert changes(asked, stored, fields) == expected
+
+
+FILLED = {"properties": {"n": {}, "d": {"default": 1}}}
+DEFAULTS = {
+    "properties": {
+        "list": {"items": FILLED},
+        "keyed": {"items": {"properties": {"list": {"items": FILLED}}}},
+        "map": FILLED,
+        "atomic": {"x-kubernetes-map-type": "atomic", "properties": {"inner": {"default": {"x": 1}}, "n": {}}},
+    }
+}
+NESTED = {'k:{"name":"a"}': {".": {}, "f:name": {}, "f:list": {}}}
+
+
+@pytest.mark.parametrize(
+    ("field", "asked", "stored", "owned", "is_change"),
+    [
+        pytest.param("list", [{"n": 1}], [{"n": 1, "d": 1}], {}, False, id="in an atomic list"),
+        pytest.param("list", [{"n": 2}], [{"n": 1, "d": 1}], {}, True, id="beside a real change"),
+        pytest.param("list", [{"n": 1}], [{"n": 1, "d": 2}], {}, True, id="back to the default"),
+        pytest.param("list", [{"n": 1}], [{"n": 1, "d": True}], {}, True, id="true is not the default 1"),
+        pytest.param("list", [{"n": 1}], [{"n": 1, "d": 1}], None, True, id="not ours yet"),
+        pytest.param(
+            "keyed", [{"name": "a", "list": [{}]}], [{"name": "a", "list": [{"d": 1}]}], NESTED, False, id="nested"
+        ),
+        pytest.param("map", {}, {"d": 1}, {}, False, id="in an empty map"),
+        pytest.param("map", {"n": 1}, {"n": 1, "d": 1}, {}, True, id="a map that was empty"),
+        pytest.param("map", {"n": 1}, {"n": 1, "d": 1}, {"f:n": {}, "f:d": {}}, True, id="ours to give up"),
+        pytest.param("atomic", {"n": 1}, {"n": 1, "inner": {"x": 1}}, {}, False, id="in an atomic map"),
+        pytest.param("atomic", {"n": 1}, {"n": 1, "inner": {}}, {}, True, id="the default differs further down"),
+    ],
+)
+def test_a_crds_default_is_no_change(field, asked, stored, owned, is_change):
+    case = {field: asked}, {field: stored}, {} if owned is None else {f"f:{field}": owned}
+    assert changes(*case)
+    assert changes(*case, schema=DEFAULTS) == (changes(*case) if is_change else [])
 
 
 def test_ownership_at_another_version_counts_for_nothing():

@@ -7,6 +7,7 @@ import pytest
 from api.objects import format_path, same
 from reconciler.sandbox.client import ApiError
 from reconciler.schema import Schema
+from reconciler.schema.defaults import only_defaults, with_defaults
 
 TEXT, INT = {"type": "string"}, {"type": "integer"}
 FILE = {"type": "object", "required": ["path"], "properties": {"path": TEXT, "mode": INT | {"default": 420}}}
@@ -52,6 +53,14 @@ REFUSED = [
 
 def sample(name, spec):
     return {"apiVersion": "schema.example.com/v1", "kind": "Sample", "metadata": {"name": name}, "spec": spec}
+
+
+@pytest.mark.parametrize("spec", ACCEPTED)
+def test_a_schema_cut_down_to_its_defaults_gives_the_same(spec):
+    small = only_defaults(ROOT)
+    assert small["properties"]["spec"]["properties"].keys() == {"open", "filled", "files"}
+    whole, cut = (with_defaults(schema, {"spec": spec}, prune_nulls=False) for schema in (ROOT, small))
+    assert same(whole, cut)
 
 
 def test_agrees_with_the_api_server(api):
