@@ -7,7 +7,6 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from reconciler.admission.certificates import Certificate
-from reconciler.admission.server import WebhookServer
 from reconciler.controllers.runtime import Runtime
 
 _PORT = validators.Number(gte=0, lte=65535)
@@ -26,6 +25,8 @@ class AdmissionFlags:
 
     def install(self, runtime: Runtime) -> None:
         if self.webhook_port:
+            from reconciler.admission.server import WebhookServer  # Late, so that a start without it is quicker.
+
             folder = self.webhook_cert_dir
             certificate = Certificate(folder / self.webhook_cert_name, folder / self.webhook_key_name)
             server = WebhookServer(runtime, self.webhook_host, self.webhook_port, certificate)

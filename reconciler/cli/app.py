@@ -1,5 +1,6 @@
 """The `topologist` command. Each subcommand is imported only when it runs, so that the offline ones start quickly."""
 
+import gc
 import os
 import sys
 from importlib.metadata import version
@@ -11,6 +12,8 @@ from reconciler.cli.terminal import printable
 
 ERROR = 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
+# Modules and caches are many long-lived objects. At the default, the collector would keep walking them.
+_COLLECT_EVERY = 50_000
 
 _COMMANDS = {
     "run": ("run:run", "Reconcile the Clusters of a management cluster."),
@@ -49,6 +52,7 @@ def _with_standard_input(arguments: list[str]) -> list[str]:
 
 def main() -> None:
     """A command returns its exit status, or nothing for success."""
+    gc.set_threshold(_COLLECT_EVERY)
     try:
         app(_with_standard_input(sys.argv[1:]), exit_on_error=False)
     except CycloptsError:

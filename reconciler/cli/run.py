@@ -1,7 +1,6 @@
 """`topologist run`."""
 
 import asyncio
-import gc
 import signal
 from typing import Annotated
 
@@ -24,8 +23,6 @@ from reconciler.rollouts import service as rollouts
 
 _POSITIVE = validators.Number(gt=0)
 _NOT_NEGATIVE = validators.Number(gte=0)
-# The caches are many long-lived objects with no cycles. At the default, the collector would keep walking them.
-_COLLECT_EVERY = 50_000
 
 
 def run(
@@ -77,7 +74,6 @@ def run(
         From 4 up, debug lines are logged.
     """
     configure_logs(verbosity)
-    gc.set_threshold(_COLLECT_EVERY)
     settings = Settings(
         gates=feature_gates,
         namespaces=tuple(sorted({name for given in namespace or () for name in given.split(",") if name})),
