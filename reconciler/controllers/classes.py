@@ -61,6 +61,9 @@ class ClassLoop:
         """Each class then counts as edited, so its templates are read from the server before it is used again."""
         self._judged = {ref: _Judged(None, judged.result) for ref, judged in self._judged.items()}
 
+    def forget_all(self) -> None:
+        self._judged.clear()
+
     def add_all(self) -> None:
         for obj in self._caches.all(CLUSTER_CLASS):
             self.queue.add(Ref.of(obj))

@@ -13,6 +13,7 @@ from reconciler.controllers.caches import CLUSTER, CLUSTER_CLASS, Caches
 from reconciler.controllers.classes import ClassLoop
 from reconciler.controllers.cleanup import CleanupLoop
 from reconciler.controllers.clusters import ClusterLoop
+from reconciler.controllers.head_start import head_start
 from reconciler.controllers.observe import ObserveLoop
 from reconciler.controllers.settings import Settings
 from reconciler.controllers.strays import StrayLoop
@@ -51,7 +52,7 @@ class Runtime:
         self.synced = asyncio.Event()
 
         self.services: list[Service] = []  # Run from the start, in a standby too.
-        self.preparations: list[Service] = []  # Awaited once the caches are in, before any class is judged.
+        self.preparations: list[Service] = []  # Awaited once the Clusters are in, before any class is judged.
         self.takeovers: list[Service] = []  # Awaited on taking over from another leader, before any write.
         self.leader_services: list[Service] = []  # Run while we may write.
         self.resyncs: list[Callable[[], None]] = [self.classes.add_all, self.clusters.triggers.add_all]
@@ -97,9 +98,15 @@ class Runtime:
             raise failures.exceptions[0] from None
 
     async def _main(self) -> None:
+        if not self.elector and not self.settings.observe:  # A standby lists everything while it waits.
+            self.caches.defer()
         await self._sync()
         for prepare in self.preparations:
             await prepare()
+        if self.caches.deferred:
+            await head_start(self.caches, self.writer, self.classes, self.clusters)
+        await self.caches.complete()
+        log.info("Caches are synced", clusters=len(self.caches.all(CLUSTER)))
         self.spawn(self.classes.queue.run(self.classes.reconcile))
         self.synced.set()
         async with self.elector.lead() if self.elector else nullcontext():
@@ -116,7 +123,6 @@ class Runtime:
                 await asyncio.sleep(_START_RETRY_SECONDS)
         if not self.caches.informers(CLUSTER):
             log.warning("Cluster API's v1beta2 CRDs are not installed; waiting for them")
-        log.info("Caches are synced", clusters=len(self.caches.all(CLUSTER)))
 
     async def _catch_up(self) -> None:
         """A watch that lags could show us objects from before the last leader's writes."""

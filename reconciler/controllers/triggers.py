@@ -31,6 +31,12 @@ class Key(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
 
+def awaits_pass(cluster: Object) -> bool:
+    """Whether it was edited since its last pass. A Cluster that never had one was not."""
+    condition = find(cluster, TOPOLOGY_RECONCILED)
+    return condition is not None and condition.get("observedGeneration") != cluster["metadata"]["generation"]
+
+
 class Triggers:
     """A person's edit to one Cluster goes ahead of a class's sweep through the fleet, and that ahead of a resync."""
 
@@ -56,11 +62,10 @@ class Triggers:
 
     def add(self, cluster: Object, priority: Priority) -> None:
         """More urgently than asked if its own edit has not been seen to, as after a restart."""
-        condition = find(cluster, TOPOLOGY_RECONCILED)
-        if condition is None:
-            priority = min(priority, Priority.BACKGROUND)
-        elif condition.get("observedGeneration") != cluster["metadata"]["generation"]:
+        if awaits_pass(cluster):
             priority = Priority.URGENT
+        elif not find(cluster, TOPOLOGY_RECONCILED):
+            priority = min(priority, Priority.BACKGROUND)
         if self.enabled:
             self._queue.add(Key.of(cluster), priority)
 

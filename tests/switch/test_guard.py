@@ -77,7 +77,7 @@ def test_nothing_is_written_before_the_answer_is_known(api, controller, proxy, t
     api.create_all([*example.class_objects(), example.cluster()])
     fault = proxy.fail(500, verb="list", resource="pods", times=math.inf)
     running = controller(f"--core-namespace={api.namespace}", proxy=proxy, ready=False)
-    eventually(lambda: "Caches are synced" in running.logs)
+    eventually(lambda: proxy.seen(verb="watch", resource="clusters"))
     seen = fault.hits
     eventually(lambda: fault.hits > seen)
     assert proxy.writes() == []

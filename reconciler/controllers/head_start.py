@@ -1,0 +1,43 @@
+"""At a start, sees to Clusters that were edited meanwhile before the whole fleet is listed."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import suppress
+
+from api.objects import Object
+from reconciler.controllers.caches import CLUSTER, Caches
+from reconciler.controllers.classes import ClassLoop
+from reconciler.controllers.clusters import ClusterLoop
+from reconciler.controllers.triggers import Key, awaits_pass
+from reconciler.controllers.writer import Writer
+from reconciler.topology.blueprint import class_of
+
+MOST_CLUSTERS = 3  # Each may cost a list of every kind in its namespace.
+LARGEST_SHARE = 1 / 4  # Of the fleet, in one namespace. To list a larger one twice would gain little.
+SECONDS = 2  # The rest of the fleet waits no longer. To be cut short is to be killed, which every pass survives.
+
+
+def choose(fleet: Sequence[Object]) -> list[Object]:
+    sizes = Counter(Key.of(cluster).namespace for cluster in fleet)
+    edited = (cluster for cluster in fleet if class_of(cluster) and awaits_pass(cluster))
+    return [each for each in edited if sizes[Key.of(each).namespace] <= LARGEST_SHARE * len(fleet)][:MOST_CLUSTERS]
+
+
+async def head_start(caches: Caches, writer: Writer, classes: ClassLoop, clusters: ClusterLoop) -> None:
+    """One ordinary pass each, while the caches are deferred and no queue runs."""
+    chosen = choose(caches.all(CLUSTER))
+    try:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SECONDS):
+                await _each(classes.reconcile(ref) for ref in set(map(class_of, chosen)) if ref)
+                writer.leading = True
+                await _each(clusters.reconcile(Key.of(cluster)) for cluster in chosen)
+    finally:
+        writer.leading = False
+        classes.forget_all()  # A class counts as judged only once its kinds are listed everywhere.
+
+
+async def _each(passes: Iterable[Awaitable[None]]) -> None:
+    """Whatever fails is tried again, and reported, by its queue."""
+    await asyncio.gather(*passes, return_exceptions=True)
