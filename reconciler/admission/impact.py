@@ -21,7 +21,6 @@ from reconciler.rollouts.pins import pin_of
 from reconciler.rules.class_updates import clusters_named
 from reconciler.topology import blueprint as blueprints
 from reconciler.topology.blueprint import Blueprint
-from reconciler.topology.definitions import discover
 from reconciler.topology.layout import lay_out
 from reconciler.topology.variables import value_lists
 from reconciler.topology.world import Snapshot, Unreadable, World
@@ -132,10 +131,8 @@ class ImpactForecast:
         cls, runtime = self._new, self._runtime
         refs = {ref for _, _, ref in blueprints.template_refs(cls)}
         found = [await runtime.writer.read(ref.api_version, ref.kind, cls.metadata.namespace, ref.name) for ref in refs]
-        templates = blueprints.read_templates(cls, Snapshot(filter(None, found)))
-        variables = await runtime.answers.resolve(discover(cls, runtime.settings.gates))
-        contract = runtime.caches.catalog.contract(*blueprints.control_plane_kind(cls, templates))
-        return blueprints.compile_class(cls, templates, variables, contract)
+        world, contract_of = Snapshot(filter(None, found)), runtime.caches.catalog.contract
+        return await runtime.answers.resolve(blueprints.build(cls, world, runtime.settings.gates, contract_of))
 
     async def _judge(self, tally: Tally, cluster: Object, blueprint: Blueprint) -> None:
         gates, condition = self._runtime.settings.gates, find(cluster, TOPOLOGY_RECONCILED)

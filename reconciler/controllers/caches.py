@@ -30,7 +30,7 @@ CHILD_KINDS: tuple[Kind, ...] = tuple(
     (keys.API_VERSION, kind)
     for kind in ("MachineDeployment", "MachinePool", "MachineHealthCheck", "MachineSet", "Machine")
 )
-_CRD_PAGE_SIZE = 25  # A CRD can be a megabyte.
+CRD_PAGE_SIZE = 25  # A CRD can be a megabyte.
 
 
 def _can_wait(kind: Kind) -> bool:
@@ -54,7 +54,7 @@ class Caches:
         self, client: Client, settings: Settings, spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
     ) -> None:
         self.catalog = Catalog()
-        self.crds = Informer(client, CRDS, trim=trim.trim_crd, page_size=_CRD_PAGE_SIZE)
+        self.crds = Informer(client, CRDS, trim=trim.trim_crd, page_size=CRD_PAGE_SIZE)
         self.crds.subscribe(self._on_crd)
         self._client, self._settings, self._spawn = client, settings, spawn
         self._informers: dict[tuple[str, str, str | None], Informer] = {}

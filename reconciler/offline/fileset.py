@@ -17,7 +17,7 @@ from reconciler.schema import Schema
 from reconciler.topology import blueprint as blueprints
 from reconciler.topology.blueprint import Blueprint
 from reconciler.topology.catalog import Catalog
-from reconciler.topology.definitions import definition_faults, discover
+from reconciler.topology.definitions import definition_faults
 from reconciler.topology.gates import Gates
 from reconciler.topology.metadata import is_string_map
 from reconciler.topology.questions import Question, answer_offline, resolve
@@ -72,10 +72,8 @@ class FileSet:
             cls = parse(ClusterClass, self.world.objects[ref])
             for path, _, message in definition_faults(cls.spec.variables):
                 raise InvalidObject(ref, ("spec", "variables", *path), message)
-            templates = blueprints.read_templates(cls, self.world)
-            variables = resolve(discover(cls, gates_for(cls, Gates())), self.answer)
-            contract = self._contract(*blueprints.control_plane_kind(cls, templates))
-            self._blueprints[ref] = blueprints.compile_class(cls, templates, variables, contract)
+            building = blueprints.build(cls, self.world, gates_for(cls, Gates()), self._contract)
+            self._blueprints[ref] = resolve(building, self.answer)
         return self._blueprints[ref]
 
     def written_path(self, ref: Ref, path: FieldPath) -> FieldPath:

@@ -11,7 +11,7 @@ from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref, dig
 from reconciler.controllers import trim
 from reconciler.controllers.answers import resolve_async
-from reconciler.controllers.caches import CHILD_KINDS, CLUSTER, CLUSTER_CLASS, CRDS, Kind
+from reconciler.controllers.caches import CHILD_KINDS, CLUSTER, CLUSTER_CLASS, CRD_PAGE_SIZE, CRDS, Kind
 from reconciler.controllers.refusals import is_passing
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden, NotFound
@@ -22,7 +22,7 @@ from reconciler.schema import Schema
 from reconciler.topology import blueprint as blueprints
 from reconciler.topology.blueprint import Blueprint
 from reconciler.topology.catalog import Catalog, UnknownKind
-from reconciler.topology.definitions import definition_faults, discover
+from reconciler.topology.definitions import definition_faults
 from reconciler.topology.gates import Gates
 from reconciler.topology.identity import cluster_of
 from reconciler.topology.questions import CallExtension, Question
@@ -31,7 +31,6 @@ from reconciler.topology.world import Missing, Snapshot, Unreadable, World
 ExtensionCall: TypeAlias = Callable[[CallExtension], Awaitable[Object]]
 MACHINE: Kind = (keys.API_VERSION, "Machine")
 _CLASS_REF = ("spec", "topology", "classRef")
-_CRD_PAGE_SIZE = 50  # A CRD can be a megabyte.
 
 
 class Live:
@@ -52,7 +51,7 @@ class Live:
 
     async def read_crds(self) -> None:
         crds = []
-        async for page in self.client.pages(CRDS, size=_CRD_PAGE_SIZE):
+        async for page in self.client.pages(CRDS, size=CRD_PAGE_SIZE):
             for crd in page.items:
                 crds.append(trim.trim_crd(crd))
                 self._keep_schemas(crd)
@@ -180,10 +179,8 @@ class Classes:
         await self._live.load(
             {(each.api_version, each.kind) for *_, each in blueprints.template_refs(cls)}, [namespace]
         )
-        templates = blueprints.read_templates(cls, self._world)
-        variables = await resolve_async(discover(cls, gates_for(cls, Gates())), self._discover)
-        contract = self._live.catalog.contract(*blueprints.control_plane_kind(cls, templates))
-        return blueprints.compile_class(cls, templates, variables, contract)
+        building = blueprints.build(cls, self._world, gates_for(cls, Gates()), self._live.catalog.contract)
+        return await resolve_async(building, self._discover)
 
     async def _discover(self, question: Question) -> Object:
         assert isinstance(question, CallExtension)

@@ -1,7 +1,7 @@
 """A class together with its templates, compiled once for all its Clusters."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from api import keys
@@ -9,8 +9,10 @@ from api.clusterclass import ClusterClass, WorkerClass
 from api.common import TemplateRef
 from api.errors import InvalidObject
 from api.objects import FieldPath, Object, Ref, dig
-from reconciler.topology.definitions import Definition, check_conflicts, compile_definitions
+from reconciler.topology.definitions import Definition, check_conflicts, compile_definitions, discover
+from reconciler.topology.gates import Gates
 from reconciler.topology.inline import InlinePatch, compile_patch
+from reconciler.topology.questions import Asking
 from reconciler.topology.roles import (
     BOOTSTRAP,
     CONTROL_PLANE,
@@ -134,6 +136,13 @@ def _check_shape(template: Object) -> None:
 
 def control_plane_kind(cls: ClusterClass, templates: Mapping[TemplateRef, Object]) -> tuple[str, str]:
     return made_from(CONTROL_PLANE, templates[cls.spec.control_plane.template_ref])
+
+
+def build(cls: ClusterClass, world: World, gates: Gates, contract_of: Callable[[str, str], str]) -> Asking[Blueprint]:
+    """From scratch. The class loop takes the same steps one by one, since it reports on each."""
+    templates = read_templates(cls, world)
+    variables = yield from discover(cls, gates)
+    return compile_class(cls, templates, variables, contract_of(*control_plane_kind(cls, templates)))
 
 
 def compile_class(
