@@ -118,8 +118,8 @@ def _learnt(plan: Plan, overlay: Overlay) -> Harmless:
 def _is_last(passes: list[Plan]) -> bool:
     plan = passes[-1]
     if plan.outcome == outcomes.SUCCEEDED:
-        # What is desired depends on the objects' names and versions alone, and these steps change neither.
-        return all(isinstance(step, Update) and not impact_of(step) for step in plan.steps)
+        # The last pass must have observed every object that the Cluster ends up with.
+        return not plan.steps or (plan.is_final and all(isinstance(step, Update) for step in plan.steps))
     # The providers have been played between two idle passes, so what still waits does so for a person.
     return len(passes) > 1 and not plan.steps and not passes[-2].steps
 
