@@ -20,8 +20,9 @@ from reconciler.controllers.caches import CLUSTER_CLASS, Caches
 from reconciler.controllers.refusals import is_passing
 from reconciler.controllers.settings import Settings
 from reconciler.controllers.trim import identity_inputs
-from reconciler.controllers.writer import Writer, now
+from reconciler.controllers.writer import Writer
 from reconciler.kube.queue import WorkQueue
+from reconciler.kube.wire import now
 from reconciler.plan.class_status import Verdict, class_status, owners_with_class, references_outcome
 from reconciler.topology import blueprint as blueprints
 from reconciler.topology.blueprint import Blueprint

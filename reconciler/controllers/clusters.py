@@ -18,11 +18,12 @@ from reconciler.controllers.memory import Memory
 from reconciler.controllers.perform import Performance
 from reconciler.controllers.settings import Settings
 from reconciler.controllers.triggers import Key, Triggers
-from reconciler.controllers.writer import Writer, now
+from reconciler.controllers.writer import Writer
 from reconciler.kube.client import IDLE_TIMEOUT
 from reconciler.kube.errors import Forbidden, redacted
 from reconciler.kube.events import EventRecorder
 from reconciler.kube.queue import Priority, WorkQueue
+from reconciler.kube.wire import now
 from reconciler.plan import outcomes
 from reconciler.plan.compare import Confirm
 from reconciler.plan.conditions import Outcome
@@ -111,9 +112,9 @@ class ClusterLoop:
         try:
             if not (plan := await self._plan(cluster, memory)):
                 return
-            performance = Performance(self._writer, memory, cluster, plan)
             with self.triggers.during_pass(Key.of(cluster)) as written:
-                await performance.run(written)
+                performance = Performance(self._writer, memory, cluster, plan, written)
+                await performance.run()
         except Exception as error:
             memory.failures += 1
             cause = error if isinstance(error, UserError) else _internal(error)

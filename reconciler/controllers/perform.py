@@ -28,12 +28,13 @@ def overtaken(cluster: Object) -> Conflict:
 
 
 class Performance:
-    def __init__(self, writer: Writer, memory: Memory, cluster: Object, plan: Plan) -> None:
+    def __init__(self, writer: Writer, memory: Memory, cluster: Object, plan: Plan, written: set[str]) -> None:
+        """It adds the resourceVersion of each write to `written`."""
         self.cluster = cluster  # The latest version that the plan holds for.
         self.done: list[Step] = []
         self._writer, self._memory, self._plan = writer, memory, plan
         self._stored: dict[Ref, Object] = {}
-        self._began_at, self._written = cluster["metadata"]["resourceVersion"], set[str]()
+        self._began_at, self._written = cluster["metadata"]["resourceVersion"], written
 
     def in_effect(self) -> list[Step]:
         """The steps taken, less the templates whose holder did not come to use them."""
@@ -46,9 +47,7 @@ class Performance:
         wrote = any(not (in_vain and isinstance(step, PatchCluster)) for step in self.done)
         return wrote and not self._plan.is_final
 
-    async def run(self, written: set[str]) -> None:
-        """Adds the resourceVersion of each write to `written`."""
-        self._written = written
+    async def run(self) -> None:
         for role, path in references.CLUSTER_PATHS.items():
             leftover = None if dig(self.cluster, *path) else self._plan.observed.get(role)
             if leftover and not leftover["metadata"].get("ownerReferences"):  # Of a process that was killed.

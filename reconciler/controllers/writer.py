@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from datetime import UTC, datetime
 
 from api import keys
 from api.errors import UserError
@@ -13,14 +12,11 @@ from reconciler.controllers.caches import Caches
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, NotFound
 from reconciler.kube.resource import Resource
+from reconciler.kube.wire import now
 from reconciler.plan.compare import update_request
 from reconciler.plan.repair import needs_repair, repaired
 
 _CONFLICT_TRIES = 5
-
-
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Writer:

@@ -12,7 +12,6 @@ from reconciler.controllers import metrics
 from reconciler.controllers.refusals import is_passing
 from reconciler.controllers.runtime import Runtime
 from reconciler.controllers.trim import identity_inputs
-from reconciler.controllers.writer import now
 from reconciler.extensions import configs
 from reconciler.extensions.calls import Caller
 from reconciler.extensions.configs import CONFIGS, DISCOVERED
@@ -20,6 +19,7 @@ from reconciler.extensions.registry import Registry
 from reconciler.kube.errors import NotFound
 from reconciler.kube.queue import WorkQueue
 from reconciler.kube.resource import Resource
+from reconciler.kube.wire import now
 from reconciler.plan.conditions import Outcome, with_condition
 from reconciler.topology.jsonpatch import merge_patch
 

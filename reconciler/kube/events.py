@@ -4,12 +4,11 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 
 import structlog
 
 from api.objects import Object, present
-from reconciler.kube import metrics
+from reconciler.kube import metrics, wire
 from reconciler.kube.client import Client
 from reconciler.kube.resource import EVENTS
 
@@ -54,7 +53,7 @@ class EventRecorder:
     def _event(self, obj: Object, reason: str, message: str, severity: str) -> Object:
         meta = obj["metadata"]
         self._serial = max(self._serial + 1, time.time_ns())
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = wire.now()
         identity = {field: meta.get(field) for field in ("namespace", "name", "uid", "resourceVersion")}
         return {
             "apiVersion": EVENTS.api_version,

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from pydantic_core import from_json, to_json
 
@@ -34,6 +35,10 @@ def encode(value: Json) -> bytes:
     if data.isascii() and b"\x7f" not in data:
         return data
     return _MISREAD_BY_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Lines:

@@ -13,9 +13,9 @@ from reconciler.controllers import metrics, refusals
 from reconciler.controllers.caches import CLUSTER, CLUSTER_CLASS
 from reconciler.controllers.runtime import Runtime
 from reconciler.controllers.trim import identity_inputs
-from reconciler.controllers.writer import now
 from reconciler.kube.errors import ApiError, Conflict, NotFound
 from reconciler.kube.queue import WorkQueue
+from reconciler.kube.wire import now
 from reconciler.plan.conditions import find
 from reconciler.rollouts import report
 from reconciler.rollouts.decision import Decision, Member, decide
