@@ -31,4 +31,5 @@ class AdmissionFlags:
             certificate = Certificate(folder / self.webhook_cert_name, folder / self.webhook_key_name)
             server = WebhookServer(runtime, self.webhook_host, self.webhook_port, certificate)
             runtime.services.append(server.run)
+            runtime.takes_head_start = False  # Our write to a Cluster would wait for our own webhook's caches.
             runtime.readiness_checks.append(server.readiness_fault)

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 
-from api.objects import Object
-from reconciler.controllers.caches import CLUSTER, Caches
+from api.objects import Object, Ref
+from reconciler.controllers.caches import CLUSTER, CLUSTER_CLASS, Caches
 from reconciler.controllers.classes import ClassLoop
 from reconciler.controllers.clusters import ClusterLoop
 from reconciler.controllers.triggers import Key, awaits_pass
@@ -15,7 +15,7 @@ from reconciler.topology.blueprint import class_of
 
 MOST_CLUSTERS = 3  # Each may cost a list of every kind in its namespace.
 LARGEST_SHARE = 1 / 4  # Of the fleet, in one namespace. To list a larger one twice would gain little.
-SECONDS = 2  # The rest of the fleet waits no longer. To be cut short is to be killed, which every pass survives.
+SECONDS = 5  # The rest of the fleet waits no longer. To be cut short is to be killed, which every pass survives.
 
 
 def choose(fleet: Sequence[Object]) -> list[Object]:
@@ -27,10 +27,15 @@ def choose(fleet: Sequence[Object]) -> list[Object]:
 async def head_start(caches: Caches, writer: Writer, classes: ClassLoop, clusters: ClusterLoop) -> None:
     """One ordinary pass each, while the caches are deferred and no queue runs."""
     chosen = choose(caches.all(CLUSTER))
+
+    async def judge(cls: Ref) -> None:
+        await caches.load([CLUSTER_CLASS], cls.namespace)
+        await classes.reconcile(cls)
+
     try:
         with suppress(TimeoutError):
             async with asyncio.timeout(SECONDS):
-                await _each(classes.reconcile(ref) for ref in set(map(class_of, chosen)) if ref)
+                await _each(map(judge, set(filter(None, map(class_of, chosen)))))
                 writer.leading = True
                 await _each(clusters.reconcile(Key.of(cluster)) for cluster in chosen)
     finally:

@@ -50,6 +50,8 @@ class Runtime:
         self.cleanup = CleanupLoop(client, self.caches, self.writer)
         self.strays = StrayLoop(client, self.caches, self.writer, self.clusters, settings)
         self.synced = asyncio.Event()
+        # A standby lists everything while it waits. A feature that a pass needs running turns it off too.
+        self.takes_head_start = not elector and not settings.observe
 
         self.services: list[Service] = []  # Run from the start, in a standby too.
         self.preparations: list[Service] = []  # Awaited once the Clusters are in, before any class is judged.
@@ -90,7 +92,7 @@ class Runtime:
                     self.spawn(service())
                 main = self.spawn(self._main())
                 await self._stopping.wait()
-                if self.clusters.triggers.enabled:
+                if self.writer.leading or self.clusters.triggers.enabled:
                     await main
                 for task in self._running:
                     task.cancel()
@@ -98,13 +100,15 @@ class Runtime:
             raise failures.exceptions[0] from None
 
     async def _main(self) -> None:
-        if not self.elector and not self.settings.observe:  # A standby lists everything while it waits.
+        if self.takes_head_start:
             self.caches.defer()
         await self._sync()
         for prepare in self.preparations:
             await prepare()
         if self.caches.deferred:
             await head_start(self.caches, self.writer, self.classes, self.clusters)
+            if self._stopping.is_set():
+                return
         await self.caches.complete()
         log.info("Caches are synced", clusters=len(self.caches.all(CLUSTER)))
         self.spawn(self.classes.queue.run(self.classes.reconcile))

@@ -38,6 +38,7 @@ def install(runtime: Runtime, certificate: ClientCertificate | None, *, read_onl
     registry.on_change = on_change
     registry.namespaces.subscribe(functools.partial(_requeue_namespace, runtime))
     runtime.answers.extensions = answers
+    runtime.takes_head_start = False  # Until discovery has run, a new hook would be missed.
     runtime.services.append(watch)
     runtime.preparations.append(prepare)
     runtime.resyncs.append(answers.resync)

@@ -1,14 +1,19 @@
 """A start that finds a Cluster edited sees to it before it lists the rest of the fleet."""
 
 import math
+import os
+import signal
 import threading
 
 import pytest
 
 from api import keys
 from reconciler.controllers.head_start import choose
+from tests.extensions.helpers import GATE, discovery
 from tests.faults.helpers import WORKER, machine_spec
 from tests.support import example
+from tests.support.admission import Admission
+from tests.support.extension import Extension
 from tests.support.switch import GATE_ON, core_deployment
 from tests.support.waiting import eventually
 
@@ -57,7 +62,38 @@ def test_it_rotates_once_and_a_class_edit_still_reaches_the_rest(api, proxy, con
     eventually(lambda: all(demo[WORKER]["metadata"]["labels"]["tier"] == "gold" for demo in fleet))
     running.settle()
     assert machine_spec(edited[f"{WORKER}/infrastructure"])["image"] == "noble"
-    assert [write.namespace for write in proxy.seen(status=201, is_write=True)] == [edited.namespace] * 2
+    created = proxy.seen(status=201, is_write=True)
+    assert [write.namespace for write in created] == [edited.namespace] * 2
+    assert created[-1].time < proxy.seen(verb="watch", resource="machinedeployments")[0].time
+
+
+def test_sigterm_lets_its_pass_finish(proxy, controller, fleet):
+    fleet[0].set_variables(image="noble")
+    proxy.after_write(1, lambda: os.kill(running.pid, signal.SIGTERM))
+    running = controller(all_namespaces=True, proxy=proxy, ready=False)
+    assert running.wait() == 0
+    fleet[0].reconciled()
+
+
+def test_it_does_not_outrun_the_discovery_of_a_new_hook(api, server, controller, fleet):
+    with Extension(server.authority, "vendor") as extension:
+        api.create(extension.config())
+        fleet[0].report_control_plane()
+        running = controller(GATE, all_namespaces=True)
+        discovery(api)
+        running.kill()
+        extension.serve("BeforeClusterUpgrade", lambda request: {"retryAfterSeconds": 900})
+        fleet[0].edit(version="v1.34.0")
+        controller(GATE, all_namespaces=True)
+        fleet[0].wait_for("ClusterUpgrading", "BeforeClusterUpgrade")
+        assert fleet[0]["ControlPlane"]["spec"]["version"] == example.VERSION
+
+
+def test_no_write_comes_before_our_own_webhooks_can_answer(api, server, proxy, controller, fleet, tmp_path):
+    scale(fleet[0], 7)
+    controller(*Admission(server, api, tmp_path).flags, all_namespaces=True, proxy=proxy)
+    fleet[0].reconciled()
+    assert proxy.seen(when=is_fleet_wide)[0].time < proxy.writes()[0].time
 
 
 def test_a_failed_list_fails_no_cluster(proxy, controller, fleet):
