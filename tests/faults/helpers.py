@@ -94,13 +94,14 @@ def wait_for_image(demo, image):
 
 
 @contextlib.contextmanager
-def in_process(kubeconfig, settings):
+def in_process(kubeconfig, settings, install=lambda runtime: None):
     """The loops in a thread of this process, for settings that have no flag. Their metrics are in REGISTRY."""
     started, failures = [], []
 
     async def run():
         async with Client(await config.load(str(kubeconfig), None)) as client:
             runtime = Runtime(client, settings)
+            install(runtime)
             started.append((asyncio.get_running_loop(), runtime))
             await runtime.run()
 

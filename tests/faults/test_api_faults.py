@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 import math
+import threading
 from collections import Counter
 
 from prometheus_client import REGISTRY
@@ -12,6 +13,9 @@ from api import keys
 from api.objects import name_of
 from reconciler.controllers import caches
 from reconciler.controllers.settings import Settings
+from reconciler.diagnostics.endpoints import Address, serve_probes
+from reconciler.sandbox.controller import http_get
+from reconciler.sandbox.process import free_port
 from reconciler.sandbox.provider import INFRASTRUCTURE
 from reconciler.sandbox.server import write_kubeconfig
 from tests.faults.helpers import WORKER, created, in_process, machine_spec, roll_out, unreferenced, wait_for_image
@@ -196,10 +200,31 @@ def test_a_silent_watch_is_replaced(api, proxy, topology, monkeypatch):
         demo.reconciled()
         before = REGISTRY.get_sample_value(*series) or 0
         proxy.silence("clusters")
-        roll_out(demo, "noble")
+        demo.set_variables(image="noble")
+        eventually(lambda: REGISTRY.get_sample_value("topologist_watch_staleness_seconds", {"resource": CLUSTERS}) > 1)
+        wait_for_image(demo, "noble")
         eventually(lambda: (REGISTRY.get_sample_value(*series) or 0) > before)
         assert runtime.liveness_fault() is None
     assert created(proxy) == CREATION + ROTATION
+
+
+def test_liveness_fails_while_a_pass_is_stuck(api, proxy, topology, monkeypatch):
+    monkeypatch.setattr("reconciler.controllers.runtime._STUCK_SECONDS", 0.2)
+    answered, port = threading.Event(), free_port()
+    proxy.after(answered.wait, is_write=True, resource="exampleclusters")
+    api.create_all([*example.class_objects(), example.cluster()])
+
+    def with_probes(runtime):
+        runtime.services.append(functools.partial(serve_probes, Address("", "127.0.0.1", port), runtime))
+
+    with in_process(proxy.kubeconfig, Settings(namespaces=(api.namespace,)), with_probes):
+        try:
+            eventually(lambda: proxy.seen(is_write=True, resource="exampleclusters"))
+            eventually(lambda: http_get(port, "/healthz")[0] >= 500)
+        finally:
+            answered.set()
+        topology().reconciled()
+        eventually(lambda: http_get(port, "/healthz")[0] == 200)
 
 
 def test_credentials_that_expire_are_read_again(api, server, proxy, user, controller, topology, tmp_path):

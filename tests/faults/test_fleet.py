@@ -97,7 +97,7 @@ def test_status_noise_causes_no_request_and_no_pass(api, proxy, controller, topo
     assert (requests(), passes(running), running.metric("topologist_reconciles_total")) == before
 
 
-def test_a_long_computation_starves_neither_the_probes_nor_the_lease(api, proxy, controller):
+def test_a_long_computation_starves_no_probe_no_watch_and_no_lease(api, proxy, controller):
     slow = "{{ range until 30 }}{{ range until 300 }}{{ $_ := add 1 1 }}{{ end }}{{ end }}done"
     api.create_all(class_with(bootstrap=slow))
     running = controller("--leader-elect", "--leader-elect-retry-period=50ms", proxy=proxy)
@@ -116,4 +116,7 @@ def test_a_long_computation_starves_neither_the_probes_nor_the_lease(api, proxy,
 
     eventually(has_been_responsive)
     assert len(renewals) >= 4
+    api.create(example.cluster("heard", annotations={keys.PAUSED: ""}))
+    eventually(lambda: running.metric("topologist_clusters") == 2)
+    assert not proxy.seen(is_write=True, when=lambda seen: is_about(seen, "demo"))
     running.kill()

@@ -2,6 +2,7 @@
 
 One undisturbed Cluster shows how many writes a change takes and what comes of it. Then, for each n, one Cluster loses
 the answer to its n-th write, and another has every write after its n-th refused until the controller is killed.
+Writes of the status are numbered apart, since how many there are depends on timing.
 The same Clusters go through all four changes, since creating them is most of the cost.
 """
 
@@ -121,8 +122,9 @@ class Stories:
                 del self._waiting[name]
 
 
-def accepted_writes(proxy):
-    return Counter(seen.name.partition("-")[0] for seen in proxy.writes() if seen.status in (200, 201))
+def accepted_writes(proxy, **filters):
+    writes = proxy.seen(is_write=True, **filters)
+    return Counter(seen.name.partition("-")[0] for seen in writes if seen.status in (200, 201))
 
 
 def outcomes(api, demos):
@@ -159,12 +161,23 @@ def watch_deletions(proxy, demo, in_use):
     proxy.after(check, times=math.inf, verb="delete", when=is_template)
 
 
-def lose_answer(proxy, cluster, number):
-    return proxy.lose_answer(skip=number - 1, is_write=True, when=lambda seen: is_about(seen, cluster))
+def lose_answer(proxy, cluster, number, subresource=""):
+    filters = {"is_write": True, "subresource": subresource, "when": lambda seen: is_about(seen, cluster)}
+    return proxy.lose_answer(skip=number - 1, **filters)
 
 
-def refuse_after(proxy, cluster, number):
-    return proxy.fail(503, skip=number, times=math.inf, is_write=True, when=lambda seen: is_about(seen, cluster))
+def refuse_after(proxy, cluster, number, subresource=""):
+    let_through = Counter()
+
+    def is_too_late(seen):
+        if not is_about(seen, cluster):
+            return False
+        if let_through[subresource] == number:
+            return True
+        let_through[seen.subresource] += 1
+        return False
+
+    return proxy.fail(503, times=math.inf, is_write=True, when=is_too_late)
 
 
 class Struck:
@@ -182,7 +195,7 @@ class Struck:
 
 
 class Expected(NamedTuple):
-    writes: int
+    writes: dict  # By subresource.
     objects: list
     creations: Counter
 
@@ -194,7 +207,8 @@ def play_undisturbed(running, proxy, story, demo):
     objects, creations = outcomes(demo.api, [demo])[demo.name], created(proxy, demo.name)
     made = sum(count for resource, count in creations.items() if resource.endswith("templates"))
     assert (made, sum(obj["kind"].endswith("Template") for obj in objects)) == STORIES[story], story.__name__
-    return Expected(accepted_writes(proxy)[demo.name], objects, creations)
+    writes = {part: accepted_writes(proxy, subresource=part)[demo.name] for part in ("", "status")}
+    return Expected(writes, objects, creations)
 
 
 @pytest.mark.timeout(900)
@@ -206,13 +220,14 @@ def test_an_interruption_at_any_write_changes_nothing(api, proxy, controller, to
 
     for story in STORIES:
         # A Cluster takes part for as long as some story has a write with its number.
-        numbers = range(1, max(each.writes for each in ahead.values()) + 1)
+        most = {part: max(each.writes[part] for each in ahead.values()) for part in ("", "status")}
+        places = {f"{part}{n:02}": (n, part) for part in most for n in range(1, most[part] + 1)}
         expected = ahead.pop(story)
-        demos = [topology(f"{fate}{n:02}") for fate in ("lost", "killed") for n in numbers]
+        demos = [topology(fate + place) for fate in ("lost", "killed") for place in places]
         for demo in demos if story is creation else ():
             watch_deletions(proxy, demo, in_use)
-        losses = Struck({f"lost{n:02}": lose_answer(proxy, f"lost{n:02}", n) for n in numbers})
-        refusals = Struck({f"killed{n:02}": refuse_after(proxy, f"killed{n:02}", n) for n in numbers})
+        losses = Struck({f"lost{at}": lose_answer(proxy, f"lost{at}", *places[at]) for at in places})
+        refusals = Struck({f"killed{at}": refuse_after(proxy, f"killed{at}", *places[at]) for at in places})
         proxy.requests.clear()
         stories = Stories(proxy, story, demos)
         stories.play(but=refusals)
@@ -224,9 +239,9 @@ def test_an_interruption_at_any_write_changes_nothing(api, proxy, controller, to
         stories.play()
         running.settle()
 
-        # Whether a condition is written on the way depends on timing, so a story can end just short of its fault.
-        assert len(list(losses)) >= expected.writes - 3
-        assert len(list(refusals)) >= expected.writes - 4
+        numbers = [f"{n:02}" for n in range(1, expected.writes[""] + 1)]
+        assert set(losses) >= {f"lost{n}" for n in (*numbers, "status01")}, story.__name__
+        assert set(refusals) >= {f"killed{n}" for n in numbers[:-1]}, story.__name__  # The last leaves none to refuse.
         for name, objects in outcomes(api, demos).items():
             assert objects == expected.objects, f"{story.__name__} of {name}"
             assert created(proxy, name) == expected.creations, f"{story.__name__} of {name}"
