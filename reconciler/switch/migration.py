@@ -33,11 +33,16 @@ def old_stored_versions(crd: Object) -> list[str]:
 class ClassMigration:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._due = runtime, asyncio.Event()
+        self._was_held = False  # While upstream's controller was active.
 
     def install(self) -> None:
         self._runtime.leader_services.append(self._run)
-        self._runtime.resyncs.append(self._due.set)
+        self._runtime.resyncs.append(self._resume)
         self._runtime.caches.crds.subscribe(self._on_crd)
+
+    def _resume(self) -> None:
+        if self._was_held:
+            self._due.set()
 
     def _on_crd(self, _: Object | None, new: Object | None) -> None:
         if new and name_of(new) == CLASS_CRD:
@@ -47,8 +52,9 @@ class ClassMigration:
         failure = ""
         while True:
             self._due.clear()
+            self._was_held = not self._runtime.writer.enabled
             try:
-                if self._runtime.writer.enabled:
+                if not self._was_held:
                     await _migrate(self._runtime.client)
                 failure = ""
             except UserError as error:

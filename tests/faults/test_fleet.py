@@ -2,7 +2,7 @@
 
 from api import keys
 from api.objects import name_of
-from tests.faults.helpers import WORKER, class_with, is_about, passes
+from tests.faults.helpers import RESYNC, WORKER, class_with, is_about, passes, wait_for_passes
 from tests.support import example
 from tests.support.waiting import eventually
 
@@ -11,6 +11,10 @@ TIER = "/spec/workers/machineDeployments/0/metadata/labels/tier"
 
 def holders(api):
     return {name_of(lease): lease["spec"]["holderIdentity"] for lease in api.list("Lease")}
+
+
+def requests(proxy):
+    return proxy.seen(when=lambda seen: seen.verb != "watch" and seen.resource != "events")
 
 
 def class_is_looked_after(api, namespace):
@@ -85,16 +89,24 @@ def test_status_noise_causes_no_request_and_no_pass(api, proxy, controller, topo
                 status |= {"replicas": number, "readyReplicas": number}
             api.status(obj["kind"], name_of(obj), status)
 
-    def requests():
-        return proxy.seen(when=lambda seen: seen.verb != "watch" and seen.resource != "events")
-
     eventually(lambda: api.get("MachineSet", name_of(machine_set))["metadata"]["finalizers"])
     running.settle()
-    before = requests(), passes(running), running.metric("topologist_reconciles_total")
+    before = requests(proxy), passes(running), running.metric("topologist_reconciles_total")
     for number in range(20):
         make_noise(number)
     running.settle()
-    assert (requests(), passes(running), running.metric("topologist_reconciles_total")) == before
+    assert (requests(proxy), passes(running), running.metric("topologist_reconciles_total")) == before
+
+
+def test_a_resync_of_a_settled_fleet_makes_no_request(api, proxy, controller, topology):
+    api.create_all([*example.class_objects(), example.cluster()])
+    running = controller(RESYNC, proxy=proxy, all_namespaces=True)
+    topology().reconciled()
+    eventually(lambda: topology()[WORKER]["metadata"]["finalizers"] and class_is_looked_after(api, api.namespace))
+    wait_for_passes(running)
+    before = requests(proxy)
+    wait_for_passes(running)
+    assert requests(proxy) == before
 
 
 def test_a_long_computation_starves_no_probe_no_watch_and_no_lease(api, proxy, controller):

@@ -1,5 +1,5 @@
 from tests.support import example
-from tests.support.switch import GATE_OFF, core_deployment
+from tests.support.switch import CORE, GATE_OFF, GATE_ON, core_deployment
 from tests.support.waiting import eventually
 
 CRD = "CustomResourceDefinition", "clusterclasses.cluster.x-k8s.io"
@@ -38,3 +38,12 @@ def test_stored_classes_are_migrated_so_that_a_version_can_be_dropped(private_se
     serve(current)
     assert api.apply({**cls, "apiVersion": "cluster.x-k8s.io/v1beta2"})["spec"] == cls["spec"]
     assert "Cannot migrate" not in running.logs
+
+
+def test_the_migration_waits_for_upstreams_controller_to_stop(api, controller, proxy):
+    api.create(core_deployment(GATE_ON))
+    running = controller(f"--core-namespace={api.namespace}", all_namespaces=True, proxy=proxy)
+    running.settle()
+    assert not proxy.seen(name=CRD[1])
+    api.merge("Deployment", CORE, {"spec": {"replicas": 0}})
+    eventually(lambda: proxy.seen(name=CRD[1]))
