@@ -101,7 +101,16 @@ class Caches:
 
     def watch(self, kinds: Iterable[Kind], namespace: str) -> list[Informer]:
         """Starts those that are not watched yet, and skips any that no CRD serves."""
-        return list(self._ensure(kinds, namespace))
+        informers = []
+        for kind in kinds:
+            key = (*kind, self._scope(namespace))
+            if key not in self._informers:
+                try:
+                    self._informers[key] = self._start(self.resource(*kind), key[2])
+                except Unreadable:
+                    continue
+            informers.append(self._informers[key])
+        return informers
 
     async def load_everywhere(self, kinds: Collection[Kind]) -> None:
         kinds = [kind for kind in kinds if not self._is_deferred(kind)]
@@ -168,16 +177,6 @@ class Caches:
         if _can_wait(informer.resource[:2]):
             await self._released.wait()
         await informer.run()
-
-    def _ensure(self, kinds: Iterable[Kind], namespace: str) -> Iterator[Informer]:
-        for kind in kinds:
-            key = (*kind, self._scope(namespace))
-            if key not in self._informers:
-                try:
-                    self._informers[key] = self._start(self.resource(*kind), key[2])
-                except Unreadable:
-                    continue
-            yield self._informers[key]
 
     def _start(self, resource: Resource, namespace: str | None) -> Informer:
         kind = resource[:2]
