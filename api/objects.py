@@ -107,6 +107,11 @@ def _same_booleans(left: Json, right: Json) -> bool:
     return isinstance(left, bool) == isinstance(right, bool)
 
 
+def overlap(one: FieldPath, other: FieldPath) -> bool:
+    """Whether one field is, or lies within, the other."""
+    return one[: len(other)] == other[: len(one)]
+
+
 def format_path(path: FieldPath) -> str:
     """As Kubernetes prints a field: `spec.files[0].path`, `metadata.labels[example.com/team]`."""
     parts = (

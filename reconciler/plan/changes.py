@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pydantic_core import from_json, to_json
 
 from api import keys
-from api.objects import Json, Object, dig, drop, put, same
+from api.objects import Json, Object, dig, drop, overlap, put, same
 from reconciler.schema.defaults import with_defaults
 from reconciler.schema.structure import MAP_TYPE, child
 from reconciler.topology.identity import applied_entry
@@ -42,8 +42,7 @@ class Change(NamedTuple):
         return self.path[0] == "spec"
 
     def overlaps(self, other: "Change") -> bool:
-        """Whether one's field is, or lies within, the other's."""
-        return self.path[: len(other.path)] == other.path[: len(self.path)]
+        return overlap(self.path, other.path)
 
     @property
     def digest(self) -> bytes:

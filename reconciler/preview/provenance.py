@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from api.objects import FieldPath, Json, Object, dig, put, same
+from api.objects import FieldPath, Json, Object, dig, overlap, put, same
 from reconciler.plan.changes import ABSENT
 from reconciler.topology import jsonpatch
 from reconciler.topology.draft import Draft, Layer, Source, Write
@@ -63,7 +63,7 @@ def in_force(links: Sequence[Link]) -> Sequence[Link]:
 def _touching(draft: Draft, path: FieldPath) -> list[Write]:
     """The writes at, above or below a field. For an item of a list, those to any part of the list."""
     head = path[: next((depth for depth, step in enumerate(path) if isinstance(step, int)), len(path))]
-    return [write for write in draft.writes if write.path[: len(head)] == head[: len(write.path)]]
+    return [write for write in draft.writes if overlap(write.path, head)]
 
 
 def variables_read(source: Source) -> list[str]:

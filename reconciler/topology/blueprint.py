@@ -8,7 +8,7 @@ from api import keys
 from api.clusterclass import ClusterClass, WorkerClass
 from api.common import TemplateRef
 from api.errors import InvalidObject
-from api.objects import FieldPath, Object, Ref, dig
+from api.objects import FieldPath, Object, Ref, dig, overlap
 from reconciler.topology.definitions import Definition, check_conflicts, compile_definitions, discover
 from reconciler.topology.gates import Gates
 from reconciler.topology.inline import InlinePatch, compile_patch
@@ -65,7 +65,7 @@ class Blueprint:
     def reads_template_names(self) -> bool:
         """Whether a patch may put the name of one template into another."""
         reads = [path for patch in self.patches for path in patch.reads]
-        overlaps = (path[: len(name)] == name[: len(path)] for path in reads for name in _TEMPLATE_NAMES)
+        overlaps = (overlap(path, name) for path in reads for name in _TEMPLATE_NAMES)
         return any(patch.external for patch in self.cls.spec.patches) or any(overlaps)
 
     @functools.cached_property
