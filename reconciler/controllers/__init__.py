@@ -1,1 +1,1 @@
-"""Loops that gather inputs, perform steps and report status."""
+"""Runs the manager and its reconcilers."""

@@ -14,21 +14,21 @@ from api.clusterclass import ClusterClass
 from api.common import TemplateRef
 from api.errors import UserError
 from api.objects import Json, Object, Ref, annotations_of, dig, is_deleting, labels_of, same
+from reconciler.compat.jsonpatch import merge_patch
 from reconciler.controllers import metrics
-from reconciler.controllers.answers import Answers
-from reconciler.controllers.caches import CLUSTER_CLASS, Caches
-from reconciler.controllers.refusals import is_passing
-from reconciler.controllers.settings import Settings
-from reconciler.controllers.trim import identity_inputs
 from reconciler.controllers.writer import Writer
+from reconciler.core.desired import blueprint as blueprints
+from reconciler.core.desired.blueprint import Blueprint
+from reconciler.core.desired.definitions import check_conflicts, discover
+from reconciler.core.plan.class_status import Verdict, class_status, owners_with_class, references_outcome
+from reconciler.core.reader import Missing
 from reconciler.kube.queue import WorkQueue
 from reconciler.kube.wire import now
-from reconciler.plan.class_status import Verdict, class_status, owners_with_class, references_outcome
-from reconciler.topology import blueprint as blueprints
-from reconciler.topology.blueprint import Blueprint
-from reconciler.topology.definitions import check_conflicts, discover
-from reconciler.topology.jsonpatch import merge_patch
-from reconciler.topology.world import Missing
+from reconciler.sources.answers import Answers
+from reconciler.sources.caches import CLUSTER_CLASS, Caches
+from reconciler.sources.refusals import is_passing
+from reconciler.sources.settings import Settings
+from reconciler.sources.trim import identity_inputs
 
 log = structlog.get_logger()
 

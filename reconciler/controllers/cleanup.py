@@ -6,13 +6,13 @@ from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref, annotations_of, dig, is_deleting, labels_of
 from reconciler.controllers import metrics
-from reconciler.controllers.caches import CLUSTER, Caches
 from reconciler.controllers.writer import Writer
+from reconciler.core import references
+from reconciler.core.identity import cluster_of, owners
+from reconciler.core.roles import DEPLOYMENT
 from reconciler.kube.client import Client
 from reconciler.kube.queue import Priority, WorkQueue
-from reconciler.topology import references
-from reconciler.topology.identity import cluster_of, owners
-from reconciler.topology.roles import DEPLOYMENT
+from reconciler.sources.caches import CLUSTER, Caches
 
 CONCURRENCY = 10
 log = structlog.get_logger()

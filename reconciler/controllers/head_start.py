@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 
 from api.objects import Object, Ref
-from reconciler.controllers.caches import CLUSTER, CLUSTER_CLASS, Caches
 from reconciler.controllers.classes import ClassLoop
-from reconciler.controllers.clusters import ClusterLoop
-from reconciler.controllers.triggers import Key, awaits_pass
+from reconciler.controllers.clusters.reconciler import ClusterLoop
+from reconciler.controllers.clusters.triggers import Key, awaits_pass
 from reconciler.controllers.writer import Writer
-from reconciler.topology.blueprint import class_of
+from reconciler.core.desired.blueprint import class_of
+from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS, Caches
 
 MOST_CLUSTERS = 3  # Each may cost a list of every kind in its namespace.
 LARGEST_SHARE = 1 / 4  # Of the fleet, in one namespace. To list a larger one twice would gain little.

@@ -10,8 +10,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from api.objects import Object
-from reconciler.plan.conditions import TOPOLOGY_RECONCILED, find
-from reconciler.topology.blueprint import class_of
+from reconciler.core.desired.blueprint import class_of
+from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
 
 RECONCILES = Counter("topologist_reconciles_total", "Passes over one object.", ["controller", "result"])
 RECONCILE_DURATION = Histogram(

@@ -12,19 +12,19 @@ from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref, dig, is_deleting
 from reconciler.controllers import metrics
-from reconciler.controllers.caches import CLUSTER, CLUSTER_CLASS, Caches
-from reconciler.controllers.clusters import ClusterLoop
-from reconciler.controllers.settings import Settings
-from reconciler.controllers.triggers import Key
+from reconciler.controllers.clusters.reconciler import ClusterLoop
+from reconciler.controllers.clusters.triggers import Key
 from reconciler.controllers.writer import Writer
+from reconciler.core import references
+from reconciler.core.identity import cluster_of
+from reconciler.core.plan import outcomes
+from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+from reconciler.core.plan.strays import find_strays
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.kube.pacing import TimeSlice
-from reconciler.plan import outcomes
-from reconciler.plan.conditions import TOPOLOGY_RECONCILED, find
-from reconciler.plan.strays import find_strays
-from reconciler.topology import references
-from reconciler.topology.identity import cluster_of
+from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS, Caches
+from reconciler.sources.settings import Settings
 
 LONGEST_INTERVAL = 60
 log = structlog.get_logger()

@@ -8,13 +8,13 @@ from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref, name_of, put
 from reconciler.controllers import metrics
-from reconciler.controllers.caches import Caches
+from reconciler.core.plan.compare import update_request
+from reconciler.core.plan.repair import needs_repair, repaired
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, NotFound
 from reconciler.kube.resource import Resource
 from reconciler.kube.wire import now
-from reconciler.plan.compare import update_request
-from reconciler.plan.repair import needs_repair, repaired
+from reconciler.sources.caches import Caches
 
 _CONFLICT_TRIES = 5
 

@@ -7,12 +7,12 @@ from typing import NamedTuple, TypeAlias
 import structlog
 
 from api.objects import Object, labels_of
+from api.selector import parse_selector
 from reconciler.kube import metrics
 from reconciler.kube.client import Page, WatchEvent
 from reconciler.kube.errors import redacted
 from reconciler.kube.pacing import TimeSlice
 from reconciler.kube.resource import Resource
-from reconciler.kube.selector import parse_selector
 
 Key: TypeAlias = tuple[str, str]
 Indexer: TypeAlias = Callable[[Object], Iterable[Hashable]]

@@ -13,7 +13,7 @@ from prometheus_client.samples import Sample
 from reconciler.sandbox.process import Process, free_port, wait_for
 
 # -P keeps a folder named `api` or `reconciler` in the user's working directory from shadowing ours.
-TOPOLOGIST = (sys.executable, "-P", "-m", "reconciler.cli")
+TOPOLOGIST = (sys.executable, "-P", "-m", "reconciler.commands")
 
 
 def http_get(port: int, path: str) -> tuple[int, str]:

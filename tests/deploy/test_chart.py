@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from api.objects import name_of
-from reconciler.topology.gates import _FIELDS as GATES
+from reconciler.core.gates import _FIELDS as GATES
 from tests.deploy.tools import CHART, CONFIG, ROOT, Failed, chart, container, helm, kustomize, one, run
 
 EXTRAS = "--set=monitoring.enabled=true,featureGates.RuntimeSDK=true"

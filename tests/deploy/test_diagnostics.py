@@ -8,9 +8,9 @@ from http import HTTPStatus
 import pytest
 
 from api.errors import UserError
-from reconciler.cli.diagnostics_flags import DiagnosticsFlags
-from reconciler.diagnostics import access
-from reconciler.diagnostics.endpoints import Address
+from reconciler.commands.run.diagnostics_flags import DiagnosticsFlags
+from reconciler.controllers.diagnostics import access
+from reconciler.controllers.diagnostics.endpoints import Address
 from reconciler.kube import config
 from reconciler.kube.client import Client
 from reconciler.sandbox.certs import Authority

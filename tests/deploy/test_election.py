@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from reconciler.cli.election_flags import lease_name
-from reconciler.controllers.settings import Settings
+from reconciler.commands.run.election_flags import lease_name
+from reconciler.sources.settings import Settings
 from tests.support import example
 from tests.support.waiting import eventually
 

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from api.objects import labels_of, name_of
+from api.selector import parse_selector
 from reconciler.kube.errors import ApiError, Forbidden, NotFound
 from reconciler.kube.informer import Informer
-from reconciler.kube.selector import parse_selector
 from tests.kube.helpers import CONFIG_MAPS, config_map, growth, metric, widget, widget_kind
 from tests.support.waiting import eventually_async
 

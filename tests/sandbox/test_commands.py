@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from api.errors import UserError
-from reconciler.cli.sandbox import sandbox
+from reconciler.commands.sandbox import sandbox
 from reconciler.sandbox import example
 from reconciler.sandbox.controller import TOPOLOGIST, http_get
 from reconciler.sandbox.process import Process

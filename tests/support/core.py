@@ -6,13 +6,13 @@ plan = plan_for(objects, cluster, stored)                       # one pass, over
 
 from api.base import parse
 from api.clusterclass import ClusterClass
-from reconciler.plan.planner import Options, plan_cluster
-from reconciler.plan.steps import Create, PatchCluster
-from reconciler.topology.blueprint import compile_class, read_templates
-from reconciler.topology.definitions import discover
-from reconciler.topology.gates import Gates
-from reconciler.topology.questions import answer_offline, resolve
-from reconciler.topology.world import Snapshot
+from reconciler.core.desired.blueprint import compile_class, read_templates
+from reconciler.core.desired.definitions import discover
+from reconciler.core.gates import Gates
+from reconciler.core.plan.planner import Options, plan_cluster
+from reconciler.core.plan.steps import Create, PatchCluster
+from reconciler.core.questions import answer_offline, resolve
+from reconciler.core.reader import Snapshot
 
 
 def _placed(obj):

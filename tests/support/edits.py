@@ -7,7 +7,7 @@ Missing maps on the way are created. In a list, a number overwrites and `-` appe
 
 import copy
 
-from reconciler.topology.jsonpatch import parse_pointer
+from reconciler.compat.jsonpatch import parse_pointer
 
 REMOVED = object()
 

@@ -1,3 +1,0 @@
-from reconciler.cli.app import main
-
-main()

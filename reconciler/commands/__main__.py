@@ -1,0 +1,3 @@
+from reconciler.commands.app import main
+
+main()

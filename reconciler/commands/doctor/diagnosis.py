@@ -1,0 +1,206 @@
+"""Which step of the switch a management cluster is at, and what is wrong with it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from api import keys, rollout
+from api.objects import Object, Ref, annotations_of, dig, labels_of
+from api.selector import parse_selector
+from reconciler.commands.doctor.survey import WEBHOOKS, Controller, Survey
+from reconciler.core.plan import outcomes
+from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+from reconciler.sources.managers import CORE, TOPOLOGY_GATE, Manager
+
+# Without these, we would refuse or drop what upstream's controller honours.
+_SHARED_GATES = ("MachineTaintPropagation", "RuntimeSDK")
+_NAMES_SHOWN = 5
+
+
+class Step(Enum):
+    """Each with what it means, the way on and the way back."""
+
+    ORDINARY = (
+        "Cluster API's topology controller runs, and topologist is not installed.",
+        "install the observer.",
+        "",
+    )
+    OBSERVING = (
+        "Cluster API's topology controller runs, and topologist only compares.",
+        "wait until topologist_observed_clusters counts every Cluster as identical, then install the controller.",
+        "remove the observer.",
+    )
+    STANDING_BY = (
+        "Cluster API's topology controller runs, so topologist writes nothing. `clusterctl upgrade` leads here too.",
+        "register topologist's webhooks, then turn Cluster API's three entries off.",
+        "remove topologist's webhooks, then topologist.",
+    )
+    WEBHOOKS_MOVED = (
+        "Cluster API's topology controller runs, and topologist answers the webhooks but writes nothing.",
+        f"turn the core manager's {TOPOLOGY_GATE} gate off.",
+        "turn Cluster API's three webhook entries on.",
+    )
+    HANDED_OVER = (
+        "Cluster API's topology controller is off, and every topology is topologist's to reconcile.",
+        "",
+        f"release any held change, then turn the core manager's {TOPOLOGY_GATE} gate on.",
+    )
+
+    def __init__(self, meaning: str, onward: str, back: str) -> None:
+        self.meaning, self.onward, self.back = meaning, onward, back
+
+    def __str__(self) -> str:
+        return f"Step {list(Step).index(self)} of {len(Step) - 1}, {self.name.lower().replace('_', ' ')}"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    step: Step | None  # None without a core manager to judge by.
+    faults: Sequence[str]
+    warnings: Sequence[str]
+
+
+def diagnose(found: Survey) -> Diagnosis:
+    if not any(manager.ref.kind == "Deployment" for manager in found.core):
+        return Diagnosis(None, [f"no Deployment has the label {CORE}: install Cluster API's core manager"], [])
+    step = _step(found)
+    faults = [*_core_faults(found), *_webhook_faults(found), *_controller_faults(found), *_gate_faults(found)]
+    if step is Step.HANDED_OVER:
+        faults += _orphans(found)
+    unread = (f"not checked: {each}" for each in found.unread)
+    pins = _held_changes(found) if step is Step.HANDED_OVER else _ignored_pins(found)
+    return Diagnosis(step, faults, [*_warnings(found, step), *pins, *unread])
+
+
+def _step(found: Survey) -> Step:
+    """A core manager that is scaled to nothing is judged by what it will be when it comes back."""
+    if not any(each.has_gate(TOPOLOGY_GATE) for each in found.core if each.live or each.ref.kind == "Deployment"):
+        return Step.HANDED_OVER
+    if found.controllers:
+        return Step.STANDING_BY if any(not each.ours for each in found.webhooks) else Step.WEBHOOKS_MOVED
+    return Step.OBSERVING if found.observers else Step.ORDINARY
+
+
+def _core_faults(found: Survey) -> Iterator[str]:
+    live = [manager for manager in found.core if manager.live]
+    if not any(manager.ref.kind == "Deployment" for manager in live):
+        yield f"{found.core[0].ref} is scaled to 0, so no Machine is created or removed: scale it up"
+    elif len({manager.runs_topologies for manager in live}) > 1:
+        lagging = next(manager for manager in live if manager.runs_topologies != live[0].runs_topologies)
+        yield f"{live[0].ref} and {lagging.ref} disagree on {TOPOLOGY_GATE}: wait until the old Pods are gone"
+
+
+def _webhook_faults(found: Survey) -> Iterator[str]:
+    theirs = [each for each in found.webhooks if not each.ours]
+    ours = [each for each in found.webhooks if each.ours]
+    if theirs and any(manager.live and not manager.runs_topologies for manager in found.core):
+        yield (
+            f"the core manager has {TOPOLOGY_GATE} off but still answers {_some(each.name for each in theirs)}, and "
+            "its validation refuses every class and every change to a topology: turn those entries off, or the gate on"
+        )
+    for path, purpose in WEBHOOKS.items():
+        if not any(each.path == path for each in found.webhooks):
+            yield f"no webhook {purpose}: register topologist's, or turn Cluster API's on with its gate"
+    if ours and not any(controller.ready for controller in found.controllers):
+        yield "topologist's webhooks have no ready Pod, so changes to Clusters fail: start one, or remove them"
+    if untrusted := [each.name for each in ours if not each.has_ca]:
+        yield f"no caBundle in {_some(untrusted)}, so the API server cannot call it: look at cert-manager's cainjector"
+
+
+def _controller_faults(found: Survey) -> Iterator[str]:
+    for controller in found.controllers:
+        ref, elects = controller.manager.ref, controller.manager.has_switch("leader-elect")
+        if not controller.ready:
+            yield f"{ref} has no ready Pod: read its log"
+        elif elects and controller.has_leader is False:
+            yield f"{ref} has no leader: read its log"
+        if controller.replicas > 1 and not elects:
+            yield f"{ref} has {controller.replicas} replicas that would all write: add --leader-elect"
+        if remedy := _blindness(controller, found.core):
+            yield f"{ref} cannot see the core manager, so it would write beside its topology controller: {remedy}"
+
+
+def _blindness(controller: Controller, core: Sequence[Manager]) -> str | None:
+    if not any(manager.ref.namespace == controller.core_namespace for manager in core):
+        return f"set --core-namespace={core[0].ref.namespace}"
+    if controller.may_watch_core is False:
+        return f"let it list and watch Deployments and Pods in {controller.core_namespace}"
+    return None
+
+
+def _gate_faults(found: Survey) -> Iterator[str]:
+    for provider in found.providers:
+        if provider.gates.get(TOPOLOGY_GATE) is False:
+            yield f"{provider.ref} has {TOPOLOGY_GATE} off: turn it on, in every manager but the core one"
+    for ours in *(controller.manager for controller in found.controllers), *found.observers:
+        for gate in _SHARED_GATES:
+            if found.core[0].has_gate(gate) and not ours.has_gate(gate):
+                yield f"{ours.ref} lacks a gate that the core manager has on: add --feature-gates={gate}=true"
+
+
+def _orphans(found: Survey) -> Iterator[str]:
+    if not found.controllers:
+        yield f"nothing reconciles topologies: install topologist, or turn the core manager's {TOPOLOGY_GATE} gate on"
+    elif orphans := [c for c in found.clusters if not any(_covers(each.manager, c) for each in found.controllers)]:
+        yield f"nothing reconciles {_clusters(orphans)}: widen topologist's --namespace, selector or watch filter"
+
+
+def _covers(manager: Manager, cluster: Object) -> bool:
+    namespaces = {name for given in manager.values("namespace") for name in given.split(",") if name}
+    labels, watch_filter = labels_of(cluster), manager.value("watch-filter")
+    return (
+        (not namespaces or cluster["metadata"]["namespace"] in namespaces)
+        and watch_filter in ("", labels.get(keys.WATCH_FILTER))
+        and all(term.holds(labels) for term in parse_selector(manager.value("cluster-selector")))
+    )
+
+
+def _warnings(found: Survey, step: Step) -> Iterator[str]:
+    core = found.core[0]
+    if limit := next((flag for flag in ("namespace", "watch-filter") if core.value(flag)), None):
+        yield f"{core.ref} has --{limit}, so none of its controllers serves the other Clusters"
+    if failing := _with_reason(found.clusters, outcomes.FAILED):
+        yield f"{_clusters(failing)} cannot be reconciled: see `topologist status`"
+    if upgrading := _with_reason(found.clusters, outcomes.UPGRADING):
+        yield f"{_clusters(upgrading)} in mid-upgrade: with the gate off, a new Machine may start at the old version"
+    if found.delete_hooks:
+        yield f"with the gate off, Cluster API deletes Machines without waiting for {_some(found.delete_hooks)}"
+    if found.old_stored_versions:
+        who = "topologist" if step is Step.HANDED_OVER else "the core manager"
+        yield (
+            f"ClusterClasses may still be stored as {_some(found.old_stored_versions)}: "
+            f"do not upgrade Cluster API until {who} has migrated them"
+        )
+
+
+def _held_changes(found: Survey) -> Iterator[str]:
+    """Every one, since each may replace a Cluster's machines the moment that the gate goes on."""
+    held = [(each.cluster, each.cause) for each in found.pinned]
+    for cluster in _with_reason(found.clusters, outcomes.HELD):
+        message = dig(find(cluster, TOPOLOGY_RECONCILED), "message", default="")
+        held.append((Ref.of(cluster), " ".join(message.split())))
+    for ref, cause in sorted(held):
+        yield f"{ref} has a held change, which Cluster API's controller would make at once: {cause}"
+
+
+def _ignored_pins(found: Survey) -> Iterator[str]:
+    if pinned := [each for each in found.clusters if rollout.PIN in annotations_of(each)]:
+        yield (
+            f"Cluster API's controller ignores the pin of {_clusters(pinned)}, and topologist would go back to it: "
+            f"if the class has changed since, delete its RolloutPolicy and annotation {rollout.PIN} before step 4"
+        )
+
+
+def _with_reason(clusters: Iterable[Object], reason: str) -> list[Object]:
+    return [each for each in clusters if dig(find(each, TOPOLOGY_RECONCILED), "reason") == reason]
+
+
+def _clusters(clusters: Sequence[Object]) -> str:
+    names = _some(f"{each['metadata']['namespace']}/{each['metadata']['name']}" for each in clusters)
+    return f"Clusters {names}" if clusters[1:] else f"Cluster {names}"
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = list(names)
+    rest = len(listed) - _NAMES_SHOWN
+    return ", ".join(listed[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

@@ -1,0 +1,125 @@
+"""Flags for runtime extensions. What they need is imported on use, so that `render` starts fast."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from api.errors import UserError
+from api.objects import Object
+from reconciler.core.questions import CallExtension, answer_offline
+from reconciler.sources.files import Document
+from reconciler.sources.files.fileset import Answerer
+
+if TYPE_CHECKING:
+    from reconciler.controllers.manager import Runtime
+    from reconciler.kube.client import Client
+    from reconciler.sources.extensions.preview import Named
+    from reconciler.sources.extensions.transport import ClientCertificate
+
+
+@dataclass(frozen=True, kw_only=True)
+class _CertificateFlags:
+    runtime_extension_client_cert_file: Annotated[
+        Path | None, Parameter(help="A certificate to show to extensions, as PEM.")
+    ] = None
+    runtime_extension_client_key_file: Annotated[Path | None, Parameter(help="Its private key.")] = None
+
+    def _certificate(self) -> "ClientCertificate | None":
+        from reconciler.sources.extensions.transport import ClientCertificate
+
+        cert, key = self.runtime_extension_client_cert_file, self.runtime_extension_client_key_file
+        if not cert and not key:
+            return None
+        if not cert or not key:
+            raise UserError("--runtime-extension-client-cert-file and --runtime-extension-client-key-file go together")
+        certificate = ClientCertificate(cert, key)
+        certificate.context(b"")  # Bad files are refused now, not at the first call.
+        return certificate
+
+
+@Parameter(name="*", group="Runtime extensions")
+@dataclass(frozen=True, kw_only=True)
+class OfflineExtensions(_CertificateFlags):
+    """For commands that change nothing."""
+
+    extension: Annotated[
+        tuple[str, ...],
+        Parameter(
+            consume_multiple=False,
+            negative=(),
+            show_default=False,
+            help="NAME=URL: where to call the extension whose ExtensionConfig is NAME. Repeatable.",
+        ),
+    ] = ()
+    extension_ca_file: Annotated[
+        Path | None, Parameter(help="Certificates to trust for --extension. Default: its ExtensionConfig's.")
+    ] = None
+
+    def answerer(self, documents: Iterable[Document] = ()) -> AbstractContextManager[Answerer]:
+        """An ExtensionConfig among `documents` gives its settings. Not for use within a running event loop."""
+        if not self.extension:
+            return nullcontext(answer_offline)
+        from reconciler.sources.extensions import preview
+
+        return preview.offline(self._named(), (document.object for document in documents))
+
+    def live(self, client: "Client") -> AbstractAsyncContextManager[Callable[[CallExtension], Awaitable[Object]]]:
+        """Calls an extension where --extension says, or else where the cluster's ExtensionConfig does."""
+        from reconciler.sources.extensions import preview
+
+        return preview.live(self._named(), client)
+
+    def _named(self) -> "Named":
+        from reconciler.sources.extensions.preview import Named
+
+        return Named(_urls(self.extension), _read_ca(self.extension_ca_file), self._certificate())
+
+
+@Parameter(name="*", group="Runtime extensions")
+@dataclass(frozen=True, kw_only=True)
+class ExtensionFlags(_CertificateFlags):
+    """For `run`."""
+
+    runtime_extension_read_only: Annotated[
+        bool, Parameter(help="Leave discovery to Cluster API's core manager, and only read ExtensionConfigs.")
+    ] = False
+
+    def install(self, runtime: "Runtime") -> None:
+        if runtime.settings.gates.runtime_sdk:
+            from reconciler.controllers.extensions import service
+
+            service.install(runtime, self._certificate(), read_only=self.runtime_extension_read_only)
+
+
+def _urls(given: Iterable[str]) -> dict[str, str]:
+    from reconciler.sources.extensions.protocol import https_url
+
+    urls: dict[str, str] = {}
+    for text in given:
+        name, equals, url = text.partition("=")
+        if not name or not equals or "/" in name:
+            raise UserError("--extension takes NAME=URL, where NAME is what follows the dot in the class's handlers")
+        try:
+            https_url(url)
+        except UserError as error:
+            raise UserError(f"--extension {name}: the address {error}") from None
+        if urls.setdefault(name, url) != url:
+            raise UserError(f"--extension {name} is given twice, with different URLs")
+    return urls
+
+
+def _read_ca(path: Path | None) -> bytes | None:
+    try:
+        ca = path.read_bytes() if path else None
+    except OSError as error:
+        raise UserError(f"--extension-ca-file: cannot read {path}: {error.strerror}") from None
+    if ca is not None and b"-----BEGIN CERTIFICATE-----" not in ca:
+        raise UserError(f"--extension-ca-file: {path} holds no PEM certificate")
+    return ca
+
+
+NO_EXTENSIONS = OfflineExtensions()

@@ -1,0 +1,59 @@
+"""`topologist lint`."""
+
+import json
+import os
+from dataclasses import asdict
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from api import keys
+from api.errors import UserError
+from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
+from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Namespace, Substitute
+from reconciler.commands.lint.checks import Linter
+from reconciler.commands.lint.report import counts, entries_for, rule_names
+from reconciler.commands.terminal import printable
+from reconciler.core.validation.fields import MODELS
+from reconciler.sources import files
+from reconciler.sources.files.fileset import FileSet
+
+
+def lint(
+    *,
+    filename: Files,
+    namespace: Namespace = "default",
+    strict: bool = False,
+    ignore: Annotated[tuple[str, ...], Parameter(consume_multiple=False, show_default=False)] = (),
+    output: Annotated[Literal["text", "json"], Parameter(name=("--output", "-o"))] = "text",
+    substitute: Substitute = False,
+    feature_gates: FeatureGates = NO_GATES,
+    extensions: OfflineExtensions = NO_EXTENSIONS,
+) -> int:
+    """Check classes and Clusters for mistakes. Exits with 1 if there is an error. Needs no API server.
+
+    Parameters
+    ----------
+    strict
+        Exit with 1 for a warning too.
+    ignore
+        Rules to mute, with commas between. Repeatable.
+    output
+        The format.
+    """
+    muted = rule_names(",".join(ignore), "--ignore")
+    documents = files.read(filename, namespace=namespace, substitute=os.environ if substitute else None)
+    with extensions.answerer(documents) as answer:
+        inputs = FileSet(documents, answer)
+        if not (checked := sum(ref.group == keys.GROUP and ref.kind in MODELS for ref in inputs.documents)):
+            raise UserError("the files hold no Cluster and no ClusterClass")
+        entries = entries_for(Linter(inputs, feature_gates).problems(), inputs, muted)
+    totals = counts(entries)
+    if output == "json":
+        print(json.dumps({"findings": [asdict(entry) for entry in entries], **totals}, indent=2))
+    else:
+        for entry in entries:
+            print(printable(str(entry)).replace("\n", "\\n"))
+        found = ", ".join(f"{count} {word[:-1] if count == 1 else word}" for word, count in totals.items())
+        print(f"{found} in {checked} {'class or Cluster' if checked == 1 else 'classes and Clusters'}")
+    return int(bool(entries if strict else totals["errors"]))

@@ -1,0 +1,64 @@
+"""Checks templates, and the objects made from them, against the CRDs among the files."""
+
+from collections.abc import Iterator
+
+from api.objects import FieldPath, Json, Object, Ref, format_path, without
+from reconciler.commands.lint.problem import Problem
+from reconciler.compat.schema import Violation
+from reconciler.compat.schema.structure import entries
+from reconciler.compat.schema.violation import REQUIRED
+from reconciler.core.desired.draft import Draft, Layer, Write
+from reconciler.core.validation.fields import root_causes
+from reconciler.sources.files.fileset import FileSet
+
+
+def check_template(template: Object, files: FileSet) -> Iterator[Problem]:
+    for fault, cure in _faults(template, files):
+        rule = "unknown-field" if fault.unknown_field else "crd-refuses"
+        is_error = not (cure or fault.unknown_field)
+        yield Problem(rule, Ref.of(template), fault.path, f"{fault.message}{cure}", is_error, fault.message)
+
+
+def check_draft(draft: Draft, cluster: Ref, files: FileSet) -> Iterator[Problem]:
+    """Each fault is laid at the last write that reached its field."""
+    for fault, cure in _faults(draft.object, files):
+        message = f"{draft.object['kind']} would be refused: {format_path(fault.path)} {fault.message}{cure}"
+        write = next((each for each in reversed(draft.writes) if _reaches(each, fault.path, draft)), None)
+        if not write or not write.source.ref:
+            yield Problem("crd-refuses", cluster, (), message, not cure, message)
+        elif write.source.layer is not Layer.TEMPLATE:
+            message = f"after patch {write.source.patch}, {message}" if write.source.patch else message
+            yield Problem("crd-refuses", write.source.ref, write.source.path, message, not cure, message)
+        else:
+            # The API server drops a template's unknown field when it stores it, so that one never gets further.
+            rule, path = "unknown-field" if fault.unknown_field else "crd-refuses", fault.path[len(write.path) :]
+            is_error = not (cure or fault.unknown_field)
+            yield Problem(rule, write.source.ref, (*write.source.path, *path), message, is_error, fault.message)
+
+
+def _faults(obj: Object, files: FileSet) -> Iterator[tuple[Violation, str]]:
+    """Each with how a provider's webhook may cure it, since that runs before the CRD's check."""
+    if not (schema := files.schema(obj["apiVersion"], obj["kind"])):
+        return
+    stored = schema.default(without(obj, ("status",)))
+    for fault in root_causes(schema.validate(stored)):
+        if fault.kind == REQUIRED:
+            yield fault, ", unless the provider's webhook fills in a default"
+        elif not fault.unknown_field and _at(stored, fault.path) in ([], {}, ""):
+            yield fault, ", unless the provider's webhook drops or fills in the empty value"
+        else:
+            yield fault, ""
+
+
+def _at(node: Json, path: FieldPath) -> Json:
+    for step in path:
+        node = dict(entries(node)).get(step)
+    return node
+
+
+def _reaches(write: Write, path: FieldPath, draft: Draft) -> bool:
+    """Later insertions shift a list's items, so an item is known by its value."""
+    shared = path[: len(write.path)]
+    if shared and isinstance(shared[-1], int) and shared[:-1] == write.path[:-1]:
+        return bool(_at(draft.object, shared) == write.value)
+    return tuple(map(str, shared)) == write.path

@@ -1,0 +1,35 @@
+"""What `lint` finds, and the names of its rules."""
+
+from dataclasses import dataclass
+
+from api.objects import FieldPath, Ref
+from reconciler.core.validation.finding import Finding
+
+MUTE_ANNOTATION = "topologist.dev/lint-ignore"
+RULES = (
+    # Those of admission.
+    *("schema", "feature-gate", "metadata", "taint-key", "rollout-strategy", "health-check", "autoscaler-replicas"),
+    *("cluster-name", "cluster-empty", "cidr", "version", "version-not-listed", "upgrade-concurrency", "worker-class"),
+    *("variable-value", "variable-definition", "template-kind", "naming-template", "version-list", "template-syntax"),
+    *("patch-name", "patch-source", "patch-selector", "patch-path", "patch-value", "patch-variable"),
+    # Those that admission misses.
+    *("unknown-field", "undefined-variable", "unused-variable", "unset-variable", "no-value", "null-value"),
+    *("absent-list", "absent-path", "nested-list", "metadata-replaced", "endless-rotation", "crd-refuses"),
+    *("render-fails", "missing-reference", "not-checked"),
+)
+
+
+@dataclass(frozen=True)
+class Problem:
+    rule: str
+    ref: Ref
+    path: FieldPath  # At v1beta2.
+    message: str
+    is_error: bool = False
+    subject: str = ""  # Tells apart problems of one rule at one place, where the message differs with the Cluster.
+
+    @classmethod
+    def of(cls, ref: Ref, finding: Finding) -> "Problem":
+        # kubectl may be told to drop unknown fields, and files don't say which gates a controller runs with.
+        is_error = finding.rule not in ("unknown-field", "feature-gate")
+        return cls(finding.rule, ref, finding.path, finding.message, is_error, finding.message)

@@ -1,0 +1,78 @@
+"""Renders one Cluster, going on past the operations that fail, so that one run finds them all."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from api.errors import InvalidObject
+from api.objects import Object, Ref, drop
+from reconciler.commands.lint.crds import check_draft
+from reconciler.commands.lint.drafts import check_drafts
+from reconciler.commands.lint.problem import Problem
+from reconciler.core import references
+from reconciler.core.desired.blueprint import Blueprint
+from reconciler.core.desired.inline import InlinePatch, Operation
+from reconciler.core.gates import Gates
+from reconciler.core.plan.planner import Options, plan_cluster
+from reconciler.core.questions import resolve
+from reconciler.core.reader import Snapshot
+from reconciler.sources.files.fileset import FileSet, gates_for
+
+_MAX_FAILURES = 50
+
+
+def try_out(files: FileSet, cluster: Object, blueprint: Blueprint, gates: Gates) -> Iterator[Problem]:
+    """Raises InvalidObject for a failure that is not one operation's."""
+    for path in references.CLUSTER_PATHS.values():  # An exported Cluster's objects are not among the files.
+        cluster = drop(cluster, path)
+    options = Options(gates_for(blueprint.cls, gates))
+    failed: list[Operation] = []
+    while len(failed) < _MAX_FAILURES:
+        try:
+            plan = resolve(plan_cluster(cluster, blueprint, Snapshot(), options), files.answer)
+        except InvalidObject as error:
+            if not (found := _failing(blueprint, error)):
+                raise
+            has_crd, operation = bool(files.schema(*found[0])), found[1]
+            # What builds on an operation that was left out fails for that reason alone.
+            if not any(earlier.path == operation.path[: len(earlier.path)] != operation.path for earlier in failed):
+                yield _explain(error, operation, has_crd=has_crd)
+            failed.append(operation)
+            blueprint = replace(blueprint, patches=[_without(patch, operation) for patch in blueprint.patches])
+        else:
+            yield from check_drafts(plan.desired, files)
+            for draft in () if failed else plan.desired.values():
+                yield from check_draft(draft, Ref.of(cluster), files)
+            return
+
+
+def _failing(blueprint: Blueprint, error: InvalidObject) -> tuple[tuple[str, str], Operation] | None:
+    """The apiVersion and kind of the template that was being patched, and the operation."""
+    for patch in blueprint.patches if error.ref == blueprint.cls.ref else ():
+        for selector, operations in patch.definitions:
+            for operation in operations:
+                if error.path in (operation.at, operation.value.at):
+                    return (selector.api_version, selector.kind), operation
+    return None
+
+
+def _without(patch: InlinePatch, failed: Operation) -> InlinePatch:
+    definitions = tuple(
+        (selector, tuple(each for each in operations if each is not failed))
+        for selector, operations in patch.definitions
+    )
+    return replace(patch, definitions=definitions)
+
+
+def _explain(error: InvalidObject, operation: Operation, *, has_crd: bool) -> Problem:
+    ref, cause, at = error.ref, error.cause, (*operation.at, "path")
+    if error.path == operation.value.at:
+        return Problem(
+            "unset-variable" if error.path[-1] == "variable" else "render-fails", ref, error.path, cause, True
+        )
+    appends, is_absent = operation.op == "add" and operation.path[-1] in ("-", "0"), cause.endswith("does not exist")
+    if not is_absent:
+        return Problem("absent-list" if appends else "render-fails", ref, at, cause, True)
+    if appends and has_crd:
+        return Problem("absent-list", ref, at, f"{cause}; add the list before adding to it", True)
+    filler = "the provider's webhook" if has_crd else "the template's CRD, which was not given, or its webhook"
+    return Problem("absent-list" if appends else "absent-path", ref, at, f"{cause}, unless {filler} fills in a default")

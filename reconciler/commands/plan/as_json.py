@@ -1,0 +1,83 @@
+"""A plan for programs. Nothing is grouped or cut short."""
+
+import json
+
+from api.objects import Json, Object, Ref, format_path, present
+from reconciler.commands.masking import MASKED
+from reconciler.commands.plan.report import ClusterReport, Effect, Field, Report, Schedule
+from reconciler.core.plan.changes import ABSENT
+from reconciler.core.simulate.machines import Machines
+
+
+def as_json(report: Report) -> str:
+    clusters = report.clusters
+    document = {
+        "summary": {
+            "clusters": len(clusters),
+            "changing": len(report.changing),
+            "failing": sum(bool(cluster.fails) for cluster in clusters),
+            "notEvaluated": sum(bool(cluster.not_evaluated) for cluster in clusters),
+            "machines": _machines(report.machines),
+            "heldMachines": _machines(report.held_machines),
+        },
+        "inputs": [{**_ref(edit.ref), "edit": edit.verb} for edit in report.edits],
+        "errors": report.errors,
+        "clusters": [_cluster(cluster) for cluster in clusters],
+        "rollouts": [_schedule(schedule) for schedule in report.schedules],
+        "strays": [_ref(ref) for ref in report.all_strays()],
+        "unconfirmed": report.unconfirmed,
+        "notes": report.notes,
+    }
+    return json.dumps(document, indent=2) + "\n"
+
+
+def _ref(ref: Ref) -> Object:
+    return {"kind": ref.kind, "namespace": ref.namespace, "name": ref.name}
+
+
+def _schedule(schedule: Schedule) -> Object:
+    waves = [{"name": name, "clusters": [_ref(ref) for ref in refs]} for name, refs in schedule.waves.items()]
+    pace = {"maxConcurrent": schedule.budget, "soak": schedule.soak}
+    return {"policy": _ref(schedule.policy), **pace, **present(held=schedule.hold), "waves": waves}
+
+
+def _machines(machines: Machines) -> Object:
+    return {
+        "replaced": machines.replaced,
+        "mayBeReplaced": machines.may_be_replaced,
+        "deleted": machines.deleted,
+        "created": machines.created,
+    }
+
+
+def _cluster(cluster: ClusterReport) -> Object:
+    return {
+        "namespace": cluster.ref.namespace,
+        "name": cluster.ref.name,
+        **present(fails=cluster.fails, failsAlready=cluster.fails_already, notEvaluated=cluster.not_evaluated),
+        "machines": _machines(cluster.machines),
+        "heldMachines": _machines(cluster.held_machines),
+        "changes": [_effect(effect) for effect in cluster.effects],
+        "pending": [_effect(effect) for effect in cluster.pending],
+        "writes": [write._asdict() for write in cluster.writes],
+    }
+
+
+def _effect(effect: Effect) -> Object:
+    return {
+        "role": str(effect.role),
+        "kind": effect.kind,
+        "action": effect.action.value,
+        **present(held=effect.held, waits=effect.waits, cause=effect.cause),
+        "fields": [_field(field) for field in effect.fields],
+    }
+
+
+def _field(field: Field) -> Object:
+    sides: dict[str, Json] = {"before": field.before, "after": field.after}
+    return {
+        "path": format_path(field.path),
+        **{name: value for name, value in sides.items() if value is not ABSENT and value is not MASKED},
+        **present(masked=[name for name, value in sides.items() if value is MASKED]),
+        "cause": field.cause,
+    }

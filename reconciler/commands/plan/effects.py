@@ -1,0 +1,181 @@
+"""Steps, over many passes, as the net effect on each object, with the cause of each field."""
+
+import difflib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from api import keys
+from api.objects import FieldPath, Json, Ref, same
+from reconciler.commands import masking
+from reconciler.commands.plan.report import Action, Effect, Field
+from reconciler.core.desired.draft import Draft, Layer, Source
+from reconciler.core.desired.provenance import Link, chain, in_force, name_source, variables_read
+from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, value_differences
+from reconciler.core.plan.impact import Impact, impact
+from reconciler.core.plan.steps import Create, Delete, Update
+from reconciler.core.roles import CLUSTER, HEALTH_CHECK, Role
+from reconciler.core.simulate import machines
+
+# `file:line` of a field of an object that is among the files, or else nothing.
+Locator: TypeAlias = Callable[[Ref, FieldPath], str]
+_ACTIONS = {Impact.IN_PLACE: Action.IN_PLACE, Impact.MAY_REPLACE: Action.MAY_REPLACE, Impact.REPLACES: Action.REPLACES}
+_FIELD_CAUSES = {
+    "apiVersion": "the class's template has another apiVersion",
+    "kind": "the class's template is of another kind",
+    "managedFields": "its managedFields were lost, as after a restore",
+    keys.CLONED_FROM_NAME: "the class refers to another template",
+}
+
+
+@dataclass(frozen=True)
+class Move:
+    """A step or a hold, with what is known about why."""
+
+    step: Create | Update | Delete
+    draft: Draft | None = None
+    held: str = ""
+    waits: str = ""
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return () if isinstance(self.step, Delete) else self.step.changes
+
+    def only(self, changes: Sequence[Change]) -> "Move":
+        assert not isinstance(self.step, Delete)
+        return replace(self, step=replace(self.step, changes=tuple(changes)))
+
+
+@dataclass(frozen=True)
+class Narrator:
+    show_values: bool
+    locate: Locator
+
+    def effects(self, moves: Sequence[Move], old_drafts: Mapping[Role, Draft]) -> tuple[Effect, ...]:
+        """`old_drafts` are what was desired without the change."""
+        by_object: dict[tuple[Role, str], list[Move]] = {}
+        for move in moves:
+            by_object.setdefault((move.step.role, move.held), []).append(move)
+        return tuple(
+            effect for (role, _), own in by_object.items() for effect in self._of_object(own, old_drafts.get(role))
+        )
+
+    def _of_object(self, moves: list[Move], old: Draft | None) -> Iterator[Effect]:
+        first, last = moves[0], moves[-1]
+        role, obj = last.step.role, last.step.object
+        blank = Effect(role, obj["kind"], Action.IN_PLACE, held=last.held, waits=first.waits)
+        for move in moves:
+            if not move.changes:  # Whatever follows a creation is part of it.
+                action = Action.DELETES if isinstance(move.step, Delete) else Action.CREATES
+                yield replace(blank, action=action, cause=self._why_whole(move))
+                return
+        by_action: dict[Action, list[Field]] = {}
+        for change, draft in _net(moves):
+            action, remark = _action(last.step, change)
+            by_action.setdefault(action, []).extend(self._fields(role, change, draft, old, remark))
+        for action in Action:
+            if action in by_action:
+                yield replace(blank, action=action, fields=tuple(by_action[action]))
+
+    def _fields(self, role: Role, change: Change, new: Draft | None, old: Draft | None, remark: str) -> Iterator[Field]:
+        cause = self._why(role, change, new, old) + remark
+        for was_at, path, before, after in _leaves(change.path, change.path, change.before, change.after):
+            if not self.show_values:
+                before, after = masking.shown(role, was_at, before, old), masking.shown(role, path, after, new)
+            yield Field(path, before, after, cause)
+
+    def _why_whole(self, move: Move) -> str:
+        role = move.step.role
+        if role.is_worker:
+            return f"it is {'not ' if isinstance(move.step, Delete) else ''}in the Cluster's topology"
+        if role.part == HEALTH_CHECK and move.draft:
+            return self._name(move.draft.writes[-1].source)
+        if role.part == HEALTH_CHECK:
+            return "the topology no longer has this health check"
+        if role == CLUSTER:
+            return "it is new in the files"
+        return self._name(move.draft.writes[0].source) if move.draft and move.draft.writes else ""
+
+    def _why(self, role: Role, change: Change, new: Draft | None, old: Draft | None) -> str:
+        if cause := _FIELD_CAUSES.get(change.path[-1]) if len(change.path) == 1 or not change.in_spec else None:
+            return cause
+        if role == CLUSTER:
+            return "a default of the class" if "variables" in change.path else "the controller"
+        if not change.alters_value:
+            return "only the manager of the field changes"
+        now, before = (in_force(chain(draft, change.path)) if draft else () for draft in (new, old))
+        fresh, gone = _besides(now, before), _besides(before, now)
+        gone = [link for link in gone if not any(_same_source(link, each) for each in now)]
+        # A value that was there all along and only comes to light is not the cause.
+        uncovered = old and not _besides(fresh, chain(old, change.path))
+        if gone and (uncovered or change.after is ABSENT):
+            return "no longer set by " + self._names(gone, located=False)
+        return self._names(fresh or now) or "no input sets it any more"
+
+    def _names(self, links: Sequence[Link], *, located: bool = True) -> str:
+        sources = (link.write.source for link in links)
+        return "; ".join(dict.fromkeys(self._name(source, located=located) for source in sources))
+
+    def _name(self, source: Source, *, located: bool = True) -> str:
+        # Each Cluster has a place of its own, which would keep Clusters with the same change apart.
+        place = self.locate(source.ref, source.path) if located and source.ref else ""
+        text = (
+            f"{name_source(source)} at {place}" if place and source.layer is not Layer.TOPOLOGY else name_source(source)
+        )
+        names = variables_read(source)
+        return f"{text}, from variable{'s' if names[1:] else ''} {', '.join(names)}" if names else text
+
+
+def _same_source(one: Link, other: Link) -> bool:
+    return bool(one.contribution[:2] == other.contribution[:2])
+
+
+def _besides(links: Sequence[Link], others: Sequence[Link]) -> list[Link]:
+    return [link for link in links if not any(same(link.contribution, other.contribution) for other in others)]
+
+
+def _net(moves: list[Move]) -> Iterator[tuple[Change, Draft | None]]:
+    """From each field's first value to its last."""
+    net: dict[tuple[str, ...], tuple[Change, Draft | None]] = {}
+    for move in moves:
+        for change in move.changes:
+            before = net[change.path][0].before if change.path in net else change.before
+            net[change.path] = change._replace(before=before), move.draft
+    return iter(net.values())
+
+
+def _action(step: Create | Update | Delete, change: Change) -> tuple[Action, str]:
+    """And a remark to add to the cause."""
+    if step.role == CLUSTER:
+        return Action.IN_PLACE, ""
+    if change.path == machines.REPLICAS and machines.has_machines(step.role) and isinstance(change.before, int):
+        after, remark = change.after, ""
+        if after is ABSENT:
+            after = machines.default_replicas(step.role, step.object, change.before)
+            remark = f", so it defaults to {after}"
+        if isinstance(after, int) and after != change.before:
+            return Action.SCALES_DOWN if after < change.before else Action.SCALES_UP, remark
+    if isinstance(step, Create) and change.path != API_VERSION:
+        return Action.REPLACES, ""
+    return _ACTIONS[impact(step.role, step.object, change)], ""
+
+
+def _leaves(
+    was_at: FieldPath, path: FieldPath, before: Json, after: Json
+) -> Iterator[tuple[FieldPath, FieldPath, Json, Json]]:
+    """To the planner a list is one field. A reader wants the items that differ, and within them the fields."""
+    if same(before, after) or not (isinstance(before, list) and isinstance(after, list)):
+        yield was_at, path, before, after
+        return
+    was, now = ([json.dumps(item, sort_keys=True) for item in side] for side in (before, after))
+    matcher = difflib.SequenceMatcher(a=was, b=now, autojunk=False)
+    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        old, new = range(old_start, old_end), range(new_start, new_end)
+        if tag == "replace" and len(old) == len(new):
+            for i, j in zip(old, new, strict=True):
+                for part in value_differences(before[i], after[j]):
+                    yield from _leaves((*was_at, i, *part.path), (*path, j, *part.path), part.before, part.after)
+        elif tag != "equal":
+            yield from (((*was_at, i), (*path, i), before[i], ABSENT) for i in old)
+            yield from (((*was_at, j), (*path, j), ABSENT, after[j]) for j in new)

@@ -1,0 +1,53 @@
+"""The files that `plan` is given."""
+
+from collections.abc import Collection
+
+from api import keys
+from api.base import parse
+from api.cluster import Cluster
+from api.clusterclass import ClusterClass
+from api.errors import InvalidObject, UserError
+from api.objects import FieldPath, Object, Ref, dig
+from reconciler.commands.plan.applying import with_version_prefix
+from reconciler.core.desired.blueprint import Blueprint
+from reconciler.sources.files.fileset import FileSet
+
+CLUSTER_KIND = (keys.GROUP, "Cluster")
+CLASS_KIND = (keys.GROUP, "ClusterClass")
+
+
+def relevant(files: FileSet) -> dict[Ref, Object]:
+    """The templates, classes and Clusters, in that order. Raises UserError for one that a server would not parse."""
+    found = {}
+    with files.locating():
+        for ref, obj in files.world.objects.items():
+            if ref[:2] == CLUSTER_KIND:
+                parse(Cluster, obj)
+                found[ref] = with_version_prefix(obj)
+            elif ref[:2] == CLASS_KIND:
+                parse(ClusterClass, obj)
+                found[ref] = obj
+            elif ref.kind.endswith("Template") and (ref.group.endswith(keys.GROUP) or dig(obj, "spec", "template")):
+                _check_metadata(ref, obj)
+                found[ref] = obj
+    return dict(sorted(found.items(), key=lambda item: (item[0][:2] == CLUSTER_KIND, item[0][:2] == CLASS_KIND)))
+
+
+def place(files: FileSet, ref: Ref, path: FieldPath) -> str:
+    return files.documents[ref].where(files.written_path(ref, path)) if ref in files.documents else ""
+
+
+def worded(files: FileSet, error: UserError) -> str:
+    return files.explain(error) if isinstance(error, InvalidObject) else str(error)
+
+
+def defaulted_variables(blueprint: Blueprint | UserError | None) -> Collection[str]:
+    definitions = blueprint.definitions if isinstance(blueprint, Blueprint) else {}
+    return {name for name, definition in definitions.items() if definition.default is not None}
+
+
+def _check_metadata(ref: Ref, obj: Object) -> None:
+    for field in "labels", "annotations":
+        entries = obj["metadata"].get(field) or {}
+        if not isinstance(entries, dict) or not all(isinstance(each, str | None) for each in entries.values()):
+            raise InvalidObject(ref, ("metadata", field), "must map names to strings; quote each value")

@@ -1,0 +1,119 @@
+"""Lays the files over a management cluster's objects, and has the API server judge each."""
+
+from collections.abc import Collection, Iterator
+
+from api.base import parse
+from api.clusterclass import ClusterClass
+from api.errors import InvalidObject, UserError
+from api.objects import Object, Ref, dig, same
+from reconciler.commands.plan import inputs
+from reconciler.commands.plan.applying import apply_cluster, apply_over, authored, last_applied, left_in_place
+from reconciler.commands.plan.report import Edit
+from reconciler.core.desired import variables
+from reconciler.core.desired.blueprint import class_of, template_refs
+from reconciler.core.simulate.overlay import Overlay
+from reconciler.sources import refusals, trim
+from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
+from reconciler.sources.dryruns import DryRuns
+from reconciler.sources.files.fileset import FileSet
+from reconciler.sources.snapshot import Classes, Live
+
+
+class Laying:
+    """Needs the Clusters, the classes and the kinds of the given objects to be loaded."""
+
+    def __init__(self, live: Live, files: FileSet, given: dict[Ref, Object], dry_runs: DryRuns) -> None:
+        self._live, self._files, self._given, self._dry_runs = live, files, given, dry_runs
+        self.world = Overlay(live)
+        self.edits: list[Edit] = []
+        self.errors: list[str] = []
+        self.unconfirmed: list[str] = []
+        self.notes: list[str] = []
+        classes = {Ref.of(each): each for each in live.all(CLUSTER_CLASS)}
+        classes |= {ref: obj for ref, obj in given.items() if ref[:2] == inputs.CLASS_KIND}
+        parts = {ref: {ref, *_templates_of(obj)} & given.keys() for ref, obj in classes.items()}
+        # Each class that is among the files or has a template among them, with those of its parts that are.
+        self.classes = {ref: own for ref, own in parts.items() if own}
+
+    async def run(self, before: Classes) -> None:
+        for ref, given in self._given.items():
+            stored = self._live.whole.get(ref)
+            result = await self._applied(given, stored, before) if stored else authored(given)
+            if not stored or not same(result, stored):
+                result = await self._admitted(result, stored)
+            if not stored or not same(result, stored):
+                self.edits.append(Edit(ref, "changed" if stored else "added"))
+                self.world.add(trim.trimmer(result["apiVersion"], ref.kind)(result))
+        self.notes += self._unused()
+
+    def changes_class(self, ref: Ref | None) -> bool:
+        return any(map(self.world.has_changed, self.classes.get(ref, ()) if ref else ()))
+
+    async def _applied(self, given: Object, stored: Object, before: Classes) -> Object:
+        ref, previous = Ref.of(given), last_applied(stored)
+        if previous is None and (kept := left_in_place(stored, self._live.with_defaults(given))):
+            self.notes.append(
+                f"{ref} has no record of an earlier apply, so what its file lacks stays: {', '.join(kept)}"
+            )
+        if ref[:2] != inputs.CLUSTER_KIND:
+            return self._live.with_defaults(apply_over(stored, given, previous))
+        blueprint = await before.of(stored) if class_of(stored) else None
+        return apply_cluster(stored, given, previous, inputs.defaulted_variables(blueprint))
+
+    async def _admitted(self, result: Object, stored: Object | None) -> Object:
+        ref = Ref.of(result)
+        if other := self._judged_by_an_edit(ref, result):
+            self.unconfirmed.append(f"a {ref.kind} was not dry-run, as {other} changes with it")
+            return result
+        try:
+            return await self._dry_runs.admit(result, stored)
+        except UserError as error:
+            if refusals.is_passing(error):
+                raise
+            self.errors.append(f"{inputs.place(self._files, ref, ())}: {ref}: {error}")
+            return result
+
+    def _judged_by_an_edit(self, ref: Ref, obj: Object) -> str:
+        """A webhook would judge a Cluster by its old class, and a class by its old Clusters."""
+        if ref[:2] == inputs.CLUSTER_KIND:
+            cls = class_of(obj)
+            return "its class" if cls and self.world.has_changed(cls) else ""
+        for each, given in self._given.items() if ref in self.classes else ():
+            stored = self._live.whole.get(each)
+            if stored and class_of(stored) == ref and not _has_topology_of(stored, given):
+                return "one of its Clusters"
+        return ""
+
+    def _unused(self) -> Iterator[str]:
+        """The likely cause of "no change" is a file that was meant for another namespace."""
+        used = {class_of(cluster) for cluster in (*self._live.all(CLUSTER), *self._given.values())}
+        used |= {part for cls, parts in self.classes.items() for part in parts - {cls}}
+        for ref, obj in self._given.items():
+            if ref not in used and ref[:2] != inputs.CLUSTER_KIND:
+                user = "Cluster uses" if ref[:2] == inputs.CLASS_KIND else "class refers to"
+                yield f"no {user} {ref}{_elsewhere(ref, self._live.all((obj['apiVersion'], ref.kind)))}"
+            elif ref not in self._live.whole and (
+                hint := _elsewhere(ref, self._live.all((obj["apiVersion"], ref.kind)))
+            ):
+                yield f"{ref} is new{hint}"
+
+
+def _elsewhere(ref: Ref, objects: Collection[Object]) -> str:
+    found = [other.namespace for other in map(Ref.of, objects) if other.name == ref.name]
+    is_astray = found and ref.namespace not in found
+    return f"; there is one of that name in {found[0]}, and -n sets the namespace of the files" if is_astray else ""
+
+
+def _templates_of(obj: Object) -> Iterator[Ref]:
+    try:
+        cls = parse(ClusterClass, obj)
+    except InvalidObject:
+        return  # Its Clusters fail already, whatever its templates say.
+    yield from (Ref(ref.group, ref.kind, cls.metadata.namespace, ref.name) for _, _, ref in template_refs(cls))
+
+
+def _has_topology_of(stored: Object, given: Object) -> bool:
+    """Whether the file leaves the Cluster's topology as it is, stored defaults aside."""
+    names = {each["name"] for each in dig(stored, *variables.VARIABLES) or ()}
+    result = apply_cluster(stored, given, last_applied(stored), names)
+    return same(dig(result, *variables.TOPOLOGY), dig(stored, *variables.TOPOLOGY))

@@ -1,0 +1,125 @@
+"""What `plan` found, as data. Values in it are masked already."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from api.objects import FieldPath, Json, Ref
+from reconciler.core.roles import Role
+from reconciler.core.simulate.machines import Machines
+
+
+class Action(StrEnum):
+    """The gravest first."""
+
+    DELETES = "deletes"
+    SCALES_DOWN = "deletes machines"
+    REPLACES = "replaces machines"
+    MAY_REPLACE = "may replace machines"
+    CREATES = "creates"
+    SCALES_UP = "creates machines"
+    IN_PLACE = "in place"
+
+
+@dataclass(frozen=True)
+class Field:
+    path: FieldPath
+    before: Json  # Either side may be ABSENT or MASKED.
+    after: Json
+    cause: str
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One kind of thing that happens to one object, over all passes."""
+
+    role: Role
+    kind: str
+    action: Action
+    fields: tuple[Field, ...] = ()
+    cause: str = ""  # For a creation or deletion.
+    held: str = ""  # Why it does not happen until someone acts.
+    waits: str = ""  # Why it does not happen at once, if it then goes ahead by itself.
+
+
+class Write(NamedTuple):
+    """One request that the controller would make."""
+
+    verb: str
+    kind: str
+    name: str | None  # None while it depends on the uid of a Cluster that is yet to be created.
+
+
+@dataclass(frozen=True)
+class ClusterReport:
+    ref: Ref
+    effects: tuple[Effect, ...] = ()  # What the change causes.
+    pending: tuple[Effect, ...] = ()  # What would happen without it too.
+    machines: Machines = Machines()  # noqa: RUF009 (frozen)
+    held_machines: Machines = Machines()  # noqa: RUF009 (frozen)
+    writes: tuple[Write, ...] = ()  # For the effects and what is pending, in order.
+    fails: str = ""
+    fails_already: str = ""
+    not_evaluated: str = ""
+    strays: tuple[Ref, ...] = ()
+
+
+class Edit(NamedTuple):
+    """What the files do to one class, template or Cluster."""
+
+    ref: Ref
+    verb: str  # added, changed or removed
+
+
+class Schedule(Protocol):
+    """How one RolloutPolicy would take its Clusters through the change."""
+
+    @property
+    def policy(self) -> Ref: ...
+    @property
+    def waves(self) -> Mapping[str, Sequence[Ref]]: ...
+    @property
+    def budget(self) -> int: ...
+    @property
+    def soak(self) -> str: ...
+    @property
+    def hold(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Report:
+    clusters: Sequence[ClusterReport]  # Each that is among the files, or has its class or a template among them.
+    edits: Sequence[Edit] = ()
+    errors: Sequence[str] = ()  # Faults in the files' objects, and the API server's refusals of them.
+    unconfirmed: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    schedules: Sequence[Schedule] = ()
+    strays: Sequence[Ref] = ()  # Of Clusters that are gone.
+
+    @property
+    def changing(self) -> list[ClusterReport]:
+        return [cluster for cluster in self.clusters if cluster.effects]
+
+    @property
+    def machines(self) -> Machines:
+        return sum((cluster.machines for cluster in self.clusters), Machines())
+
+    @property
+    def held_machines(self) -> Machines:
+        return sum((cluster.held_machines for cluster in self.clusters), Machines())
+
+    @property
+    def has_errors(self) -> bool:
+        return bool(self.errors) or any(cluster.fails or cluster.not_evaluated for cluster in self.clusters)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.changing) or any(edit.verb == "removed" for edit in self.edits)
+
+    def actions(self) -> Iterator[Action]:
+        """Held ones too: merging the change commits to them."""
+        return (effect.action for cluster in self.clusters for effect in cluster.effects)
+
+    def all_strays(self) -> list[Ref]:
+        return [*(ref for cluster in self.clusters for ref in cluster.strays), *self.strays]

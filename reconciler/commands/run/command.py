@@ -1,0 +1,100 @@
+"""`topologist run`."""
+
+import asyncio
+import signal
+from typing import Annotated
+
+import uvloop
+from cyclopts import Parameter, validators
+
+from api.selector import parse_selector
+from reconciler.commands.extension_flags import ExtensionFlags
+from reconciler.commands.flags import DEFAULT_TARGET, NO_GATES, Duration, FeatureGates, Target
+from reconciler.commands.run.admission_flags import AdmissionFlags
+from reconciler.commands.run.diagnostics_flags import DiagnosticsFlags
+from reconciler.commands.run.election_flags import ElectionFlags
+from reconciler.commands.run.logs import configure_logs
+from reconciler.commands.run.switch_flags import SwitchFlags
+from reconciler.controllers.manager import Runtime
+from reconciler.controllers.rollouts import service as rollouts
+from reconciler.kube import config
+from reconciler.kube.client import Client
+from reconciler.sources.settings import Settings
+
+_POSITIVE = validators.Number(gt=0)
+_NOT_NEGATIVE = validators.Number(gte=0)
+
+
+def run(
+    *,
+    namespace: Annotated[list[str] | None, Parameter(name=("--namespace", "-n"), consume_multiple=False)] = None,
+    cluster_selector: str = "",
+    watch_filter: str = "",
+    observe: bool = False,
+    feature_gates: FeatureGates = NO_GATES,
+    clustertopology_concurrency: Annotated[int, Parameter(validator=_POSITIVE)] = 50,
+    clusterclass_concurrency: Annotated[int, Parameter(validator=_POSITIVE)] = 10,
+    sync_period: Annotated[Duration, Parameter(validator=_POSITIVE)] = 600,
+    template_quiet_period: Annotated[Duration, Parameter(validator=_NOT_NEGATIVE)] = 5,
+    kube_api_qps: Annotated[float, Parameter(validator=_NOT_NEGATIVE)] = 0,
+    kube_api_burst: Annotated[int, Parameter(validator=_POSITIVE)] = 200,
+    verbosity: Annotated[int, Parameter(name=("--v", "-v"))] = 2,
+    target: Target = DEFAULT_TARGET,
+    election: ElectionFlags = ElectionFlags(),
+    diagnostics: DiagnosticsFlags = DiagnosticsFlags(),
+    admission: AdmissionFlags = AdmissionFlags(),
+    extensions: ExtensionFlags = ExtensionFlags(),
+    switch: SwitchFlags = SwitchFlags(),
+) -> None:
+    """Reconcile every Cluster that has a topology, and every ClusterClass.
+
+    Parameters
+    ----------
+    namespace
+        Look after the Clusters of this namespace only. Repeatable.
+    cluster_selector
+        Look after the Clusters with these labels only.
+    watch_filter
+        Look after Clusters and classes labelled cluster.x-k8s.io/watch-filter with this value only.
+    observe
+        Change nothing; count each Cluster as identical, different or not evaluated.
+    clustertopology_concurrency
+        Clusters in hand at once.
+    clusterclass_concurrency
+        Classes in hand at once.
+    sync_period
+        Time between passes over everything. Default: 10m.
+    template_quiet_period
+        How long an edit to a class's template waits for the rest of its sync. Default: 5s.
+    kube_api_qps
+        Requests a second; 0 leaves the limit to the API server.
+    kube_api_burst
+        Requests at once above that rate.
+    verbosity
+        From 4 up, debug lines are logged.
+    """
+    configure_logs(verbosity)
+    settings = Settings(
+        gates=feature_gates,
+        namespaces=tuple(sorted({name for given in namespace or () for name in given.split(",") if name})),
+        cluster_selector=cluster_selector,
+        watch_filter=watch_filter,
+        observe=observe,
+        concurrency=clustertopology_concurrency,
+        class_concurrency=clusterclass_concurrency,
+        sync_period=sync_period,
+        template_quiet_period=template_quiet_period,
+    )
+    parse_selector(settings.selector)
+
+    async def serve() -> None:
+        connection = await config.load(target.kubeconfig, target.context)
+        async with Client(connection, kube_api_qps, kube_api_burst) as client:
+            runtime = Runtime(client, settings, election.elector(client, settings))
+            for feature in diagnostics, switch, extensions, rollouts, admission:
+                feature.install(runtime)
+            for number in signal.SIGTERM, signal.SIGINT:
+                asyncio.get_running_loop().add_signal_handler(number, runtime.stop)
+            await runtime.run()
+
+    uvloop.run(serve())

@@ -1,0 +1,70 @@
+"""Output that has colour and progress on a terminal, and is plain text anywhere else."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.text import Text
+
+from api.objects import Json
+from reconciler.commands.masking import MASKED
+from reconciler.commands.terminal import printable
+from reconciler.core.plan.changes import ABSENT
+
+_REDRAW_SECONDS = 0.1
+
+
+def text(*parts: str | tuple[str, str]) -> Text:
+    """One line, from parts that may have a style. Whatever they hold stays text."""
+    pairs = ((part, "") if isinstance(part, str) else part for part in parts)
+    return Text.assemble(*((printable(words).replace("\n", "\\n"), style) for words, style in pairs))
+
+
+def show(lines: Iterable[Text]) -> None:
+    if sys.stdout.isatty():
+        Console(soft_wrap=True).print(Text("\n").join(lines))
+    else:
+        write("".join(f"{line.plain.rstrip()}\n" for line in lines))
+
+
+def write(output: str) -> None:
+    sys.stdout.buffer.write(output.encode(errors="backslashreplace"))
+
+
+def show_value(value: Json) -> str:
+    if value is ABSENT or value is MASKED:
+        return "(unset)" if value is ABSENT else "(masked)"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A line on standard error that is gone afterwards."""
+    on_terminal, drawn_at = sys.stderr.isatty() and os.environ.get("TERM") != "dumb", 0.0
+
+    def draw(message: str) -> None:
+        if on_terminal:
+            print(f"\r\x1b[K{message}", end="", file=sys.stderr, flush=True)
+
+    def update(message: str) -> None:
+        nonlocal drawn_at
+        if time.monotonic() - drawn_at > _REDRAW_SECONDS:
+            drawn_at = time.monotonic()
+            draw(f"{message}...")
+
+    try:
+        yield update
+    finally:
+        draw("")

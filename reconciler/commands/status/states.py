@@ -1,0 +1,85 @@
+"""The Clusters that need a look, by what their controller last reported."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from api.objects import Object, Ref, dig
+from reconciler.core.plan import outcomes
+from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+
+
+class State(StrEnum):
+    """The most urgent first."""
+
+    FAILING = "failing"
+    HELD = "held"
+    PAUSED = "paused"
+    UNRECONCILED = "unreconciled"
+    UPGRADING = "upgrading"
+    IN_ROLLOUT = "in rollout"
+    CREATING = "creating"
+    DELETING = "deleting"
+
+
+@dataclass(frozen=True)
+class Row:
+    ref: Ref
+    state: State
+    cause: str
+    since: datetime | None
+
+
+_BY_REASON = {
+    outcomes.HELD: State.HELD,
+    "MachineDeploymentsUpgradeDeferred": State.HELD,
+    "MachinePoolsUpgradeDeferred": State.HELD,
+    "Paused": State.PAUSED,
+    "ClusterCreating": State.CREATING,
+    "Deleting": State.DELETING,
+}
+
+
+def rows(clusters: Iterable[Object], rollout_of: Callable[[Object], str | None]) -> list[Row]:
+    found = []
+    for cluster in clusters:
+        if row := row_of(cluster):
+            found.append(row)
+        elif cause := rollout_of(cluster):
+            found.append(Row(Ref.of(cluster), State.IN_ROLLOUT, cause, since=None))
+    return sorted(found, key=lambda row: (list(State).index(row.state), row.ref))
+
+
+def row_of(cluster: Object) -> Row | None:
+    """None for a Cluster that is reconciled."""
+    ref, meta, condition = Ref.of(cluster), cluster["metadata"], find(cluster, TOPOLOGY_RECONCILED)
+    if not condition:
+        return Row(ref, State.UNRECONCILED, "no controller has reported on it", _time(meta.get("creationTimestamp")))
+    if condition["status"] != "True":
+        reason, message = condition.get("reason", ""), condition.get("message", "")
+        state = _state(reason, message)
+        return Row(ref, state, one_line(message) or reason, _time(condition.get("lastTransitionTime")))
+    if condition.get("observedGeneration", 0) < meta.get("generation", 0):
+        edits = (entry.get("time", "") for entry in meta.get("managedFields") or () if dig(entry, "fieldsV1", "f:spec"))
+        return Row(ref, State.UNRECONCILED, "its latest edit has not been reconciled", _time(max(edits, default=None)))
+    return None
+
+
+def one_line(message: str) -> str:
+    head, *bullets = (" ".join(part.split()) for part in message.split("\n  * "))
+    return f"{head}: {'; '.join(bullets)}" if bullets else head
+
+
+def _state(reason: str, message: str) -> State:
+    if reason in _BY_REASON:
+        return _BY_REASON[reason]
+    if "Upgrad" not in reason and "CreatePending" not in reason:
+        return State.FAILING
+    if outcomes.WORKER_REFUSED in message:
+        return State.FAILING
+    return State.HELD if "hooks are blocking" in message else State.UPGRADING
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None

@@ -1,0 +1,6 @@
+"""Go's text/template language with the Sprig functions, bounded in time and memory."""
+
+from reconciler.compat.gotemplate.errors import TemplateError
+from reconciler.compat.gotemplate.template import Template, parse
+
+__all__ = ["Template", "TemplateError", "parse"]

@@ -1,0 +1,1 @@
+"""Reconciles each Cluster's topology."""

@@ -1,0 +1,22 @@
+"""What the topology loop remembers of a Cluster between passes. Losing it costs requests, never correctness."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from api.objects import Object, Ref
+from reconciler.controllers.clusters.churn import Churn
+
+
+@dataclass
+class Memory:
+    uid: str
+    harmless: dict[str, frozenset[bytes]] = field(default_factory=dict)
+    # Objects whose last write failed. It may have happened, or the cache was behind, so they are read again first.
+    doubted: dict[Ref, Object] = field(default_factory=dict)
+    # The infrastructure cluster and control plane that this process created, until they are seen to have an owner.
+    ownerless: dict[Ref, Object] = field(default_factory=dict)
+    failures: int = 0
+    verified: bool = False  # Its objects have been read from the server since this process took the lead.
+    verdict: tuple[str, ...] = ()  # Under --observe: how it last compared, and the details.
+    churn: Churn = field(default_factory=Churn)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # Held through a pass.

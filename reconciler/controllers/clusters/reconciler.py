@@ -1,0 +1,245 @@
+"""The topology loop: plans each Cluster, performs the plan, and reports the outcome."""
+
+import time
+from collections import ChainMap
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeAlias
+
+import structlog
+
+from api import keys
+from api.errors import UserError
+from api.objects import Object, Ref, annotations_of, dig, labels_of
+from reconciler.compat.jsonpatch import merge_patch
+from reconciler.controllers import metrics
+from reconciler.controllers.clusters.executor import Performance
+from reconciler.controllers.clusters.memory import Memory
+from reconciler.controllers.clusters.triggers import Key, Triggers
+from reconciler.controllers.writer import Writer
+from reconciler.core.desired.blueprint import Blueprint, class_of
+from reconciler.core.desired.upgrade_plans import UpgradePlans
+from reconciler.core.identity import cluster_of
+from reconciler.core.plan import outcomes
+from reconciler.core.plan.compare import Confirm
+from reconciler.core.plan.conditions import Outcome
+from reconciler.core.plan.describe import event_for
+from reconciler.core.plan.planner import Options, plan_cluster, plan_without_class
+from reconciler.core.plan.steps import Create, Plan, Repair
+from reconciler.core.reader import Missing, Unreadable
+from reconciler.kube.client import IDLE_TIMEOUT
+from reconciler.kube.errors import Forbidden, redacted
+from reconciler.kube.events import EventRecorder
+from reconciler.kube.queue import Priority, WorkQueue
+from reconciler.kube.wire import now
+from reconciler.sources import refusals
+from reconciler.sources.answers import Answers
+from reconciler.sources.caches import CHILD_KINDS, CLUSTER, Caches
+from reconciler.sources.settings import Settings
+
+# Gives None while the Cluster must wait. Whoever makes it wait queues it again.
+BlueprintSource: TypeAlias = Callable[[Object], Awaitable[Blueprint | None]]
+
+# More requests at once than this only wait in the API server, ahead of the edit that a person is waiting for.
+SWEEP_CONCURRENCY = 16
+_QUIET_FAILURES = 3
+_SHARED_VERDICTS = 4096
+_DISTRUST_SECONDS = 2 * IDLE_TIMEOUT  # By then a watch that lagged or was silent has caught up.
+log = structlog.get_logger()
+
+
+class ClusterLoop:
+    confirm = Confirm.ROTATIONS
+
+    def __init__(
+        self,
+        caches: Caches,
+        writer: Writer,
+        answers: Answers,
+        events: EventRecorder,
+        settings: Settings,
+        blueprints: BlueprintSource,
+    ) -> None:
+        sweep = max(1, min(SWEEP_CONCURRENCY, settings.concurrency - 1))
+        self.queue: WorkQueue[Key] = WorkQueue("cluster", settings.concurrency, sweep)
+        self.triggers = Triggers(self.queue, caches, writer)
+        self.blueprints = blueprints
+        self._recent_verdicts: dict[str, frozenset[bytes]] = {}  # Spares the next Cluster with the same template.
+        self._distrust_until = 0.0
+        self.memories: dict[Key, Memory] = {}
+        self._caches, self._writer, self._answers = caches, writer, answers
+        self._events, self._settings = events, settings
+        caches.subscribe(self._note_owners)
+
+    def start(self) -> None:
+        self.triggers.enabled = True
+        self.triggers.add_all()
+
+    def distrust_caches(self) -> None:
+        """For a while, each Cluster's objects are read from the server before the first write to any of them."""
+        self._distrust_until = time.monotonic() + _DISTRUST_SECONDS
+
+    async def reconcile(self, key: Key) -> None:
+        if self._writer.stopped:
+            return
+        structlog.contextvars.bind_contextvars(cluster=str(key))
+        with metrics.RECONCILE_DURATION.labels(self.queue.name).time():
+            try:
+                await self._reconcile(key)
+            except UserError as error:
+                metrics.RECONCILES.labels(self.queue.name, "error").inc()
+                log.warning("Cannot reconcile", error=str(error), retry_in=round(self.queue.retry(key), 1))
+            else:
+                metrics.RECONCILES.labels(self.queue.name, "success").inc()
+                self.queue.forget(key)
+
+    async def _reconcile(self, key: Key) -> None:
+        memory = self.memories.get(key)
+        for ref, obj in list(memory.doubted.items()) if memory else ():
+            with suppress(Unreadable, Forbidden):
+                await self._writer.refresh(obj)
+            assert memory
+            del memory.doubted[ref]
+        cluster = self._caches.cluster(*key)
+        if memory and memory.uid != dig(cluster, "metadata", "uid"):
+            await self._bury(key, memory)
+        if cluster and class_of(cluster):
+            memory = self.memories.get(key) or self.memories.setdefault(key, Memory(cluster["metadata"]["uid"]))
+            async with memory.lock:
+                await self._pass(cluster, memory)
+
+    async def _pass(self, cluster: Object, memory: Memory) -> None:
+        performance = None
+        try:
+            if not (plan := await self._plan(cluster, memory)):
+                return
+            with self.triggers.during_pass(Key.of(cluster)) as written:
+                performance = Performance(self._writer, memory, cluster, plan, written)
+                await performance.run()
+        except Exception as error:
+            memory.failures += 1
+            cause = error if isinstance(error, UserError) else _internal(error)
+            # A conflict or a lost answer is gone by the next pass, and the condition feeds the Cluster's Available.
+            if not refusals.is_passing(cause) or memory.failures > _QUIET_FAILURES:
+                await self._report(performance.cluster if performance else cluster, outcomes.failed(cause), None)
+            raise cause from None
+        finally:
+            if performance and performance.done:
+                self._events.emit(cluster, *event_for(performance.done))
+                memory.churn.note(performance.in_effect(), time.monotonic())
+        memory.failures = 0
+        if not any(isinstance(step, Repair) for step in plan.steps):
+            await self._report(performance.cluster, plan.outcome, plan.upgrade_plans)
+        self._schedule(Key.of(cluster), plan, memory, again=performance.calls_for_another())
+
+    async def _plan(self, cluster: Object, memory: Memory) -> Plan | None:
+        """Each kind has a watch of its own, so a reference can arrive before what it refers to."""
+        sought: set[Ref] = set()
+        while True:
+            try:
+                plan = await self._plan_from_caches(cluster, memory)
+                if not plan or not (
+                    await self._verifies(plan, memory) or await self._finds_unseen_workers(cluster, plan)
+                ):
+                    return plan
+            except Missing as missing:
+                if (target := missing.target) in sought:
+                    raise
+                sought.add(target)
+                informer = self._caches.informer(missing.api_version, target.kind, target.namespace)
+                if not await informer.refresh(target.namespace, target.name):
+                    await self._refresh_holder(missing)
+
+    async def _verifies(self, plan: Plan, memory: Memory) -> bool:
+        """Whether the objects that the plan rests on had to be read again."""
+        if memory.verified or not plan.steps or time.monotonic() > self._distrust_until:
+            return False
+        for obj in plan.observed.values():
+            await self._writer.refresh(obj)
+        memory.verified = True
+        return bool(plan.observed)
+
+    async def _finds_unseen_workers(self, cluster: Object, plan: Plan) -> bool:
+        """A worker that was moved in or restored has a name that we cannot derive, so no conflict would reveal it."""
+        if not dig(cluster, "spec", "controlPlaneRef"):
+            return False  # A new Cluster has no workers, and a fleet's creation must not pay for a list each.
+        key, known = Key.of(cluster), set(map(Ref.of, plan.observed.values()))
+        kinds = {step.role.kind for step in plan.steps if isinstance(step, Create) and step.role.is_worker}
+        for kind in kinds:
+            await self._writer.refresh_all(keys.API_VERSION, kind, key.namespace, f"{keys.CLUSTER_NAME}={key.name}")
+        workers = (each for kind in kinds for each in self._caches.of_cluster(keys.API_VERSION, kind, *key))
+        return any(Ref.of(worker) not in known for worker in workers)
+
+    async def _refresh_holder(self, missing: Missing) -> None:
+        """Or the holder has moved on to another template, and we have only heard of the old one's deletion."""
+        holder = missing.ref
+        for informer in self._caches.informers():
+            if informer.resource.kind == holder.kind != "Cluster" and informer.get(holder.namespace, holder.name):
+                await informer.refresh(holder.namespace, holder.name)
+
+    async def _plan_from_caches(self, cluster: Object, memory: Memory) -> Plan | None:
+        gates, live = self._settings.gates, not self._settings.observe
+        if plan := await self._answers.resolve(
+            plan_without_class(cluster, gates), cluster, self.queue.aside, hooks=live
+        ):
+            return plan
+        if not (blueprint := await self.blueprints(cluster)):
+            return None
+        await self._caches.load([*CHILD_KINDS, *blueprint.kinds], cluster["metadata"]["namespace"])
+        status = cluster.get("status")
+        upgrade = [dig(status, part, "upgradePlan") for part in ("controlPlane", "workers")]
+        inputs = cluster["metadata"]["generation"], labels_of(cluster), annotations_of(cluster), upgrade, blueprint
+        while True:
+            harmless = ChainMap(memory.harmless, self._recent_verdicts)
+            stopped = memory.churn.stopped(inputs, time.monotonic())
+            options = Options(gates, self.confirm, harmless, stopped, self._caches.catalog)
+            plan = await self._answers.resolve(
+                plan_cluster(cluster, blueprint, self._caches, options), cluster, self.queue.aside, hooks=live
+            )
+            memory.harmless = {key: digests for key, digests in plan.harmless.items() if digests}
+            if len(self._recent_verdicts) > _SHARED_VERDICTS:
+                self._recent_verdicts.clear()
+            self._recent_verdicts |= memory.harmless
+            if not memory.churn.objects_to(plan.steps, time.monotonic()):
+                return plan
+
+    async def _report(self, cluster: Object, outcome: Outcome, plans: UpgradePlans | None) -> None:
+        def patch_for(latest: Object) -> Object | None:
+            if latest["metadata"]["generation"] != cluster["metadata"]["generation"]:
+                return None  # The outcome is not of this generation, and the edit has queued another pass.
+            status = outcomes.cluster_status(latest, outcome, plans, now())
+            return status and {"status": merge_patch(latest.get("status") or {}, status)}
+
+        latest = self._caches.cluster(*Key.of(cluster))
+        if latest and latest["metadata"]["uid"] == cluster["metadata"]["uid"]:
+            await self._writer.edit(latest, patch_for, "status")
+
+    def _schedule(self, key: Key, plan: Plan, memory: Memory, *, again: bool) -> None:
+        if again:
+            is_repair = any(isinstance(step, Repair) for step in plan.steps)
+            self.queue.add(key, Priority.NORMAL if is_repair else Priority.BACKGROUND)
+        for wait in filter(None, (plan.recheck_after, memory.churn.resumes_in(time.monotonic()))):
+            self.queue.add(key, Priority.NORMAL, after=wait)
+
+    async def _bury(self, key: Key, memory: Memory) -> None:
+        """Deletes what we created for a Cluster that went before it came to own it: no garbage collector would."""
+        if memory.ownerless and dig(await self._writer.read(*CLUSTER, *key), "metadata", "uid") != memory.uid:
+            for created in list(memory.ownerless.values()):
+                obj = await self._writer.refresh(created)
+                if obj and not obj["metadata"].get("ownerReferences") and cluster_of(obj) == key.name:
+                    await self._writer.delete(obj, if_unchanged=True)
+                    log.info(f"Deleted {Ref.of(obj)}, whose Cluster is gone")
+        del self.memories[key]
+
+    def _note_owners(self, _: Object | None, new: Object | None) -> None:
+        if new and new["metadata"].get("ownerReferences") and (name := cluster_of(new)):
+            memory = self.memories.get(Key(new["metadata"]["namespace"], name))
+            if memory and memory.ownerless:
+                memory.ownerless.pop(Ref.of(new), None)
+
+
+def _internal(error: Exception) -> UserError:
+    log.error("Unexpected failure", **redacted(error))
+    return UserError(
+        f"unexpected {type(error).__name__}; an object may be malformed, and the controller's log says where"
+    )

@@ -1,0 +1,1 @@
+"""Discovers runtime extensions, and queues what depends on them."""

@@ -1,0 +1,177 @@
+"""The ExtensionConfig loop: injects each one's CA, asks its extension for its handlers, and reports them."""
+
+import asyncio
+
+import structlog
+
+from api import keys
+from api.errors import UserError
+from api.extension import INJECT_CA, Handler
+from api.objects import Json, Object, annotations_of, dig, drop, is_deleting, labels_of, name_of, put, same
+from reconciler.compat.jsonpatch import merge_patch
+from reconciler.controllers import metrics
+from reconciler.controllers.manager import Runtime
+from reconciler.core.plan.conditions import Outcome, with_condition
+from reconciler.kube.errors import NotFound
+from reconciler.kube.queue import WorkQueue
+from reconciler.kube.resource import Resource
+from reconciler.kube.wire import now
+from reconciler.sources.extensions import configs
+from reconciler.sources.extensions.calls import Caller
+from reconciler.sources.extensions.configs import CONFIGS, DISCOVERED
+from reconciler.sources.extensions.registry import Registry
+from reconciler.sources.refusals import is_passing
+from reconciler.sources.trim import identity_inputs
+
+SECRETS = Resource("v1", "Secret", "secrets")
+_CA_KEY = ("data", "ca.crt")
+_CONCURRENCY = 10
+_LONGEST_RETRY = 30  # Hooks may be waiting on it.
+_REWATCH_SECONDS = 1
+log = structlog.get_logger()
+
+
+class DiscoveryLoop:
+    def __init__(self, runtime: Runtime, registry: Registry, caller: Caller) -> None:
+        self.queue: WorkQueue[str] = WorkQueue("extensionconfig", _CONCURRENCY)
+        self._runtime, self._client, self._registry, self._caller = runtime, runtime.client, registry, caller
+        self._tried: dict[str, Json] = {}  # The version of each that this process last reported on.
+        self._secret_watches: dict[str, tuple[str, asyncio.Task[None]]] = {}
+        self._running = False
+
+    async def run(self) -> None:
+        self._running = True
+        self._registry.configs.subscribe(self._on_change)
+        self.add_all()
+        try:
+            await self.queue.run(self._reconcile)
+        finally:
+            self._running = False
+
+    def add_all(self) -> None:
+        for config in self._registry.configs.all():
+            self.queue.add(name_of(config))
+
+    def awaits(self, config: Object) -> bool:
+        """A status from before our start does not count: the extension may have gained handlers since."""
+        is_new = self._tried.get(name_of(config)) != identity_inputs(config)
+        is_working = self._running and self._runtime.writer.enabled
+        return is_new and is_working and self._is_ours(config) and not configs.is_paused(config)
+
+    def _on_change(self, old: Object | None, new: Object | None) -> None:
+        # Not for a change of status alone, or two owners who word a failure differently would never rest.
+        if not old or not new or identity_inputs(old) != identity_inputs(new):
+            self.queue.add(name_of(new or old or {}))
+
+    def _is_ours(self, config: Object) -> bool:
+        wanted = self._runtime.settings.watch_filter
+        return not is_deleting(config) and wanted in ("", labels_of(config).get(keys.WATCH_FILTER))
+
+    async def _reconcile(self, name: str) -> None:
+        config = self._registry.configs.get("", name)
+        if not config or not self._is_ours(config) or not self._runtime.writer.enabled:
+            self._tried.pop(name, None)
+            self._watch_secret(name, None)
+            self.queue.forget(name)
+            return
+        with metrics.RECONCILE_DURATION.labels(self.queue.name).time():
+            try:
+                await self._pass(config)
+            except UserError as error:
+                metrics.RECONCILES.labels(self.queue.name, "error").inc()
+                self.queue.add(name, after=_LONGEST_RETRY)
+                retry_in = round(min(self.queue.retry(name), _LONGEST_RETRY), 1)
+                log.warning("Cannot discover the extension", extension=name, error=str(error), retry_in=retry_in)
+            else:
+                metrics.RECONCILES.labels(self.queue.name, "success").inc()
+                self.queue.forget(name)
+
+    async def _pass(self, config: Object) -> None:
+        if configs.is_paused(config):
+            await self._report(config, None)
+            return
+        try:
+            config = await self._with_injected_ca(config)
+            async with self.queue.aside():
+                extension = await self._caller.discover(configs.extension_of(config))
+        except UserError as error:
+            if not is_passing(error):
+                await self._report(config, error)
+            raise
+        await self._report(config, extension.handlers)
+
+    async def _with_injected_ca(self, config: Object) -> Object:
+        reference = annotations_of(config).get(INJECT_CA)
+        if reference is None:
+            self._watch_secret(name_of(config), None)
+            return config
+        namespace, _, name = reference.partition("/")
+        if not namespace or not name:
+            raise UserError(f"annotation {INJECT_CA} must be <namespace>/<name>")
+        self._watch_secret(name_of(config), reference)
+        try:
+            ca = dig(await self._client.get(SECRETS, namespace, name), *_CA_KEY)
+        except NotFound:
+            raise UserError(f"cannot inject the CA: Secret {reference} does not exist") from None
+        if not ca:
+            raise UserError(f"cannot inject the CA: Secret {reference} has no ca.crt")
+        path = ("spec", "clientConfig", "caBundle")
+        return config if ca == dig(config, *path) else await self._patch(config, put({}, path, ca))
+
+    async def _report(self, config: Object, found: tuple[Handler, ...] | UserError | None) -> None:
+        before = config.get("status") or {}
+        if not same(status := _status(config, found), before):
+            await self._patch(config, {"status": merge_patch(before, status)}, "status")
+        self._tried[name_of(config)] = identity_inputs(config)
+        self._registry.update()
+
+    async def _patch(self, config: Object, patch: Object, subresource: str = "") -> Object:
+        patch = put(patch, ("metadata", "resourceVersion"), config["metadata"]["resourceVersion"])
+        stored = await self._client.merge_patch(CONFIGS, "", name_of(config), patch, subresource=subresource)
+        self._registry.configs.record(stored)
+        return stored
+
+    def _watch_secret(self, config: str, reference: str | None) -> None:
+        watched, task = self._secret_watches.get(config, (None, None))
+        if watched == reference:
+            return
+        if task:
+            task.cancel()
+            del self._secret_watches[config]
+        if reference:
+            self._secret_watches[config] = reference, self._runtime.spawn(self._follow_secret(config, reference))
+
+    async def _follow_secret(self, config: str, reference: str) -> None:
+        """By name, so that the right to read that one Secret is enough."""
+        (namespace, _, name), seen = reference.partition("/"), None
+        while True:
+            try:
+                query = {"fieldSelector": f"metadata.name={name}"}
+                listed = await self._client.request("GET", SECRETS.collection_path(namespace), query=query)
+                ca = dig(next(iter(listed["items"]), None), *_CA_KEY)
+                if ca != seen:
+                    seen = ca
+                    self.queue.add(config)
+                since = listed["metadata"]["resourceVersion"]
+                async with self._client.watch(SECRETS, namespace, since=since, name=name) as events:
+                    async for event in events:
+                        if event.type != "BOOKMARK":
+                            seen = dig(event.object, *_CA_KEY)
+                            self.queue.add(config)
+            except UserError as error:
+                log.warning("Cannot watch the CA's Secret", extension=config, error=str(error))
+                await asyncio.sleep(_LONGEST_RETRY)
+            await asyncio.sleep(_REWATCH_SECONDS)
+
+
+def _status(config: Object, found: tuple[Handler, ...] | UserError | None) -> Object:
+    """`found` is None for one that is paused. A failure leaves the handlers as they were."""
+    status, stamp = config.get("status") or {}, (config["metadata"]["generation"], now())
+    if found is None:
+        paused = Outcome("True", "Paused", f"ExtensionConfig has the {keys.PAUSED} annotation")
+        return with_condition(status, "Paused", paused, *stamp)
+    status = with_condition(status, "Paused", Outcome("False", "NotPaused"), *stamp)
+    if isinstance(found, UserError):
+        return with_condition(status, DISCOVERED, Outcome("False", "NotDiscovered", str(found)), *stamp)
+    status = {**status, "handlers": [each.wire() for each in found]} if found else drop(status, ("handlers",))
+    return with_condition(status, DISCOVERED, Outcome("True", DISCOVERED), *stamp)

@@ -1,0 +1,78 @@
+"""Attaches runtime extensions to `run`."""
+
+import functools
+from contextlib import suppress
+
+from api.errors import UserError
+from api.objects import Object, Ref, dig, labels_of, name_of
+from reconciler.controllers.extensions.discovery import DiscoveryLoop
+from reconciler.controllers.manager import Runtime
+from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+from reconciler.kube.queue import Priority
+from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
+from reconciler.sources.extensions.answers import ExtensionAnswers
+from reconciler.sources.extensions.calls import Caller
+from reconciler.sources.extensions.protocol import config_name
+from reconciler.sources.extensions.registry import Registry
+from reconciler.sources.extensions.transport import ClientCertificate, Transport
+
+
+def install(runtime: Runtime, certificate: ClientCertificate | None, *, read_only: bool) -> None:
+    transport, observe = Transport(certificate), runtime.settings.observe
+    caller, registry = Caller(transport), Registry(runtime.client, runtime.caches, runtime.spawn)
+    answers = ExtensionAnswers(registry, caller, runtime.caches, ignoring=not observe)
+
+    async def watch() -> None:
+        async with transport:
+            await registry.configs.run()
+
+    async def prepare() -> None:
+        with suppress(UserError):  # It fails what needs an extension, when that asks.
+            await registry.configs.wait_synced()
+        registry.update()
+
+    def on_change(name: str) -> None:
+        answers.release(name)
+        _requeue_users(runtime, name)
+
+    registry.on_change = on_change
+    registry.namespaces.subscribe(functools.partial(_requeue_namespace, runtime))
+    runtime.answers.extensions = answers
+    runtime.takes_head_start = False  # Until discovery has run, a new hook would be missed.
+    runtime.services.append(watch)
+    runtime.preparations.append(prepare)
+    runtime.resyncs.append(answers.resync)
+    if not read_only and not observe:
+        discovery = DiscoveryLoop(runtime, registry, caller)
+        registry.awaits_discovery = discovery.awaits
+        runtime.leader_services.append(discovery.run)
+        runtime.resyncs.append(discovery.add_all)
+        runtime.queues.append(discovery.queue)
+
+
+def _requeue_users(runtime: Runtime, extension: str) -> None:
+    """The classes that name it and their Clusters, and any Cluster that a hook may have held up."""
+    for cls in runtime.caches.all(CLUSTER_CLASS):
+        if extension in _extensions_of(cls):
+            runtime.classes.queue.add(Ref.of(cls))
+            runtime.clusters.triggers.add_class(Ref.of(cls))
+    for cluster in runtime.caches.all(CLUSTER):
+        if dig(find(cluster, TOPOLOGY_RECONCILED), "status") == "False":
+            runtime.clusters.triggers.add(cluster, Priority.BACKGROUND)
+
+
+def _requeue_namespace(runtime: Runtime, old: Object | None, new: Object | None) -> None:
+    if not old or not new or labels_of(old) == labels_of(new):
+        return
+    for cls in runtime.caches.all(CLUSTER_CLASS):
+        if cls["metadata"]["namespace"] == name_of(new):
+            runtime.classes.queue.add(Ref.of(cls))
+    for cluster in runtime.caches.all(CLUSTER):
+        if cluster["metadata"]["namespace"] == name_of(new):
+            runtime.clusters.triggers.add(cluster, Priority.BACKGROUND)
+
+
+def _extensions_of(cls: Object) -> set[str]:
+    users = [dig(cls, "spec", "upgrade"), *(dig(cls, "spec", "patches") or ())]
+    fields = (field for user in users for field in (dig(user, "external") or {}).items())
+    return {config_name(handler) for key, handler in fields if key.endswith("Extension")}

@@ -1,0 +1,127 @@
+"""Keeps us from writing while Cluster API's own topology controller is active: two writers could undo each other."""
+
+import asyncio
+
+import structlog
+from prometheus_client import Gauge
+
+from api import keys
+from api.errors import UserError
+from api.objects import Object, Ref, labels_of
+from reconciler.controllers.manager import Runtime
+from reconciler.core.desired.blueprint import class_of
+from reconciler.core.identity import cluster_of
+from reconciler.kube.errors import Forbidden
+from reconciler.kube.informer import Informer
+from reconciler.sources.managers import CORE, DEPLOYMENTS, PODS, Manager
+
+UPSTREAM_ACTIVE = Gauge("topologist_upstream_active", "1 while Cluster API's own topology controller stops our writes.")
+
+_RETRY_SECONDS = 1
+_FORBIDDEN_RETRY_SECONDS = 60
+# An event on any of these makes upstream reconcile a Cluster, whether or not the Cluster itself passes its filter.
+_TRIGGERS = ("Cluster", "ClusterClass", "MachineDeployment", "MachinePool")
+log = structlog.get_logger()
+
+
+class UpstreamGuard:
+    """The Deployment gives warning before a Pod starts. The Pods tell when the last old one has stopped."""
+
+    def __init__(self, runtime: Runtime, namespace: str) -> None:
+        self._runtime, self._caches, self._namespace = runtime, runtime.caches, namespace
+        self._informers = [
+            Informer(runtime.client, resource, namespace=namespace, selector=CORE) for resource in (DEPLOYMENTS, PODS)
+        ]
+        self._answered = {informer: asyncio.Event() for informer in self._informers}
+        self._gated_on: list[Manager] = []
+        self._rival: Manager | None = None
+
+    def install(self) -> None:
+        self._runtime.services.append(self._watch)
+        self._runtime.preparations.append(self._prepare)
+        self._runtime.guards.append(self._check)
+
+    async def _watch(self) -> None:
+        await asyncio.gather(*map(self._follow, self._informers))
+
+    async def _follow(self, informer: Informer) -> None:
+        """Only a refusal lets us go on without an answer. After any other failure, it may yet be yes."""
+        while True:
+            watching = self._runtime.spawn(informer.run())
+            try:
+                await informer.relist()
+            except UserError as error:
+                watching.cancel()
+                if isinstance(error, Forbidden):
+                    self._answered[informer].set()
+                await asyncio.sleep(_FORBIDDEN_RETRY_SECONDS if isinstance(error, Forbidden) else _RETRY_SECONDS)
+            else:
+                informer.subscribe(lambda _old, _new: self._review())
+                self._answered[informer].set()
+                self._review()
+                return
+
+    async def _prepare(self) -> None:
+        for answered in self._answered.values():
+            await answered.wait()
+        if self._gated_on:  # Whether a watch filter keeps it away depends on every worker of the fleet.
+            await self._caches.complete()
+        self._note_blindness()
+        self._caches.subscribe(self._on_change)
+        self._review()
+
+    def _note_blindness(self) -> None:
+        if hidden := [informer for informer in self._informers if not informer.synced]:
+            cause = str(hidden[0].error)
+            log.warning("Cannot tell whether Cluster API's topology controller is active; going on", cause=cause)
+        elif not any(informer.all() for informer in self._informers):
+            log.info("Found no Cluster API core manager; going on", namespace=self._namespace, selector=CORE)
+
+    def _check(self) -> None:
+        if self._rival:
+            raise UserError(f"Cluster API's own topology controller is active, in {self._rival.ref}")
+
+    def _review(self) -> None:
+        managers = (Manager.of(obj) for informer in self._informers for obj in informer.all())
+        self._gated_on = [manager for manager in managers if manager.runs_topologies]
+        before, self._rival = self._rival, next(filter(self._overlaps, self._gated_on), None)
+        self._runtime.writer.stopped = self._rival is not None
+        UPSTREAM_ACTIVE.set(self._rival is not None)
+        if self._rival and not before:
+            log.error("Cluster API's own topology controller is active; writing nothing", found=str(self._rival.ref))
+        elif before and not self._rival:
+            log.info("Cluster API's own topology controller has stopped; resuming")
+            for resync in self._runtime.resyncs:
+                resync()
+
+    def _on_change(self, old: Object | None, new: Object | None) -> None:
+        filtered = (manager for manager in self._gated_on if manager.value("watch-filter"))
+        if any(self._reaches(manager, old) != self._reaches(manager, new) for manager in filtered):
+            self._review()
+
+    def _overlaps(self, manager: Manager) -> bool:
+        if manager.value("watch-filter"):
+            objects = (obj for kind in _TRIGGERS for obj in self._caches.all((keys.API_VERSION, kind)))
+            return any(self._reaches(manager, obj) for obj in objects)
+        theirs, ours = manager.value("namespace"), self._runtime.settings.namespaces
+        return not theirs or not ours or theirs in ours
+
+    def _reaches(self, manager: Manager, obj: Object | None) -> bool:
+        """Whether `obj` leads a manager with a watch filter to something that we write."""
+        if not obj or obj["apiVersion"] != keys.API_VERSION or obj["kind"] not in _TRIGGERS:
+            return False
+        ref, wanted = Ref.of(obj), manager.value("watch-filter")
+        if manager.value("namespace") not in ("", ref.namespace):
+            return False
+        passes = labels_of(obj).get(keys.WATCH_FILTER) == wanted
+        if ref.kind == "ClusterClass":
+            return passes and bool(self._runtime.settings.watch_filter in ("", wanted) or self._caches.clusters_of(ref))
+        if ref.kind == "Cluster":
+            cls = class_of(obj)
+            return cls is not None and (passes or self._class_label(cls) == wanted)
+        return passes and self._caches.cluster(ref.namespace, cluster_of(obj) or "") is not None
+
+    def _class_label(self, ref: Ref) -> str | None:
+        informers = self._caches.informers((keys.API_VERSION, "ClusterClass"))
+        found = next(filter(None, (informer.get(ref.namespace, ref.name) for informer in informers)), None)
+        return labels_of(found).get(keys.WATCH_FILTER) if found else None

@@ -1,0 +1,49 @@
+"""Pins that no policy looks after. They go when that changes nothing, and otherwise stay until a person acts."""
+
+from contextlib import suppress
+
+from api import rollout
+from api.errors import UserError
+from api.objects import Object, Ref, is_deleting
+from reconciler.compat.jsonpatch import merge_patch
+from reconciler.controllers.manager import Runtime
+from reconciler.controllers.rollouts.revisions import Keeper
+from reconciler.controllers.rollouts.store import Store
+from reconciler.core.plan import outcomes
+from reconciler.core.rollout.pins import pin_of, with_pin
+from reconciler.sources.caches import CLUSTER_CLASS
+
+
+class Orphans:
+    def __init__(self, runtime: Runtime, store: Store, keeper: Keeper) -> None:
+        self._runtime, self._store, self._keeper = runtime, store, keeper
+        self._warned: dict[Ref, set[tuple[str, str]]] = {}
+
+    async def settle(self, cls: Ref) -> None:
+        await self._runtime.caches.load([CLUSTER_CLASS], cls.namespace)
+        directory, current = await self._store.load(cls.namespace, for_pin=True), None
+        with suppress(UserError):
+            current = self._keeper.current_name(cls)
+        if directory.policies_for(cls) or not current:
+            return
+        pinned = [each for each in self._runtime.caches.clusters_of(cls) if pin_of(each) and not is_deleting(each)]
+        held = [each for each in pinned if (pin := directory.binding_pin(each)) and pin.revision != current]
+        self._warn(cls, held, current)
+        # While one is held they all stay, so that a new policy can go on from where the last one stopped.
+        if held or not pinned or not await self._keeper.is_still(cls, current):
+            return
+        for cluster in pinned:
+            if not outcomes.paused(cluster):
+                await self._runtime.writer.patch(cluster, merge_patch(cluster, with_pin(cluster, None)))
+
+    def _warn(self, cls: Ref, held: list[Object], current: str) -> None:
+        message = (
+            f"A change to {cls} is held, and no RolloutPolicy will roll it out. "
+            f"Create one, or remove annotation {rollout.PIN} to take the change now"
+        )
+        warned = self._warned.pop(cls, set())
+        for cluster in held:
+            mark = cluster["metadata"]["uid"], current
+            self._warned.setdefault(cls, set()).add(mark)
+            if mark not in warned:
+                self._runtime.events.emit(cluster, "ChangeHeld", message, "Warning")

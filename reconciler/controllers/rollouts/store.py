@@ -1,0 +1,91 @@
+"""The controller's view of policies and revisions. Revisions are watched only once something needs one."""
+
+import asyncio
+
+from api import rollout
+from api.objects import Object, Ref
+from reconciler.controllers.manager import Runtime
+from reconciler.core.rollout.index import Directory
+from reconciler.core.rollout.policy import Policy
+from reconciler.core.rollout.revisions import Compiler
+from reconciler.kube.errors import Unreachable
+from reconciler.kube.informer import Informer
+from reconciler.sources.caches import CLUSTER_CLASS, Kind
+
+POLICY: Kind = (rollout.API_VERSION, "RolloutPolicy")
+REVISION: Kind = (rollout.API_VERSION, "ClassRevision")
+WHOLE_FLEET = "all"
+
+
+class Store:
+    def __init__(self, runtime: Runtime) -> None:
+        caches, settings = runtime.caches, runtime.settings
+        flags = {"namespace": ",".join(settings.namespaces), "cluster-selector": settings.selector}
+        self.share = " ".join(f"--{flag}={value}" for flag, value in flags.items() if value) or WHOLE_FLEET
+        self._caches, self._spawn, self._compiler = caches, runtime.spawn, Compiler()
+        self._directories: dict[str, Directory] = {}
+        caches.subscribe(self._on_change)
+
+    async def start(self) -> None:
+        self._caches.on_catalog_change(self._on_catalog_change)
+        await self._watch_policies()
+
+    async def catch_up(self) -> None:
+        """A lagging watch could hide the last leader's ledger, a pause or an undo."""
+        for kind in POLICY, REVISION:
+            await asyncio.gather(*(each.relist() for each in self._caches.informers(kind)), return_exceptions=True)
+
+    def is_installed(self, kind: Kind) -> bool:
+        """A CRD that is not established yet can have no objects."""
+        crd = self._caches.catalog.find(rollout.GROUP, kind[1])
+        return crd is not None and any(version["served"] for version in crd["spec"]["versions"])
+
+    async def load(self, namespace: str, *, for_pin: bool = False) -> Directory:
+        """Raises UserError rather than let a policy go unseen."""
+        await self._check(POLICY, namespace)
+        if for_pin or self.directory(namespace).policies:
+            await self._check(REVISION, namespace)
+        return self.directory(namespace)
+
+    def directory(self, namespace: str) -> Directory:
+        """As far as is known. Only `load` says whether that can be trusted."""
+        if namespace not in self._directories:
+            policies, revisions = (
+                [each for each in self._caches.all(kind) if each["metadata"]["namespace"] == namespace]
+                for kind in (POLICY, REVISION)
+            )
+            self._directories[namespace] = Directory(policies, revisions, self._compiler)
+        return self._directories[namespace]
+
+    def revisions(self, namespace: str) -> Informer:
+        return self._caches.informer(*REVISION, namespace)
+
+    def live_class(self, cls: Ref) -> Object | None:
+        return self._caches.get(*CLUSTER_CLASS, cls.namespace, cls.name)
+
+    def is_foreign(self, policy: Policy) -> bool:
+        """A budget can be kept only by a process that sees every Cluster which draws on it."""
+        return self.share not in (WHOLE_FLEET, policy.status.share) and bool(policy.status.clusters)
+
+    async def _watch_policies(self) -> None:
+        if self.is_installed(POLICY):
+            await self._caches.load_everywhere([POLICY])
+
+    def _on_catalog_change(self) -> None:
+        self._directories.clear()
+        self._spawn(self._watch_policies())
+
+    async def _check(self, kind: Kind, namespace: str) -> None:
+        if not self.is_installed(kind):
+            return
+        await self._caches.load([kind], namespace)
+        informer = self._caches.informer(*kind, namespace)
+        if kind == POLICY and informer.error:
+            raise Unreachable(f"watch {informer.resource}", "it is interrupted, so a policy could go unseen")
+
+    def _on_change(self, old: Object | None, new: Object | None) -> None:
+        obj = new or old
+        if obj and obj["apiVersion"] == rollout.API_VERSION:
+            self._directories.pop(obj["metadata"]["namespace"], None)
+            if old and not new and obj["kind"] == REVISION[1]:
+                self._compiler.forget(old)

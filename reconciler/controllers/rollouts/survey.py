@@ -1,0 +1,162 @@
+"""Turns the Clusters of one policy into the members that the decision is about."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from api import keys
+from api.errors import UserError
+from api.objects import Object, Ref
+from reconciler.controllers.manager import Runtime
+from reconciler.controllers.rollouts.verdicts import Verdict, Verdicts
+from reconciler.core.desired.blueprint import Blueprint, class_of
+from reconciler.core.plan import outcomes
+from reconciler.core.roles import CONTROL_PLANE
+from reconciler.core.rollout import health
+from reconciler.core.rollout.class_state import Head
+from reconciler.core.rollout.decision import Effect, Member
+from reconciler.core.rollout.defaults import without_stale_defaults
+from reconciler.core.rollout.index import Directory
+from reconciler.core.rollout.pins import Phase, Pin, key_of, pin_of, with_pin
+from reconciler.core.rollout.policy import Policy
+
+# A pass that planned a whole fleet, or waited on a slow extension for each Cluster, would
+# keep a halt, a pause or a new Cluster waiting.
+VERDICTS_PER_PASS = 50
+SECONDS_PER_PASS = 5.0
+_PENDING = Verdict(Effect.UNKNOWN)
+
+
+class _Allowance:
+    """How much planning one pass may still do."""
+
+    def __init__(self) -> None:
+        self._verdicts, self._seconds = VERDICTS_PER_PASS, SECONDS_PER_PASS
+
+    def covers(self, pin: Pin) -> bool:
+        """A Cluster that is under way is not held to the count, since it would seem unfinished for want of a look."""
+        return self._seconds > 0 and (self._verdicts > 0 or pin.progress is not None)
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._verdicts -= 1
+            self._seconds -= time.monotonic() - began
+
+
+class Survey:
+    """One pass's view. `is_partial` calls for another at once, and `has_errors` for one later."""
+
+    def __init__(
+        self, policy: Policy, directory: Directory, heads: Mapping[Ref, Head], runtime: Runtime, verdicts: Verdicts
+    ) -> None:
+        self.is_partial = self.has_errors = False
+        self._policy, self._directory, self._heads = policy, directory, heads
+        self._caches, self._writer, self._verdicts = runtime.caches, runtime.writer, verdicts
+        # Apart, so that Clusters which keep failing cannot keep the others from their first verdict.
+        self._first_tries, self._retries = _Allowance(), _Allowance()
+        self._blueprints: dict[tuple[Ref, str], Blueprint] = {}
+
+    async def members(self, clusters: Sequence[Object]) -> list[Member]:
+        """Without any Cluster for which there is no revision yet."""
+        found = [(member, cluster) for cluster in clusters if (member := self._member(cluster))]
+        found.sort(key=lambda each: (not each[0].pin.progress, not each[0].promised, each[0].wave, each[0].name))
+        return [member if member.frozen else await self._judged(member, cluster) for member, cluster in found]
+
+    def moved(self, cluster: Object, before: Pin, after: Pin) -> Object:
+        if before.revision != after.revision:
+            left, entered = (self.blueprint(cluster, each.revision) for each in (before, after))
+            cluster = without_stale_defaults(cluster, left, entered)
+        return with_pin(cluster, after)
+
+    def blueprint(self, cluster: Object, revision: str) -> Blueprint:
+        cls = class_of(cluster)
+        assert cls
+        if (cls, revision) not in self._blueprints:
+            self._blueprints[cls, revision] = self._directory.blueprint(cluster, revision, self._heads[cls].live)
+        return self._blueprints[cls, revision]
+
+    def _member(self, cluster: Object) -> Member | None:
+        cls, name = class_of(cluster), key_of(cluster)
+        assert cls
+        head = self._heads[cls]
+        if not (pin := pin_of(cluster) or self._directory.due_pin(cluster, self._policy, head.latest)):
+            return None
+        target, recorded = self._directory.target(head.latest), self._policy.ledger.get(name)
+        return Member(
+            name,
+            self._policy.wave_of(cluster),
+            pin,
+            target.name if target else None,
+            returning=bool(target and target.name != head.latest and target.completed),
+            promised=bool(recorded and recorded.progress and recorded.revision != pin.revision),
+            frozen=self._frozen(cluster, pin, head),
+        )
+
+    def _frozen(self, cluster: Object, pin: Pin, head: Head) -> str:
+        if outcomes.paused(cluster):
+            return "the Cluster is paused"
+        if head.paused:
+            return "its class is paused"
+        return "" if pin.revision in self._directory.revisions else f"its revision {pin.revision} is missing"
+
+    async def _judged(self, member: Member, cluster: Object) -> Member:
+        progress, fault = member.pin.progress, health.failure(cluster)
+        if progress and progress.phase is not Phase.ROLLING:
+            member = replace(member, fault=fault or health.unavailability(cluster))
+        elif progress and fault and health.may_be_stale(cluster, progress.since, time.time()):
+            member, self.has_errors = replace(member, unfinished=fault), True
+        elif progress:
+            member = replace(member, fault=fault, unfinished=await self._unfinished(cluster, member.pin))
+        if member.behind and member.target:
+            verdict = await self._verdict(cluster, member.pin, member.target)
+            return replace(member, effect=verdict.effect, obstacle=verdict.obstacle)
+        if not member.pin.progress:
+            self._verdicts.forget(cluster)
+        return member
+
+    async def _unfinished(self, cluster: Object, pin: Pin) -> str:
+        """A pin changes no generation, so only the planner can tell whether the Cluster's objects have it yet."""
+        verdict, meta = await self._verdict(cluster, pin, pin.revision), cluster["metadata"]
+        if verdict.effect is not Effect.IN_PLACE:
+            return verdict.obstacle or "the change has not been applied yet"
+        holders = {
+            role: self._caches.get(api_version, kind, meta["namespace"], name)
+            for role, (api_version, kind, name) in verdict.holders.items()
+        }
+        if (plane := holders.get(CONTROL_PLANE)) and health.needs_conditions(plane):  # The caches keep none.
+            holders[CONTROL_PLANE] = await self._read(plane)
+        machine_sets = self._caches.of_cluster(keys.API_VERSION, "MachineSet", meta["namespace"], meta["name"])
+        if gone := next((role for role, holder in holders.items() if not holder), None):
+            return f"{gone} is gone"
+        return health.unfinished(cluster, {role: each for role, each in holders.items() if each}, machine_sets)
+
+    async def _read(self, cached: Object) -> Object | None:
+        try:
+            return await self._writer.read(cached["apiVersion"], *Ref.of(cached)[1:])
+        except UserError:
+            self.has_errors = True
+            return cached
+
+    async def _verdict(self, cluster: Object, pin: Pin, revision: str) -> Verdict:
+        try:
+            blueprint = self.blueprint(cluster, revision)
+            last, is_due = self._verdicts.known(cluster, blueprint)
+            if last and not is_due:
+                verdict = last
+            elif (allowance := self._retries if last else self._first_tries).covers(pin):
+                await asyncio.sleep(0)  # Planning may never wait for anything, and admission shares this event loop.
+                with allowance.spending():
+                    verdict = await self._verdicts.ask(cluster, self.moved(cluster, pin, Pin(revision)), blueprint)
+            else:
+                self.is_partial = True
+                return last or _PENDING
+        except UserError as error:
+            verdict = Verdict(Effect.REFUSED, str(error))
+        self.has_errors |= verdict.is_error
+        return verdict

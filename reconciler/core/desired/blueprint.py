@@ -1,0 +1,153 @@
+"""A class together with its templates, compiled once for all its Clusters."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from api import keys
+from api.clusterclass import ClusterClass, WorkerClass
+from api.common import TemplateRef
+from api.errors import InvalidObject
+from api.objects import FieldPath, Object, Ref, dig, overlap
+from reconciler.core.desired.definitions import Definition, check_conflicts, compile_definitions, discover
+from reconciler.core.desired.inline import InlinePatch, compile_patch
+from reconciler.core.gates import Gates
+from reconciler.core.questions import Asking
+from reconciler.core.reader import Missing, World
+from reconciler.core.roles import (
+    BOOTSTRAP,
+    CONTROL_PLANE,
+    CONTROL_PLANE_MACHINES,
+    DEPLOYMENT,
+    INFRASTRUCTURE,
+    INFRASTRUCTURE_CLUSTER,
+    LIST_FIELDS,
+    POOL,
+    Role,
+)
+
+_TEMPLATE_NAMES = (
+    ("builtin", "controlPlane", "machineTemplate"),
+    ("builtin", "machineDeployment", "bootstrap"),
+    ("builtin", "machineDeployment", "infrastructureRef"),
+)
+# What is read of a template. A file has met no CRD, and a CRD may leave all of it open.
+_SHAPE: Mapping[tuple[str, ...], type] = {
+    ("spec",): dict,
+    ("spec", "template"): dict,
+    ("spec", "template", "apiVersion"): str,
+    ("spec", "template", "kind"): str,
+    ("spec", "template", "metadata"): dict,
+    ("spec", "template", "spec"): dict,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    cls: ClusterClass
+    templates: Mapping[TemplateRef, Object]
+    variables: Sequence[Object]  # As in `status.variables`.
+    contract: str  # The control plane's.
+    definitions: Mapping[str, Definition]
+    patches: Sequence[InlinePatch]  # One for each of the class's, external ones included.
+    ignored_variables: frozenset[str] = frozenset()  # Those that a Cluster may set although nothing here defines them.
+
+    @functools.cached_property
+    def entries(self) -> Mapping[FieldPath, Object]:
+        """The control plane's entry and each worker class, as JSON, by their path in the class."""
+        entries: dict[FieldPath, Object] = {("spec", "controlPlane"): self.cls.spec.control_plane.wire()}
+        for kind, field in LIST_FIELDS.items():
+            for index, worker in enumerate(worker_classes(self.cls, kind)):
+                entries["spec", "workers", field, index] = worker.wire()
+        return entries
+
+    @functools.cached_property
+    def reads_template_names(self) -> bool:
+        """Whether a patch may put the name of one template into another."""
+        reads = [path for patch in self.patches for path in patch.reads]
+        overlaps = (overlap(path, name) for path in reads for name in _TEMPLATE_NAMES)
+        return any(patch.external for patch in self.cls.spec.patches) or any(overlaps)
+
+    @functools.cached_property
+    def kinds(self) -> set[tuple[str, str]]:
+        """The apiVersion and kind of every provider object that a Cluster of this class may have."""
+        return {made_from(role, self.templates[ref]) for role, _, ref in template_refs(self.cls)}
+
+
+def class_of(cluster: Object) -> Ref | None:
+    """The class that a Cluster names, if it has a topology."""
+    reference = dig(cluster, "spec", "topology", "classRef")
+    if not isinstance(reference, dict):
+        return None
+    namespace = reference.get("namespace") or cluster["metadata"].get("namespace", "")
+    return Ref(keys.GROUP, "ClusterClass", namespace, reference.get("name", ""))
+
+
+def worker_classes(cls: ClusterClass, kind: str) -> Sequence[WorkerClass]:
+    return cls.spec.workers.machine_deployments if kind == DEPLOYMENT else cls.spec.workers.machine_pools
+
+
+def template_refs(cls: ClusterClass) -> Iterator[tuple[Role, FieldPath, TemplateRef]]:
+    """Each reference to a template: what it is for, and where it stands. A worker's role carries its class name."""
+    plane = cls.spec.control_plane
+    yield INFRASTRUCTURE_CLUSTER, ("spec", "infrastructure", "templateRef"), cls.spec.infrastructure.template_ref
+    yield CONTROL_PLANE, ("spec", "controlPlane", "templateRef"), plane.template_ref
+    if plane.machine_infrastructure:
+        path = ("spec", "controlPlane", "machineInfrastructure", "templateRef")
+        yield CONTROL_PLANE_MACHINES, path, plane.machine_infrastructure.template_ref
+    for kind in DEPLOYMENT, POOL:
+        for index, worker in enumerate(worker_classes(cls, kind)):
+            for part, template in (BOOTSTRAP, worker.bootstrap), (INFRASTRUCTURE, worker.infrastructure):
+                where = ("spec", "workers", LIST_FIELDS[kind], index, part, "templateRef")
+                yield Role(kind, worker.class_name, part), where, template.template_ref
+
+
+def made_from(role: Role, template: Object) -> tuple[str, str]:
+    """The apiVersion and kind of the object that fills `role`."""
+    if role.is_copy:
+        return template["apiVersion"], template["kind"]
+    return (
+        dig(template, "spec", "template", "apiVersion") or template["apiVersion"],
+        dig(template, "spec", "template", "kind") or template["kind"].removesuffix("Template"),
+    )
+
+
+def read_templates(cls: ClusterClass, world: World) -> dict[TemplateRef, Object]:
+    """All of them, also those of worker classes that no Cluster uses."""
+    templates = {}
+    for _, path, ref in template_refs(cls):
+        wanted = Ref(ref.group, ref.kind, cls.metadata.namespace, ref.name)
+        template = world.get(ref.api_version, ref.kind, wanted.namespace, ref.name)
+        if template is None:
+            raise Missing(cls.ref, path, ref.api_version, wanted)
+        if template["apiVersion"] != ref.api_version:
+            cause = f"{wanted} is given as {template['apiVersion']}, and only its provider can convert it"
+            raise InvalidObject(cls.ref, (*path, "apiVersion"), cause)
+        _check_shape(template)
+        templates[ref] = template
+    return templates
+
+
+def _check_shape(template: Object) -> None:
+    for path, expected in _SHAPE.items():
+        if not isinstance(dig(template, *path), expected | None):
+            raise InvalidObject(Ref.of(template), path, f"must be {'a string' if expected is str else 'an object'}")
+
+
+def control_plane_kind(cls: ClusterClass, templates: Mapping[TemplateRef, Object]) -> tuple[str, str]:
+    return made_from(CONTROL_PLANE, templates[cls.spec.control_plane.template_ref])
+
+
+def build(cls: ClusterClass, world: World, gates: Gates, contract_of: Callable[[str, str], str]) -> Asking[Blueprint]:
+    """From scratch. The class loop takes the same steps one by one, since it reports on each."""
+    templates = read_templates(cls, world)
+    variables = yield from discover(cls, gates)
+    return compile_class(cls, templates, variables, contract_of(*control_plane_kind(cls, templates)))
+
+
+def compile_class(
+    cls: ClusterClass, templates: Mapping[TemplateRef, Object], variables: Sequence[Object], contract: str
+) -> Blueprint:
+    check_conflicts(cls, variables)
+    patches = [compile_patch(cls.ref, index, patch) for index, patch in enumerate(cls.spec.patches)]
+    return Blueprint(cls, templates, variables, contract, compile_definitions(variables), patches)

@@ -1,0 +1,162 @@
+"""External patches: the requests to a runtime extension, and what its answers do."""
+
+import base64
+import re
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+
+from pydantic_core import from_json, to_json
+
+from api import keys
+from api.cluster import Variable
+from api.errors import InvalidObject, UserError
+from api.objects import Json, Object, dig, name_of, present
+from reconciler.compat import jsonpatch
+from reconciler.compat.jsonpatch import PatchError
+from reconciler.core import references
+from reconciler.core.desired.definitions import INLINE
+from reconciler.core.desired.draft import Draft, Layer, Source
+from reconciler.core.desired.patch_items import Item
+from reconciler.core.desired.scope import Layout
+from reconciler.core.desired.variables import value_lists
+from reconciler.core.questions import Asking, CallExtension
+from reconciler.core.roles import CONTROL_PLANE_MACHINES, Role
+
+# Each `copy` can double a document. The API server stores none that is larger than this.
+MAX_DOCUMENT_BYTES = 3 * 2**20
+_PATH_PART = re.compile(r"(?<=/)[^/ ]+")
+
+
+class Extensions:
+    def __init__(self, layout: Layout, builtin: Object, drafts: Mapping[Role, Draft], items: Sequence[Item]) -> None:
+        self._layout, self._builtin, self._drafts, self._items = layout, builtin, drafts, items
+        self._cls = layout.blueprint.cls
+
+    def generate(self, index: int) -> Asking[None]:
+        patch = self._cls.spec.patches[index]
+        handler = (patch.external and patch.external.generate_patches_extension) or ""
+        # Derived from the role, so that the same inputs make the same request and its answer can be reused.
+        by_uid = {str(uuid.uuid5(uuid.NAMESPACE_OID, str(item.draft.role))): item for item in self._items}
+        items = [{"uid": uid, **self._request_item(item, patch.name)} for uid, item in by_uid.items()]
+        response = yield from self._call("GeneratePatches", index, handler, patch.name, items)
+        source = Source(Layer.PATCH, self._cls.ref, ("spec", "patches", index), patch.name, handler)
+        try:
+            answers = response.get("items") or []
+            if not isinstance(answers, list):
+                raise PatchError("its items are not a list")
+            for answer in answers:
+                if not (item := by_uid.get(str(dig(answer, "uid")))):
+                    raise PatchError("it names a uid that was not in the request")
+                _apply(item, answer, source)
+        except PatchError as error:
+            cause = _without_values(str(error), self._layout.object)
+            raise self._failure(index, f"the answer of extension {handler} cannot be applied: {cause}") from None
+
+    def validate(self) -> Asking[None]:
+        patches = self._cls.spec.patches
+        # As upstream, every validator gets the variables of the last patch.
+        source = patches[-1].name if patches[-1].external else INLINE
+        for index, patch in enumerate(patches):
+            if patch.external and (handler := patch.external.validate_topology_extension):
+                items = [self._request_item(item, source) for item in self._items]
+                yield from self._call("ValidateTopology", index, handler, source, items)
+
+    def _call(self, hook: str, index: int, handler: str, source: str, items: list[Object]) -> Asking[Object]:
+        external = self._cls.spec.patches[index].external
+        if not self._layout.gates.runtime_sdk:
+            raise self._failure(index, f"extension {handler} needs gate RuntimeSDK")
+        request = {"variables": self._variables(self._layout.topology.variables, source, self._builtin), "items": items}
+        try:
+            response: Object = yield CallExtension(
+                hook, handler, self._layout.ref, request, external.settings if external else {}
+            )
+        except UserError as error:
+            raise self._failure(index, str(error)) from None
+        return response
+
+    def _failure(self, index: int, cause: str) -> InvalidObject:
+        return InvalidObject(
+            self._cls.ref, ("spec", "patches", index), f"patch {self._cls.spec.patches[index].name}: {cause}"
+        )
+
+    def _variables(self, variables: Sequence[Variable], source: str, builtin: Object) -> list[Object]:
+        values = self._layout.values(variables, source) | {"builtin": builtin}
+        return [{"name": name, "value": value} for name, value in values.items()]
+
+    def _request_item(self, item: Item, source: str) -> Object:
+        variables = (
+            self._variables(item.member.topology.variables.overrides, source, item.builtin) if item.member else []
+        )
+        return present(holderReference=self._holder(item.draft.role), object=item.document, variables=variables)
+
+    def _holder(self, role: Role) -> Object:
+        layout = self._layout
+        path: tuple[str, ...]
+        if role in references.CLUSTER_PATHS:
+            api_version, kind, name, path = keys.API_VERSION, "Cluster", layout.name, references.CLUSTER_PATHS[role]
+        else:
+            holder = self._drafts[role.holder].object
+            api_version, kind, name = holder["apiVersion"], holder["kind"], name_of(holder)
+            in_plane = role == CONTROL_PLANE_MACHINES
+            path = (
+                references.machine_template_path(layout.blueprint.contract)
+                if in_plane
+                else references.WORKER_PATHS[role.part]
+            )
+        return {
+            "apiVersion": api_version,
+            "kind": kind,
+            "namespace": layout.namespace,
+            "name": name,
+            "fieldPath": ".".join(path),
+        }
+
+
+def _without_values(message: str, cluster: Object) -> str:
+    """An extension may build a path from a variable's value."""
+    values = to_json([each.get("value") for _, _, variables in value_lists(cluster) for each in variables]).decode()
+    return _PATH_PART.sub(lambda part: "***" if f'"{part[0]}"' in values else part[0], message)
+
+
+def _apply(item: Item, answer: Object, source: Source) -> None:
+    try:
+        text = base64.b64decode(answer.get("patch") or "", validate=True)
+        patch = from_json(text, allow_inf_nan=False) if text else None
+    except (ValueError, TypeError):
+        raise PatchError("a patch is not JSON in base64") from None
+    document = item.document
+    if answer.get("patchType") == "JSONMergePatch" and isinstance(patch or {}, dict):
+        document = jsonpatch.merge(document, patch or {})
+        for path, value in _leaves((), patch or {}):
+            item.note("remove" if value is None else "replace", path, value, source)
+    elif answer.get("patchType") == "JSONPatch" and isinstance(patch or [], list):
+        for operation in patch or []:
+            document = _operate(item, document, operation, source)
+    else:
+        raise PatchError("a patch is neither a JSONPatch list nor a JSONMergePatch object")
+    item.accept(document)
+
+
+def _operate(item: Item, document: Json, operation: Json, source: Source) -> Json:
+    if not isinstance(operation, dict):
+        raise PatchError("an operation is not an object")
+    patched = jsonpatch.apply(document, operation)
+    op, value = operation["op"], operation.get("value")
+    if op in ("copy", "move"):
+        if len(to_json(patched)) > MAX_DOCUMENT_BYTES:
+            raise PatchError(f"it makes a template larger than {MAX_DOCUMENT_BYTES} bytes")
+        origin = jsonpatch.parse_pointer(operation["from"])
+        if op == "move":
+            item.note("remove", origin, None, source)
+        op, value = "add", jsonpatch.read(document, origin)
+    if op != "test":
+        item.note(op, jsonpatch.parse_pointer(operation["path"]), value, source)
+    return patched
+
+
+def _leaves(path: tuple[str, ...], patch: Object) -> Iterator[tuple[tuple[str, ...], Json]]:
+    for key, value in patch.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves((*path, key), value)
+        else:
+            yield (*path, key), value

@@ -1,0 +1,91 @@
+"""The lifecycle hooks of one pass: which are owed, and which block."""
+
+from collections.abc import Mapping
+
+from api import keys
+from api.objects import Json, Object, Ref, annotations_of, present, put, without
+from reconciler.core.desired.upgrade_plans import UpgradePlans
+from reconciler.core.questions import Asking, CallHook, HookAnswer
+
+BEFORE_CREATE = "BeforeClusterCreate"
+AFTER_INITIALIZED = "AfterControlPlaneInitialized"
+BEFORE_UPGRADE = "BeforeClusterUpgrade"
+BEFORE_CONTROL_PLANE = "BeforeControlPlaneUpgrade"
+AFTER_CONTROL_PLANE = "AfterControlPlaneUpgrade"
+BEFORE_WORKERS = "BeforeWorkersUpgrade"
+AFTER_WORKERS = "AfterWorkersUpgrade"
+AFTER_UPGRADE = "AfterClusterUpgrade"
+BEFORE_DELETE = "BeforeClusterDelete"
+
+_ANNOTATION_RETRY_SECONDS = 1200
+
+
+def owed_by(cluster: Object) -> set[str]:
+    return set(filter(None, annotations_of(cluster).get(keys.PENDING_HOOKS, "").split(",")))
+
+
+def for_extension(obj: Object) -> Object:
+    """An object without the bookkeeping that no patch or hook should see."""
+    annotations = without(annotations_of(obj), (keys.LAST_APPLIED, keys.CONVERSION_DATA))
+    metadata = without(obj["metadata"], ("managedFields", "annotations")) | present(annotations=annotations)
+    return {**without(obj, ("status",)), "metadata": metadata}
+
+
+def plan_fields(plans: UpgradePlans) -> Object:
+    return present(
+        controlPlaneUpgrades=[{"version": version} for version in plans.control_plane],
+        workersUpgrades=[{"version": version} for version in plans.workers],
+    )
+
+
+class Hooks:
+    """With the gate off nothing is owed, nothing is called and nothing blocks.
+
+    What is owed is written to the Cluster before anything that it follows, and struck only after the hook has answered.
+    So a kill may repeat a hook, and cannot lose one.
+    """
+
+    def __init__(self, cluster: Object, *, enabled: bool) -> None:
+        self._cluster, self.enabled = cluster, enabled
+        self.owed = owed_by(cluster) if enabled else set()
+        self.blocking: dict[str, HookAnswer] = {}
+
+    def owe(self, *hooks: str) -> None:
+        if self.enabled:
+            self.owed.update(hooks)
+
+    def blocks(self, hook: str, **fields: Json) -> Asking[bool]:
+        """Calls the hook."""
+        if self.enabled:
+            request = {"cluster": for_extension(self.marked(self._cluster)), **fields}
+            answer: HookAnswer = yield CallHook(hook, Ref.of(self._cluster), request)
+            if answer.retry_after:
+                self.blocking[hook] = answer
+        return hook in self.blocking
+
+    def still_owed(self, hook: str, **fields: Json) -> Asking[bool]:
+        """Calls the hook if it is owed, and strikes it unless it blocks."""
+        if hook in self.owed and not (yield from self.blocks(hook, **fields)):
+            self.owed.remove(hook)
+        return hook in self.owed
+
+    def annotation_blocks_upgrade(self) -> bool:
+        found = sorted(key for key in annotations_of(self._cluster) if key.startswith(keys.BEFORE_UPGRADE_PREFIX))
+        if self.enabled and found:
+            message = (
+                f"annotation {found[0]} is set" if len(found) == 1 else f"annotations [{', '.join(found)}] are set"
+            )
+            self.blocking[BEFORE_UPGRADE] = HookAnswer(_ANNOTATION_RETRY_SECONDS, message)
+        return BEFORE_UPGRADE in self.blocking
+
+    def marked(self, cluster: Object) -> Object:
+        """The Cluster with the annotation that lists what is owed now."""
+        if not self.enabled or self.owed == owed_by(cluster):
+            return cluster
+        return annotate(cluster, {keys.PENDING_HOOKS: ",".join(sorted(self.owed)) or None})
+
+
+def annotate(obj: Object, changes: Mapping[str, str | None]) -> Object:
+    """None removes an annotation."""
+    annotations = {key: value for key, value in {**annotations_of(obj), **changes}.items() if value is not None}
+    return put(obj, ("metadata",), without(obj["metadata"], ("annotations",)) | present(annotations=annotations))

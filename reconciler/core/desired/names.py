@@ -1,0 +1,81 @@
+"""Names in upstream's shapes, with the random part derived, so that a retry lands on the same object."""
+
+import functools
+import hashlib
+import re
+
+from api.common import Naming
+from api.errors import InvalidObject
+from api.objects import FieldPath, Object
+from reconciler.compat import gotemplate
+from reconciler.core.desired.scope import Layout
+from reconciler.core.roles import DEPLOYMENT, INFRASTRUCTURE_CLUSTER, POOL, Role
+
+PROBES = 16
+_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
+_SUFFIX = 5
+_MAX_LENGTH = 63
+_ARGUMENTS = {DEPLOYMENT: "machineDeployment", POOL: "machinePool"}
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = re.compile(rf"{_LABEL}(\.{_LABEL})*")
+
+
+def candidate(layout: Layout, role: Role, probe: int, succeeds: str = "") -> str:
+    """The name to try for a new object in `role`, after `probe` others were taken.
+
+    Changing how a name is derived would orphan what an interrupted pass of an earlier release left behind.
+    """
+    seed = f"{layout.cluster.metadata.uid or layout.ref}\n{role}\n{succeeds}\n{probe}"
+    prefix = f"{layout.name}-{role.name}-" if role.name else f"{layout.name}-"
+    if role.part:
+        return prefix[: _MAX_LENGTH - _SUFFIX] + _suffix(seed)
+    naming, path = _naming(layout, role)
+    if not naming.template:
+        return _shorten(prefix + _suffix(seed), seed)
+    try:
+        return render(naming.template, layout.name, role, seed)
+    except (gotemplate.TemplateError, ValueError) as error:
+        raise InvalidObject(layout.blueprint.cls.ref, (*path, "naming", "template"), str(error)) from None
+
+
+def check_template(layout: Layout, role: Role) -> None:
+    """As upstream, a naming template that cannot be rendered fails a Cluster even if it has that object already."""
+    naming, path = _naming(layout, role)
+    try:
+        if naming.template:
+            _parse(naming.template).render(_arguments(layout.name, role, ""))
+    except gotemplate.TemplateError as error:
+        raise InvalidObject(layout.blueprint.cls.ref, (*path, "naming", "template"), str(error)) from None
+
+
+def render(template: str, cluster: str, role: Role, seed: str) -> str:
+    """Raises TemplateError, or ValueError for a result that is no valid name."""
+    name = _shorten(_parse(template).render(_arguments(cluster, role, seed)), seed)
+    if not _SUBDOMAIN.fullmatch(name):
+        raise ValueError(f"gives {name!r}, which is not a DNS subdomain")
+    return name
+
+
+def _arguments(cluster: str, role: Role, seed: str) -> Object:
+    worker = {_ARGUMENTS[role.kind]: {"topologyName": role.name}} if role.kind in _ARGUMENTS else {}
+    return {"cluster": {"name": cluster}, "random": _suffix(seed), **worker}
+
+
+def _naming(layout: Layout, role: Role) -> tuple[Naming, FieldPath]:
+    if role == INFRASTRUCTURE_CLUSTER:
+        return layout.blueprint.cls.spec.infrastructure.naming, ("spec", "infrastructure")
+    return layout.members[role].cls.naming, layout.members[role].class_path
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(template: str) -> gotemplate.Template:
+    return gotemplate.parse(template, sprig=False, strict=True)
+
+
+def _shorten(name: str, seed: str) -> str:
+    return name if len(name) <= _MAX_LENGTH else name[: _MAX_LENGTH - _SUFFIX] + _suffix(f"{seed}\ncut")
+
+
+def _suffix(seed: str) -> str:
+    number = int.from_bytes(hashlib.sha256(seed.encode()).digest()[:8])
+    return "".join(_ALPHABET[number // len(_ALPHABET) ** place % len(_ALPHABET)] for place in range(_SUFFIX))

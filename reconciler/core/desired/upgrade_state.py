@@ -1,0 +1,170 @@
+"""Reads how far an upgrade has come from the Cluster's objects."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from api import keys
+from api.errors import InvalidObject, UserError
+from api.objects import Json, Object, Ref, dig, labels_of, present
+from reconciler.core.desired import upgrade_plans
+from reconciler.core.desired.hooks import Hooks, for_extension
+from reconciler.core.desired.observed import Observed
+from reconciler.core.desired.scope import Layout
+from reconciler.core.desired.upgrade_plans import Span, UpgradePlans
+from reconciler.core.desired.upgrades import ControlPlaneState, Situation, WorkerState
+from reconciler.core.questions import Asking, CallExtension, KubeletVersions
+from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, POOL, Role
+from reconciler.core.versions import VersionError, parse_version
+
+WORKER_VERSION = ("spec", "template", "spec", "version")
+
+
+def is_braked(layout: Layout) -> bool:
+    return any(keys.BRAKE in each.metadata.annotations for each in (layout.cluster, layout.blueprint.cls))
+
+
+def assess(observed: Observed, hooks: Hooks) -> Asking[tuple[Situation, dict[Role, str]]]:
+    """Also gives the workers of which it could not learn whether they roll, with the cause. They count as rolling."""
+    layout = observed.layout
+    annotations = layout.cluster.metadata.annotations
+    parse_version(layout.topology.version)
+    versions = {role: dig(observed.objects[role], *WORKER_VERSION) or "" for role in observed.workers()}
+    plane, lowest, plans = None, None, UpgradePlans()
+    if CONTROL_PLANE in observed.objects:
+        plane = control_plane_state(observed.objects[CONTROL_PLANE])
+        lowest = upgrade_plans.lowest(filter(None, versions.values()), plane.version)
+        plans = yield from _plans(layout, Span(plane.version, lowest, layout.topology.version))
+    rolling, unknown = yield from _rolling(
+        observed, upgrading=bool(plans or hooks.owed) or _was_upgrading(layout.object)
+    )
+    situation = Situation(
+        target=layout.topology.version,
+        control_plane=plane,
+        workers=list(_workers(layout, versions)),
+        rolling=frozenset({*rolling, *unknown}),
+        lowest_worker=lowest,
+        plans=plans,
+        concurrency=_concurrency(annotations.get(keys.UPGRADE_CONCURRENCY, "")),
+        recorded_step=annotations.get(keys.UPGRADE_STEP),
+        braked=is_braked(layout),
+        creating=CONTROL_PLANE in observed.leftovers,
+    )
+    return situation, unknown
+
+
+def control_plane_state(plane: Object) -> ControlPlaneState:
+    version = dig(plane, "spec", "version")
+    if not version or not isinstance(version, str):
+        raise InvalidObject(Ref.of(plane), ("spec", "version"), "is not set")
+    entries = dig(plane, "status", "versions") or [{"version": dig(plane, "status", "version")}]
+    running = [str(dig(entry, "version") or "") for entry in entries]
+    if not running[0]:
+        return ControlPlaneState(version, provisioning=True)
+    try:
+        wanted, parsed = parse_version(version), list(map(parse_version, running))
+    except VersionError as error:
+        raise InvalidObject(Ref.of(plane), (), str(error)) from None
+    if any(first.precedence > second.precedence for first, second in itertools.pairwise(parsed)):
+        raise InvalidObject(Ref.of(plane), ("status", "versions"), "is not in ascending order")
+    return ControlPlaneState(version, upgrading=any(map(wanted.is_later_than, parsed)))
+
+
+def deployment_rolls(deployment: Object, machines: Sequence[Object]) -> bool:
+    """Whether any of `machines` that the MachineDeployment selects is at another version than it."""
+    version = dig(deployment, *WORKER_VERSION)
+    selector = dig(deployment, "spec", "selector", "matchLabels") or {}
+    for machine in machines if version else ():
+        if selector.items() <= labels_of(machine).items():
+            if not dig(machine, "spec", "version"):
+                raise InvalidObject(Ref.of(machine), ("spec", "version"), "is not set")
+            kubelet = dig(machine, "status", "nodeInfo", "kubeletVersion") or version
+            if machine["spec"]["version"] != version or kubelet != version:
+                return True
+    return False
+
+
+def pool_rolls(pool: Object) -> bool | None:
+    """Whether any Node of the pool is at another version than it. None if only the Nodes can tell.
+
+    `status.versions` counts what kubelets report, so it can lag but never runs ahead. It is trusted when it accounts
+    for every Node.
+    """
+    version, nodes = dig(pool, *WORKER_VERSION), dig(pool, "status", "nodeRefs")
+    if not version or not nodes:
+        return False
+    counts = dig(pool, "status", "versions") or []
+    if any(count["version"] != version for count in counts):
+        return True
+    return False if sum(count.get("replicas", 0) for count in counts) == len(nodes) else None
+
+
+def _rolling(observed: Observed, *, upgrading: bool) -> Asking[tuple[set[Role], dict[Role, str]]]:
+    rolling, unknown = set(), {}
+    # One pass over the Machines, however many workers there are.
+    machines = defaultdict(list)
+    if any(role.kind == DEPLOYMENT for role in observed.workers()):
+        for machine in observed.of_cluster(keys.API_VERSION, "Machine"):
+            machines[labels_of(machine).get(keys.DEPLOYMENT_NAME)].append(machine)
+    for role in observed.workers():
+        worker = observed.objects[role]
+        rolls = pool_rolls(worker) if role.kind == POOL else deployment_rolls(worker, machines[role.name])
+        if rolls is None and upgrading:
+            nodes = tuple(node["name"] for node in worker["status"]["nodeRefs"])
+            try:
+                rolls = (yield KubeletVersions(observed.layout.ref, nodes)) != {dig(worker, *WORKER_VERSION)}
+            except UserError as error:
+                unknown[role] = str(error)
+        if rolls:
+            rolling.add(role)
+    return rolling, unknown
+
+
+def _was_upgrading(cluster: Object) -> bool:
+    """The last pool still rolls after the plans are empty."""
+    conditions = dig(cluster, "status", "conditions") or []
+    return any(each["type"] == "TopologyReconciled" and "Upgrad" in each["reason"] for each in conditions)
+
+
+def _plans(layout: Layout, span: Span) -> Asking[UpgradePlans]:
+    if span.is_empty:
+        return UpgradePlans()
+    spec = layout.blueprint.cls.spec
+    if not (handler := spec.upgrade.external.generate_upgrade_plan_extension):
+        return upgrade_plans.complete(span, upgrade_plans.control_plane_steps(span, spec.kubernetes_versions))
+    if not layout.gates.runtime_sdk:
+        raise InvalidObject(layout.blueprint.cls.ref, ("spec", "upgrade", "external"), "needs gate RuntimeSDK")
+    request = present(
+        cluster=for_extension(layout.object),
+        fromControlPlaneKubernetesVersion=span.control_plane,
+        fromWorkersKubernetesVersion=span.workers,
+        toKubernetesVersion=span.target,
+    )
+    response = yield CallExtension("GenerateUpgradePlan", handler, layout.ref, request, {})
+    try:
+        return upgrade_plans.complete(
+            span, *(_steps(response.get(f"{who}Upgrades")) for who in ("controlPlane", "workers"))
+        )
+    except VersionError as error:
+        raise VersionError(f"extension {handler} gave a plan that cannot be followed: {error}") from None
+
+
+def _steps(steps: Json) -> list[str]:
+    if not isinstance(steps or [], list):
+        raise VersionError("its steps are not a list")
+    return [str(dig(step, "version")) for step in steps or []]
+
+
+def _workers(layout: Layout, versions: dict[Role, str]) -> Iterator[WorkerState]:
+    held_kinds = set()
+    for role, member in layout.members.items():
+        if role.is_worker:
+            annotations = member.topology.metadata.annotations
+            if keys.HOLD_UPGRADE_SEQUENCE in annotations:
+                held_kinds.add(role.kind)
+            yield WorkerState(role, versions.get(role), keys.DEFER_UPGRADE in annotations or role.kind in held_kinds)
+
+
+def _concurrency(text: str) -> int:
+    digits = text.removeprefix("+")
+    return max(int(digits), 1) if digits.isascii() and digits.isdigit() and len(digits) < 19 else 1

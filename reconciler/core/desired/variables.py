@@ -1,0 +1,101 @@
+"""A Cluster's variable values: defaulted, then validated."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from api.errors import InvalidObject
+from api.objects import FieldPath, Json, Object, Ref, dig, format_path, put
+from reconciler.compat.schema import Violation
+from reconciler.core.desired.definitions import Definition
+from reconciler.core.roles import CLUSTER, CONTROL_PLANE, LIST_FIELDS, Role
+
+TOPOLOGY = ("spec", "topology")
+VARIABLES = (*TOPOLOGY, "variables")
+_OVERRIDES = ("variables", "overrides")
+_FAULTS_SHOWN = 5
+
+
+def with_defaults(cluster: Object, definitions: Mapping[str, Definition]) -> Object:
+    """The Cluster with defaults in its variables and overrides: the same object if it had them all."""
+    values = dig(cluster, *VARIABLES) or []
+    given = {variable["name"] for variable in values}
+    absent = [
+        {"name": name, "value": definition.default}
+        for name, definition in definitions.items()
+        if name not in given and definition.default is not None
+    ]
+    if absent:
+        cluster = put(cluster, VARIABLES, [*values, *absent])
+    cluster = _default_list(cluster, VARIABLES, definitions)
+    cluster = _default_list(cluster, (*TOPOLOGY, "controlPlane", *_OVERRIDES), definitions)
+    for field in LIST_FIELDS.values():
+        path = (*TOPOLOGY, "workers", field)
+        workers = dig(cluster, *path) or []
+        cluster = _replace_items(cluster, path, [_default_list(each, _OVERRIDES, definitions) for each in workers])
+    return cluster
+
+
+def violations(
+    cluster: Object, definitions: Mapping[str, Definition], old: Object | None = None, ignored: Collection[str] = ()
+) -> Iterator[Violation]:
+    """What is wrong with the variables of a defaulted Cluster. Transition rules run only against an `old` one."""
+    before = {role: values for role, _, values in value_lists(old)} if old else {}
+    for role, path, values in value_lists(cluster):
+        if role == CLUSTER:
+            given = {variable["name"] for variable in values}
+            for name in (name for name, definition in definitions.items() if definition.required and name not in given):
+                yield Violation(path, "FieldValueRequired", f"variable {name} is required")
+        old_values = {variable["name"]: variable.get("value") for variable in before.get(role, ())}
+        for index, variable in enumerate(values):
+            if variable["name"] in definitions or variable["name"] not in ignored:
+                yield from _check(variable, (*path, index), definitions, old_values)
+
+
+def check(cluster: Object, definitions: Mapping[str, Definition], ignored: Collection[str] = ()) -> None:
+    """Raises for the first violation, and mentions the next few."""
+    if found := list(violations(cluster, definitions, ignored=ignored)):
+        further = [f"{format_path(each.path)}: {each.message}" for each in found[1:_FAULTS_SHOWN]]
+        if len(found) > _FAULTS_SHOWN:
+            further.append(f"and {len(found) - _FAULTS_SHOWN} more")
+        raise InvalidObject(Ref.of(cluster), found[0].path, "; ".join([found[0].message, *further]))
+
+
+def value_lists(cluster: Object) -> Iterator[tuple[Role, FieldPath, Sequence[Object]]]:
+    """The Cluster's own variables and each list of overrides: whose it is, where it is, and its entries."""
+    yield CLUSTER, VARIABLES, dig(cluster, *VARIABLES) or []
+    path = (*TOPOLOGY, "controlPlane", *_OVERRIDES)
+    yield CONTROL_PLANE, path, dig(cluster, *path) or []
+    for kind, field in LIST_FIELDS.items():
+        for index, worker in enumerate(dig(cluster, *TOPOLOGY, "workers", field) or []):
+            where = (*TOPOLOGY, "workers", field, index, *_OVERRIDES)
+            yield Role(kind, worker["name"]), where, dig(worker, *_OVERRIDES) or []
+
+
+def _check(
+    variable: Object, path: FieldPath, definitions: Mapping[str, Definition], old_values: Mapping[str, Json]
+) -> Iterator[Violation]:
+    name, value = variable["name"], variable.get("value")
+    if name not in definitions:
+        known = f"it defines {', '.join(definitions)}" if definitions else "it defines none"
+        yield Violation((*path, "name"), "FieldValueInvalid", f"variable {name} is not defined by the class; {known}")
+        return
+    schema = definitions[name].schema
+    for fault in schema.validate(value, old_values[name]) if name in old_values else schema.validate(value):
+        yield replace(fault, path=(*path, "value", *fault.path), message=f"variable {name}: {fault.message}")
+
+
+def _default_list(holder: Object, path: tuple[str, ...], definitions: Mapping[str, Definition]) -> Object:
+    return _replace_items(holder, path, [_default_value(each, definitions) for each in dig(holder, *path) or []])
+
+
+def _default_value(variable: Object, definitions: Mapping[str, Definition]) -> Object:
+    if not (definition := definitions.get(variable["name"])):
+        return variable
+    given = variable.get("value")
+    value = definition.schema.default(definition.default if given is None else given)
+    return variable if value is given else {**variable, "value": value}
+
+
+def _replace_items(holder: Object, path: tuple[str, ...], items: list[Object]) -> Object:
+    unchanged = all(new is old for new, old in zip(items, dig(holder, *path) or [], strict=True))
+    return holder if unchanged else put(holder, path, items)

@@ -1,0 +1,74 @@
+"""What the controller writes for a ClusterClass: its status, and itself as the owner of its templates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from api import keys
+from api.clusterclass import ClusterClass
+from api.errors import UserError
+from api.objects import Object, annotations_of, name_of, present, same, version_of, without
+from reconciler.core.crd_index import Catalog
+from reconciler.core.desired.blueprint import template_refs
+from reconciler.core.identity import owners
+from reconciler.core.plan.conditions import Outcome, with_condition
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What became of a class's references and of its variables."""
+
+    references: Outcome
+    variables: Sequence[Object] | None  # None if they could not be discovered.
+    variables_error: UserError | None
+
+
+def references_outcome(cls: ClusterClass, catalog: Catalog, error: UserError | None) -> Outcome:
+    """`error` is whatever went wrong in reading or owning the templates."""
+    if error:
+        return Outcome("Unknown", "InternalError", str(error))
+    refs = dict.fromkeys(ref for _, _, ref in template_refs(cls))
+    outdated = [
+        f"\n* {ref.kind} {ref.name}: current: {version_of(ref.api_version)}, latest: {version_of(latest)}"
+        for ref in refs
+        if (latest := catalog.latest(ref.group, ref.kind)) != ref.api_version
+    ]
+    if not outdated:
+        return Outcome("True", "RefVersionsUpToDate")
+    message = "The following templateRefs are not using the latest apiVersion:" + "".join(outdated)
+    return Outcome("False", "RefVersionsNotUpToDate", message)
+
+
+def class_status(obj: Object, verdict: Verdict | None, now: str) -> Object | None:
+    """The new status, or None if the class has it already. A paused class gets no verdict."""
+    before, generation = obj.get("status") or {}, obj["metadata"]["generation"]
+    paused = Outcome("False", "NotPaused")
+    if keys.PAUSED in annotations_of(obj):
+        paused = Outcome("True", "Paused", f"ClusterClass has the {keys.PAUSED} annotation")
+    status = with_condition(before, "Paused", paused, generation, now)
+    if verdict:
+        variables = Outcome("True", "VariablesReady")
+        if verdict.variables_error:
+            variables = Outcome(
+                "False", "VariableDiscoveryFailed", f"VariableDiscovery failed: {verdict.variables_error}"
+            )
+        status = with_condition(status, "RefVersionsUpToDate", verdict.references, generation, now)
+        status = with_condition(status, "VariablesReady", variables, generation, now)
+        if verdict.variables is not None:
+            status = without(status, ("variables",)) | present(variables=list(verdict.variables))
+        if verdict.references.status != "Unknown" and not verdict.variables_error:
+            status = {**status, "observedGeneration": generation}
+    return None if same(before, status) else status
+
+
+def owners_with_class(template: Object, cls: Object) -> list[Object] | None:
+    """The template's owners with the class among them, or None if it is already. `clusterctl move` follows owners."""
+    owner = {
+        "apiVersion": keys.API_VERSION,
+        "kind": "ClusterClass",
+        "name": name_of(cls),
+        "uid": cls["metadata"]["uid"],
+    }
+    namesakes = [each for each in owners(template, "ClusterClass") if each["name"] == owner["name"]]
+    if namesakes == [owner]:
+        return None
+    return [*(each for each in template["metadata"].get("ownerReferences") or () if each not in namesakes), owner]

@@ -1,0 +1,130 @@
+"""Has an object changed? The cache says so where it can, and the API server where a wrong guess would be costly."""
+
+import hashlib
+from collections.abc import Mapping
+from enum import IntEnum
+
+from pydantic_core import to_json
+
+from api import keys
+from api.objects import Json, Object, dig, present, put, same
+from reconciler.core.crd_index import Catalog
+from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, beyond_defaults, differences, value_differences
+from reconciler.core.plan.impact import worst
+from reconciler.core.questions import Asking, DryRun
+from reconciler.core.roles import Role
+
+
+class Confirm(IntEnum):
+    """Which apparent changes a dry run must confirm."""
+
+    NOTHING = 0
+    ROTATIONS = 1
+    REPLACEMENTS = 2
+    EVERYTHING = 3
+
+
+def update_request(desired: Object, current: Object) -> Object:
+    """With the uid, an apply cannot revive an object that was deleted meanwhile."""
+    uid = current["metadata"].get("uid")
+    return put(desired, ("metadata", "uid"), uid) if uid else desired
+
+
+def memory_key(role: Role, desired: Object, stored: Object) -> str:
+    """What a verdict of the server holds for. Templates with the same asked and stored specs share one."""
+    if not role.is_copy:
+        return str(stored["metadata"].get("uid"))
+    pair = to_json([desired["apiVersion"], desired["kind"], desired.get("spec"), stored.get("spec")])
+    return hashlib.blake2b(pair, digest_size=16).hexdigest()
+
+
+def lasting_differences(request: Object, stored: Object) -> frozenset[bytes]:
+    """Whatever still differs once the server has stored a request will differ for ever, and is no change."""
+    return frozenset(change.digest for change in differences(request, stored))
+
+
+class Comparer:
+    def __init__(self, harmless: Mapping[str, frozenset[bytes]], catalog: Catalog | None = None) -> None:
+        self._known, self._catalog = harmless, catalog or Catalog()
+        self.harmless: dict[str, frozenset[bytes]] = {}  # Only for the objects compared, so that it cannot grow.
+
+    def changes(self, role: Role, desired: Object, current: Object, confirm: Confirm) -> Asking[list[Change]]:
+        """What applying `desired` would change. For a template, a new value in its spec has the server's word."""
+        apparent = differences(desired, current)
+        if not apparent:
+            return []
+        key = memory_key(role, desired, current)
+        known = self.harmless.setdefault(key, self._known.get(key, frozenset()))
+        changes = [change for change in apparent if change.digest not in known]
+        if changes and (schema := self._catalog.spec_defaults(desired["apiVersion"], desired["kind"])):
+            changes = beyond_defaults(changes, desired, current, schema)
+        if not changes or confirm < _needs(role, desired, changes):
+            return changes
+        applied = yield DryRun(_dry_run_request(desired, current))
+        if applied is None:
+            return changes
+        altered = (yield from _spec_changes(desired, current, applied)) if role.is_copy else []
+        if altered:
+            return [*(change for change in changes if not change.in_spec), *altered]
+        lasting = {change.path for change in differences(desired, applied)}
+
+        def is_real(change: Change) -> bool:
+            if change.path not in lasting:
+                return True
+            before, after = (dig(each, *change.path, default=ABSENT) for each in (current, applied))
+            return not (role.is_copy and change.in_spec) and not same(before, after)
+
+        learnt = frozenset(change.digest for change in apparent if not is_real(change))
+        self.harmless[key] = known | learnt if role.is_copy else learnt  # Templates may share a key.
+        real = list(filter(is_real, changes))
+        # The server found the spec the same, so all that is left to change there is who owns a field.
+        return [change._replace(after=change.before) if role.is_copy and change.in_spec else change for change in real]
+
+
+def _needs(role: Role, desired: Object, changes: list[Change]) -> Confirm:
+    """The least care at which these changes are confirmed."""
+    if role.is_copy and any(change.in_spec or change.path == API_VERSION for change in changes):
+        return Confirm.ROTATIONS
+    return Confirm.REPLACEMENTS if worst(role, desired, changes) else Confirm.EVERYTHING
+
+
+def _spec_changes(desired: Object, current: Object, applied: Object) -> Asking[list[Change]]:
+    def against(stored: Object) -> list[Change]:
+        return list(value_differences(stored.get("spec", ABSENT), applied.get("spec", ABSENT), ("spec",)))
+
+    def is_asked_for(change: Change) -> bool:
+        return same(change.after, dig(desired, *change.path, default=ABSENT))
+
+    if not (changes := against(current)):
+        return []
+    # The stored template goes through the server too, so that a provider's new defaults don't look like a change.
+    baseline = yield DryRun(_dry_run_request(current, current), by_spec=any(map(is_asked_for, changes)))
+    changes = against(baseline or current)
+    if changes and not any(map(is_asked_for, changes)):
+        # Every new value is the server's own. One that differs from call to call, such as a timestamp, is noise.
+        again = (yield DryRun(_dry_run_request(desired, current))) or applied
+        return [each for each in changes if _is_signal(each.before, each.after, dig(again, *each.path, default=ABSENT))]
+    return changes
+
+
+def _is_signal(before: Json, first: Json, second: Json) -> bool:
+    """Whether `before` differs from two answers to one request in a place where those agree."""
+    if same(first, second):
+        return not same(before, first)
+    sides = (before, first, second)
+    if all(isinstance(side, dict) for side in sides):
+        return any(_is_signal(*(side.get(key, ABSENT) for side in sides)) for key in before | first | second)
+    if all(isinstance(side, list) for side in sides):
+        return len(set(map(len, sides))) > 1 or any(map(_is_signal, *sides))
+    return False
+
+
+def _dry_run_request(obj: Object, current: Object) -> Object:
+    """The annotation tells providers' webhooks to skip their immutability checks."""
+    meta = obj["metadata"]
+    metadata = present(
+        **{key: meta.get(key) for key in ("name", "namespace", "labels", "ownerReferences")},
+        annotations={**(meta.get("annotations") or {}), keys.DRY_RUN: ""},
+    )
+    body: Object = {key: obj[key] for key in ("apiVersion", "kind", "spec") if key in obj}
+    return update_request({**body, "metadata": metadata}, current)

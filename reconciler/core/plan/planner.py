@@ -1,0 +1,166 @@
+"""One pass over one Cluster, as far as it goes without writing. Every command uses it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from api import keys
+from api.errors import InvalidObject
+from api.objects import Object, annotations_of, dig, is_deleting, same
+from reconciler.core.crd_index import Catalog
+from reconciler.core.desired import hooks as hook
+from reconciler.core.desired import state as desired_state
+from reconciler.core.desired.blueprint import Blueprint
+from reconciler.core.desired.hooks import Hooks, annotate
+from reconciler.core.desired.observed import Observed
+from reconciler.core.desired.scope import lay_out
+from reconciler.core.desired.upgrade_state import WORKER_VERSION, assess
+from reconciler.core.desired.upgrades import Decision, Mark, Situation, decide
+from reconciler.core.gates import Gates
+from reconciler.core.plan import conditions, outcomes
+from reconciler.core.plan.changes import Change
+from reconciler.core.plan.compare import Comparer, Confirm
+from reconciler.core.plan.impact import worst
+from reconciler.core.plan.repair import needs_repair
+from reconciler.core.plan.steps import Delete, Hold, PatchCluster, Plan, Repair, Step, Update
+from reconciler.core.plan.writes import Restraint, Writes
+from reconciler.core.questions import Asking
+from reconciler.core.reader import World
+from reconciler.core.roles import CLUSTER, CONTROL_PLANE, INFRASTRUCTURE_CLUSTER, POOL, Role
+from reconciler.core.versions import VersionError
+
+_BRAKE = Restraint(f"annotation {keys.BRAKE} holds what would replace or delete machines", total=False)
+_NODE_POLL_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Options:
+    gates: Gates = field(default_factory=Gates)
+    confirm: Confirm = Confirm.ROTATIONS
+    harmless: Mapping[str, frozenset[bytes]] = field(default_factory=dict)  # From the last plan, and from writes since.
+    stopped: Mapping[Role, str] = field(default_factory=dict)  # Objects to leave alone, to end a loop, and why.
+    catalog: Catalog | None = None  # Its CRDs' defaults spare a dry run or a write.
+
+
+def plan_without_class(cluster: Object, gates: Gates) -> Asking[Plan | None]:
+    """The plan for a Cluster that is paused or being deleted. None for any other, which needs `plan_cluster`."""
+    if paused := outcomes.paused(cluster):
+        return Plan(paused)
+    if not is_deleting(cluster):
+        return None
+    hooks = Hooks(cluster, enabled=gates.runtime_sdk)
+    if (
+        not hooks.enabled
+        or keys.OK_TO_DELETE in annotations_of(cluster)
+        or (yield from hooks.blocks(hook.BEFORE_DELETE))
+    ):
+        return Plan(outcomes.deleting(hooks), recheck_after=_retry_after(hooks))
+    return Plan(outcomes.deleting(hooks), (PatchCluster(annotate(cluster, {keys.OK_TO_DELETE: ""}), cluster),))
+
+
+def plan_cluster(cluster: Object, blueprint: Blueprint, world: World, options: Options) -> Asking[Plan]:
+    """Raises UserError for an input that is invalid, and then nothing may be written but the condition."""
+    layout = lay_out(cluster, blueprint, options.gates)
+    observed, hooks = Observed(layout, world), Hooks(layout.object, enabled=options.gates.runtime_sdk)
+    if layout.is_new and (yield from hooks.blocks(hook.BEFORE_CREATE)):
+        defaults = _patch(cluster, layout.object)
+        return Plan(outcomes.creation_blocked(hooks), defaults, recheck_after=_retry_after(hooks))
+    try:
+        situation, unknown = yield from assess(observed, hooks)
+        decision = yield from decide(situation, hooks)
+    except VersionError as error:
+        raise InvalidObject(layout.ref, ("spec", "topology", "version"), str(error)) from None
+
+    desired = yield from desired_state.compute(
+        observed, _annotated(layout.object, situation, decision, hooks), decision.versions
+    )
+    yield from _late_hooks(observed, situation, decision, hooks)
+    desired = replace(desired, cluster=_annotated(desired.cluster, situation, decision, hooks))
+
+    restraints = _restraints(observed, situation, decision, stuck=bool(unknown))
+    comparer = Comparer(options.harmless, options.catalog)
+    writes = Writes(observed, desired, comparer, options.confirm, restraints, options.stopped)
+    # What is owed and which step is being taken are on the Cluster before the write that they belong to.
+    linked = layout.cluster.spec.infrastructure_ref and layout.cluster.spec.control_plane_ref
+    writes.steps += _patch(cluster, desired.cluster) if linked else ()
+    yield from writes.single(INFRASTRUCTURE_CLUSTER)
+    yield from writes.member(CONTROL_PLANE)
+    writes.steps += () if linked else _patch(cluster, desired.cluster)
+    yield from writes.workers()
+
+    holds = (*_held_versions(observed, situation, decision), *writes.holds)
+    repairs = [Repair(role, obj) for role, obj in {CLUSTER: cluster, **observed.objects}.items() if needs_repair(obj)]
+    polls = any(role.kind == POOL for role in situation.rolling)
+    outcome = outcomes.held(holds) or outcomes.progress(observed, situation, decision, hooks, unknown)
+    at_rest = outcome == outcomes.SUCCEEDED and not (holds or repairs or hooks.enabled)
+    return Plan(
+        outcome=outcome,
+        is_final=at_rest and not any(_changes_inputs(step, blueprint) for step in writes.steps),
+        # Nothing else is decided on managedFields that are known to be wrong.
+        steps=tuple(repairs or writes.steps),
+        holds=holds,
+        upgrade_plans=situation.plans,
+        recheck_after=_retry_after(hooks, *([_NODE_POLL_SECONDS] if polls else [])),
+        desired=desired.drafts,
+        observed=observed.objects,
+        harmless=comparer.harmless,
+    )
+
+
+def _changes_inputs(step: Step, blueprint: Blueprint) -> bool:
+    """Patches see a template's old name in the pass that rotates it, and its new one in the next."""
+    may_repoint = isinstance(step, Update) and worst(step.role, step.object, step.changes)
+    return isinstance(step, Delete) or bool(may_repoint and blueprint.reads_template_names)
+
+
+def _patch(cluster: Object, desired: Object) -> tuple[Step, ...]:
+    return () if same(cluster, desired) else (PatchCluster(desired, cluster),)
+
+
+def _retry_after(hooks: Hooks, *others: float) -> float | None:
+    return min((*(answer.retry_after for answer in hooks.blocking.values()), *others), default=None)
+
+
+def _annotated(cluster: Object, now: Situation, decision: Decision, hooks: Hooks) -> Object:
+    """Cluster API's other controllers read the step, to allow Machines at a version on the way."""
+    under_way = hook.AFTER_UPGRADE in hooks.owed if hooks.enabled else bool(now.plans)
+    step = decision.versions[CONTROL_PLANE] if under_way else None
+    cluster = hooks.marked(cluster)
+    return (
+        cluster
+        if annotations_of(cluster).get(keys.UPGRADE_STEP) == step
+        else annotate(cluster, {keys.UPGRADE_STEP: step})
+    )
+
+
+def _late_hooks(observed: Observed, now: Situation, decision: Decision, hooks: Hooks) -> Asking[None]:
+    if observed.layout.is_new:
+        hooks.owe(hook.AFTER_INITIALIZED)
+    elif dig(conditions.find(observed.layout.object, "ControlPlaneInitialized"), "status") == "True":
+        yield from hooks.still_owed(hook.AFTER_INITIALIZED)
+    plane = now.control_plane
+    at_rest = plane and not (plane.provisioning or plane.upgrading or decision.marks or now.rolling)
+    if at_rest and not hooks.owed & {hook.AFTER_CONTROL_PLANE, hook.AFTER_WORKERS}:
+        yield from hooks.still_owed(hook.AFTER_UPGRADE, kubernetesVersion=now.target)
+
+
+def _restraints(observed: Observed, now: Situation, decision: Decision, *, stuck: bool) -> dict[Role, Restraint]:
+    """All changes wait for a pending version, so that they share its rollout; but not if that may never come."""
+    restraints = dict.fromkeys([CONTROL_PLANE, *observed.workers()], _BRAKE) if now.braked else {}
+    for role, mark in decision.marks.items():
+        if mark is Mark.PENDING_CREATE or (mark is not Mark.STARTING and not now.braked):
+            total = not stuck or mark is not Mark.PENDING
+            restraints[role] = Restraint(f"{role} {mark.value}", total, by_upgrade=True)
+    return restraints
+
+
+def _held_versions(observed: Observed, now: Situation, decision: Decision) -> list[Hold]:
+    holds = []
+    for role, mark in decision.marks.items():
+        if mark in (Mark.PENDING, Mark.DEFERRED):
+            current, path = observed.objects[role], WORKER_VERSION if role.is_worker else ("spec", "version")
+            update = Update(role, current, current, (Change(path, decision.versions[role], now.target),))
+            braked = now.braked and mark is Mark.PENDING
+            holds.append(
+                Hold(update, _BRAKE.cause) if braked else Hold(update, f"{role} {mark.value}", by_upgrade=True)
+            )
+    return holds

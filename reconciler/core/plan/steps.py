@@ -1,0 +1,79 @@
+"""A plan is data: commands print it, the controller performs it, and tests compare it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from api.objects import Object
+from reconciler.core.desired.draft import Draft
+from reconciler.core.desired.upgrade_plans import UpgradePlans
+from reconciler.core.plan.changes import Change
+from reconciler.core.plan.conditions import Outcome
+from reconciler.core.roles import CLUSTER, Role
+
+
+@dataclass(frozen=True)
+class Create:
+    """With a predecessor it is a rotation, and `changes` are what forced it."""
+
+    role: Role
+    object: Object
+    predecessor: str = ""
+    changes: tuple[Change, ...] = ()
+
+
+@dataclass(frozen=True)
+class Update:
+    role: Role
+    object: Object
+    current: Object
+    changes: tuple[Change, ...]
+
+
+@dataclass(frozen=True)
+class Delete:
+    role: Role
+    object: Object
+
+
+@dataclass(frozen=True)
+class PatchCluster:
+    """Brings the Cluster from `current` to `object`: labels, annotations, references and variable defaults."""
+
+    object: Object
+    current: Object
+    role: Role = CLUSTER
+
+
+@dataclass(frozen=True)
+class Repair:
+    """Mends the managedFields of `object`, and nothing else."""
+
+    role: Role
+    object: Object
+
+
+Step: TypeAlias = Create | Update | Delete | PatchCluster | Repair
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A step that is not taken in this pass. An Update here has only the changes that wait."""
+
+    step: Create | Update | Delete
+    cause: str
+    by_upgrade: bool = False  # It goes ahead by itself when its turn comes.
+
+
+@dataclass(frozen=True)
+class Plan:
+    outcome: Outcome
+    steps: tuple[Step, ...] = ()
+    holds: tuple[Hold, ...] = ()
+    is_final: bool = False  # Once the steps are taken, another pass would find nothing to do.
+    upgrade_plans: UpgradePlans | None = None  # None where the pass did not get as far.
+    recheck_after: float | None = None  # Seconds, if it waits on something that sends no event.
+    desired: Mapping[Role, Draft] = field(default_factory=dict)
+    observed: Mapping[Role, Object] = field(default_factory=dict)
+    # By `memory_key`, digests of differences that the server has shown to be none. The next pass takes them in.
+    harmless: Mapping[str, frozenset[bytes]] = field(default_factory=dict)

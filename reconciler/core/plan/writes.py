@@ -1,0 +1,211 @@
+"""The steps that bring one Cluster's objects to their desired state, in an order that is safe to interrupt."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pydantic_core import to_json
+
+from api.errors import InvalidObject
+from api.objects import Object, Ref, is_deleting, name_of, put
+from reconciler.core import references
+from reconciler.core.desired import names
+from reconciler.core.desired.observed import Observed
+from reconciler.core.desired.state import Desired
+from reconciler.core.identity import is_ours, whose
+from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, revert
+from reconciler.core.plan.compare import Comparer, Confirm
+from reconciler.core.plan.impact import impact
+from reconciler.core.plan.steps import Create, Delete, Hold, Step, Update
+from reconciler.core.questions import Asking
+from reconciler.core.roles import CONTROL_PLANE, CONTROL_PLANE_MACHINES, HEALTH_CHECK, WORKER_KINDS, Role
+
+_OWN_NAME = "a patch puts the template's own name into it, so it would rotate for ever"
+
+
+@dataclass(frozen=True)
+class Restraint:
+    """Why an object may not change freely."""
+
+    cause: str
+    total: bool  # Otherwise only what would replace or delete machines waits.
+    by_upgrade: bool = False
+
+
+@dataclass
+class Writes:
+    observed: Observed
+    desired: Desired
+    comparer: Comparer
+    confirm: Confirm
+    restraints: Mapping[Role, Restraint]  # On the control plane or a worker, with its parts.
+    stopped: Mapping[Role, str]  # On single objects.
+    steps: list[Step] = field(default_factory=list)
+    holds: list[Hold] = field(default_factory=list)
+
+    def single(self, role: Role) -> Asking[None]:
+        yield from self._object(role, self.desired.drafts[role].object)
+
+    def member(self, role: Role) -> Asking[None]:
+        """The control plane or a worker: its templates first, so that it never refers to one that is not there."""
+        current, obj = self.observed.objects.get(role), self.desired.drafts[role].object
+        if current and role.is_worker and is_deleting(current):
+            return
+        if current:
+            yield from self._health_check(role)
+        for part, path in self._parts(role).items():
+            if name := (yield from self._part(role.with_part(part))):
+                obj = put(obj, (*path, "name"), name)
+        yield from self._object(role, obj)
+        if not current:
+            yield from self._health_check(role)
+        if role == CONTROL_PLANE and CONTROL_PLANE_MACHINES in self.observed.objects:
+            self._retire_machine_templates()
+
+    def workers(self) -> Asking[None]:
+        existing, members = self.observed.objects, self.observed.layout.members
+        for kind in WORKER_KINDS:
+            for role in sorted((role for role in members if role.kind == kind), key=lambda role: role in existing):
+                yield from self.member(role)
+            for role in self.observed.workers():
+                if role.kind == kind and role not in members:
+                    self._remove(role)
+
+    def _parts(self, role: Role) -> Mapping[str, tuple[str, ...]]:
+        if role.is_worker:
+            return references.WORKER_PATHS
+        path = references.machine_template_path(self.observed.layout.blueprint.contract)
+        return {CONTROL_PLANE_MACHINES.part: path} if CONTROL_PLANE_MACHINES in self.desired.drafts else {}
+
+    def _restraint(self, role: Role) -> Restraint | None:
+        """A health check follows the topology while its holder waits, unless that holder is not there at all."""
+        if cause := self.stopped.get(role) or self.stopped.get(role.holder):
+            return Restraint(cause, total=True)
+        if role.part == HEALTH_CHECK and role.holder in self.observed.objects:
+            return None
+        return self.restraints.get(role.holder)
+
+    def _hold(self, step: Create | Update | Delete, restraint: Restraint) -> None:
+        self.holds.append(Hold(step, restraint.cause, restraint.by_upgrade))
+
+    def _object(self, role: Role, obj: Object) -> Asking[None]:
+        """One that changes in place."""
+        current, restraint = self.observed.objects.get(role), self._restraint(role)
+        if current is None:
+            if restraint and restraint.total:
+                self._hold(Create(role, obj), restraint)
+            else:
+                self.steps.append(Create(role, obj))
+            return
+        changes = yield from self.comparer.changes(role, obj, current, self._care(restraint))
+        if restraint and (waiting := _waiting(role, obj, changes, restraint)):
+            self._hold(Update(role, obj, current, tuple(waiting)), restraint)
+            changes = [change for change in changes if change not in waiting]
+            for change in waiting if changes else ():
+                obj = revert(obj, change)
+        if changes:
+            self.steps.append(Update(role, obj, current, tuple(changes)))
+
+    def _care(self, restraint: Restraint | None) -> Confirm:
+        """Nothing is asked about an object that waits for an upgrade. One that is braked must not be held in error."""
+        if restraint is None:
+            return self.confirm
+        return Confirm.NOTHING if restraint.total else max(self.confirm, Confirm.REPLACEMENTS)
+
+    def _part(self, role: Role) -> Asking[str | None]:
+        """Gives the name of the template's successor, if it rotates."""
+        obj, current = self.desired.drafts[role].object, self.observed.objects.get(role)
+        restraint = self._restraint(role)
+        if old := self.observed.other_kinds.get(role):
+            forced = [Change(("kind",), old.kind, obj["kind"])]
+        elif current and role.is_copy:
+            changes = yield from self.comparer.changes(role, obj, current, self._care(restraint))
+            if not (forced := [change for change in changes if change.in_spec and change.alters_value]):
+                update = Update(role, obj, current, tuple(changes))
+                if changes and restraint and restraint.total:
+                    self._hold(update, restraint)
+                elif changes:
+                    self.steps.append(update)
+                return None
+        else:
+            yield from self._object(role, obj)
+            return None
+        if role in self.observed.leftovers and not (restraint and restraint.total):
+            restraint = None  # No machine was ever made from it.
+        elif not restraint and _is_about_own_name(forced, name_of(obj)):
+            restraint = Restraint(_OWN_NAME, total=False)
+        if restraint:
+            self._hold(Create(role, obj, name_of(obj), tuple(forced)), restraint)
+            return None
+        return (yield from self._rotate(role, obj, forced))
+
+    def _rotate(self, role: Role, obj: Object, forced: Sequence[Change]) -> Asking[str]:
+        for name, leftover in self.observed.available_names(role, succeeds=name_of(obj)):
+            successor = put(obj, ("metadata", "name"), name)
+            if leftover is None:
+                self.steps.append(Create(role, successor, name_of(obj), tuple(forced)))
+                break
+            changes = yield from self.comparer.changes(role, successor, leftover, Confirm.ROTATIONS)
+            if not any(change.in_spec and change.alters_value for change in changes):
+                self.steps += [Update(role, successor, leftover, tuple(changes))] if changes else []
+                break
+        return name
+
+    def _health_check(self, holder: Role) -> Asking[None]:
+        role, layout = holder.with_part(HEALTH_CHECK), self.observed.layout
+        draft, current = self.desired.drafts.get(role), self.observed.objects.get(role)
+        if draft is None:
+            self.steps += [Delete(role, current)] if current and not is_deleting(current) else []
+            return
+        if not current and self.observed.world.get(*self.observed.kind(role), layout.namespace, name_of(draft.object)):
+            raise InvalidObject(Ref.of(draft.object), (), f"has the name that {role} needs, but is not this Cluster's")
+        yield from self._object(role, draft.object)
+
+    def _remove(self, role: Role) -> None:
+        """The worker's finalizer sees to its templates."""
+        worker, check = self.observed.objects[role], self.observed.objects.get(role.with_part(HEALTH_CHECK))
+        if (restraint := self.restraints.get(role)) and not is_deleting(worker):
+            self._hold(Delete(role, worker), restraint)
+            return
+        for part, obj in (role.with_part(HEALTH_CHECK), check), (role, worker):
+            if obj and not is_deleting(obj):
+                self.steps.append(Delete(part, obj))
+
+    def _retire_machine_templates(self) -> None:
+        """Deletes the template that the control plane leaves in this pass, or left in one that was interrupted."""
+        observed, role = self.observed, CONTROL_PLANE_MACHINES
+        current = observed.objects[role]
+        for template in observed.of_cluster(*observed.kind(role)):
+            identity = whose(template)
+            if template is current or not identity or identity.worker or is_deleting(template):
+                continue
+            successors = (
+                names.candidate(observed.layout, role, probe, name_of(template)) for probe in range(names.PROBES)
+            )
+            if (
+                name_of(current) in successors
+                and Ref.of(template) not in observed.referred
+                and is_ours(template, observed.layout.object)
+            ):
+                self.steps.append(Delete(role, template))
+        planes = [step.object for step in self.steps if step.role == CONTROL_PLANE]
+        if planes and references.machine_template(planes[0]) != Ref.of(current):
+            workers = (observed.objects[worker] for worker in observed.workers())
+            if not any(Ref.of(current) in references.targets(worker) for worker in workers):
+                self.steps.append(Delete(role, current))
+
+
+def _waiting(role: Role, obj: Object, changes: list[Change], restraint: Restraint) -> list[Change]:
+    # At a new apiVersion we cannot tell which fields an apply would take away, so all of it waits.
+    moves = any(change.path == API_VERSION and change.before is not ABSENT for change in changes)
+    if restraint.total or (moves and not role.is_worker):
+        return changes
+    return [change for change in changes if impact(role, obj, change)]
+
+
+def _is_about_own_name(changes: Sequence[Change], name: str) -> bool:
+    """Patches see a template's present name, so its successor would at once be out of date in the same way."""
+
+    def mentions(value: object) -> bool:
+        return value is not ABSENT and name.encode() in to_json(value)
+
+    return all(mentions(change.after) and not mentions(change.before) for change in changes)

@@ -1,0 +1,55 @@
+"""What the core may read. Watch caches and sets of files both provide it."""
+
+from collections.abc import Collection, Iterable
+from typing import Protocol
+
+from api.errors import InvalidObject, UserError
+from api.objects import FieldPath, Object, Ref, group_of
+from reconciler.core.identity import cluster_of
+
+
+class Unreadable(UserError):
+    """Objects of a kind cannot be read at present, so their absence proves nothing."""
+
+
+class Missing(InvalidObject):
+    """A reference leads nowhere."""
+
+    def __init__(self, holder: Ref, path: FieldPath, api_version: str, target: Ref, advice: str = "") -> None:
+        super().__init__(holder, path, f"{target} not found{advice}")
+        self.api_version, self.target = api_version, target
+
+
+class World(Protocol):
+    """Both methods may raise Unreadable."""
+
+    def get(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None: ...
+
+    def of_cluster(self, api_version: str, kind: str, namespace: str, cluster: str) -> Collection[Object]:
+        """The objects of one kind that `identity.whose` gives to a Cluster."""
+
+
+class Snapshot:
+    """A world held in memory. It has no conversion, so an object answers at any version of its group."""
+
+    def __init__(self, objects: Iterable[Object] = ()) -> None:
+        self.objects: dict[Ref, Object] = {}
+        self._members: dict[tuple[str, str, str, str | None], dict[str, Object]] = {}
+        for obj in objects:
+            self.add(obj)
+
+    def add(self, obj: Object) -> None:
+        ref = Ref.of(obj)
+        self.remove(ref)
+        self.objects[ref] = obj
+        self._members.setdefault((*ref[:3], cluster_of(obj)), {})[ref.name] = obj
+
+    def remove(self, ref: Ref) -> None:
+        if obj := self.objects.pop(ref, None):
+            del self._members[*ref[:3], cluster_of(obj)][ref.name]
+
+    def get(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None:
+        return self.objects.get(Ref(group_of(api_version), kind, namespace, name))
+
+    def of_cluster(self, api_version: str, kind: str, namespace: str, cluster: str) -> Collection[Object]:
+        return list(self._members.get((group_of(api_version), kind, namespace, cluster), {}).values())

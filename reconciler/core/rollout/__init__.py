@@ -1,0 +1,1 @@
+"""Decides which revision each Cluster has, and when it takes the next."""

@@ -1,0 +1,26 @@
+"""Where one class of a policy stands."""
+
+from dataclasses import dataclass
+
+from api import keys
+from api.objects import Object, annotations_of, is_deleting
+
+
+@dataclass(frozen=True)
+class Head:
+    """Where one class stands. While it settles or cannot be used, `latest` is the revision that it last was."""
+
+    live: Object | None
+    latest: str | None
+    settling: bool = False
+    settles_in: float = 0  # Seconds, if nothing but time is awaited.
+    problem: str = ""
+
+    @property
+    def paused(self) -> bool:
+        return self.live is not None and keys.PAUSED in annotations_of(self.live)
+
+    @property
+    def is_active(self) -> bool:
+        """Not so in the middle of a `clusterctl move`, when nothing of it may be written."""
+        return self.live is not None and not self.paused and not is_deleting(self.live)

@@ -1,0 +1,89 @@
+"""Has a Cluster got through a change? A string says what is wrong, and is empty if nothing is."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+
+from api import keys
+from api.objects import Object, dig, labels_of, name_of
+from reconciler.core import references
+from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+from reconciler.core.plan.outcomes import FAILED
+from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, Role
+
+_GRACE_SECONDS = 10
+# Either says by itself that no machine is old. Any other condition may be written a moment ahead of the counts.
+_UP_TO_DATE = {"MachinesUpToDate": "True", "RollingOut": "False"}
+
+
+def failure(cluster: Object) -> str:
+    condition = find(cluster, TOPOLOGY_RECONCILED)
+    return f"cannot be reconciled: {condition.get('message')}" if condition and condition["reason"] == FAILED else ""
+
+
+def may_be_stale(cluster: Object, since: float, now: float) -> bool:
+    """Whether its failure is older than its pin, and the topology loop may not have tried the new revision yet."""
+    began = dig(find(cluster, TOPOLOGY_RECONCILED), "lastTransitionTime")
+    is_older = bool(began) and datetime.fromisoformat(began).timestamp() < since - 1  # `since` is rounded up.
+    return is_older and now < since + _GRACE_SECONDS
+
+
+def unavailability(cluster: Object) -> str:
+    return "" if dig(find(cluster, "Available"), "status") == "True" else "the Cluster is not Available"
+
+
+def unfinished(cluster: Object, holders: Mapping[Role, Object], machine_sets: Collection[Object]) -> str:
+    """`holders` are its control plane and workers, which must have the change in their specs already."""
+    for role, holder in holders.items():
+        if lag := _lag(role, holder) or (role.kind == DEPLOYMENT and _old_machines(holder, machine_sets)):
+            return f"{role} {lag}"
+    if dig(find(cluster, "Available"), "observedGeneration", default=0) < cluster["metadata"]["generation"]:
+        return "the Cluster has not reported Available since it last changed"
+    return unavailability(cluster)
+
+
+def needs_conditions(plane: Object) -> bool:
+    """Whether only its conditions can date a control plane's status: the contract asks for no observedGeneration."""
+    return not _is_hosted(plane) and dig(plane, "status", "observedGeneration") is None
+
+
+def _is_hosted(plane: Object) -> bool:
+    return not {"machineTemplate", "replicas"} & (plane.get("spec") or {}).keys()
+
+
+def _is_up_to_date_by_condition(plane: Object) -> bool:
+    # The second list is where contract v1beta1 has conditions of today's form.
+    conditions = (each for at in ((), ("v1beta2",)) for each in dig(plane, "status", *at, "conditions") or ())
+    current = (each for each in conditions if each.get("observedGeneration") == plane["metadata"]["generation"])
+    return any((each.get("type"), each.get("status")) in _UP_TO_DATE.items() for each in current)
+
+
+def _lag(role: Role, holder: Object) -> str:
+    spec, status = holder.get("spec") or {}, holder.get("status") or {}
+    is_hosted = role == CONTROL_PLANE and _is_hosted(holder)
+    generation = holder["metadata"]["generation"]
+    if role == CONTROL_PLANE and needs_conditions(holder):
+        if not _is_up_to_date_by_condition(holder):
+            return "has no status.observedGeneration, nor MachinesUpToDate=True or RollingOut=False at its generation"
+    elif status.get("observedGeneration", generation if is_hosted else 0) < generation:
+        return "has not reported since the change"
+    if is_hosted:
+        return ""
+    present = status.get("replicas", 0)
+    wanted = spec.get("replicas", present)
+    # The second name of each pair is that of contract v1beta1.
+    current = status.get("upToDateReplicas", status.get("updatedReplicas", 0))
+    available = status.get("availableReplicas", status.get("readyReplicas", 0))
+    if current < max(wanted, present):
+        return f"has {current} of {max(wanted, present)} machines up to date"
+    return f"has {available} of {wanted} machines available" if available < wanted else ""
+
+
+def _old_machines(deployment: Object, machine_sets: Collection[Object]) -> str:
+    """A MachineDeployment reports its new generation at once, with counts from MachineSets that have not caught up."""
+    templates = set(references.targets(deployment))
+    for each in machine_sets:
+        is_its = labels_of(each).get(keys.MACHINE_SET_DEPLOYMENT) == name_of(deployment)
+        has_machines = dig(each, "spec", "replicas") or dig(each, "status", "replicas")
+        if is_its and has_machines and set(references.targets(each)) != templates:
+            return f"still has machines in MachineSet {name_of(each)}"
+    return ""

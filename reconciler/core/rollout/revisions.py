@@ -1,0 +1,105 @@
+"""ClassRevisions: how one is taken, and how it becomes a blueprint again."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from api import keys, rollout
+from api.base import parse
+from api.clusterclass import ClusterClass
+from api.objects import Object, Ref, annotations_of, labels_of, name_of, present, put
+from api.rollout import ClassRevision
+from reconciler.core.desired.blueprint import Blueprint, compile_class, read_templates
+from reconciler.core.identity import owners
+from reconciler.core.reader import Snapshot
+
+_DIGEST_LENGTH = 10
+_LONGEST_PREFIX = 253 - _DIGEST_LENGTH - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Revision:
+    object: Object
+
+    @property
+    def name(self) -> str:
+        return name_of(self.object)
+
+    @property
+    def number(self) -> int:
+        return int(self.object["spec"]["number"])
+
+    @property
+    def cls(self) -> Ref:
+        return Ref(keys.GROUP, "ClusterClass", self.object["metadata"]["namespace"], self.object["spec"]["className"])
+
+    @property
+    def completed(self) -> str:
+        """When, in a form that sorts. Empty if it never has."""
+        return annotations_of(self.object).get(rollout.COMPLETED, "")
+
+    @property
+    def undone_to(self) -> str:
+        return annotations_of(self.object).get(rollout.UNDONE_TO, "")
+
+    @property
+    def owners(self) -> set[str]:
+        return {owner["name"] for owner in owners(self.object, "ClusterClass")}
+
+    @functools.cached_property
+    def variables(self) -> frozenset[str]:
+        return frozenset(each.get("name") for each in self.object["spec"].get("variables") or ())
+
+
+def content_of(cls: Object, blueprint: Blueprint) -> Object:
+    """All that a Cluster's objects follow from. It has no uid, version or namespace, which a move may change."""
+    templates = {Ref.of(each): _template_content(each) for each in blueprint.templates.values()}
+    return present(
+        className=name_of(cls),
+        classSpec=cls["spec"],
+        templates=[templates[ref] for ref in sorted(templates)],
+        variables=list(blueprint.variables),
+        contract=blueprint.contract,
+    )
+
+
+def name_for(content: Object) -> str:
+    """The same content has the same name, so a retry lands on one object and a revert in Git on the old revision."""
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:_DIGEST_LENGTH]
+    return f"{content['className'][:_LONGEST_PREFIX].rstrip('.')}-{digest}"
+
+
+def _template_content(template: Object) -> Object:
+    metadata = present(name=name_of(template), labels=labels_of(template), annotations=annotations_of(template))
+    return {key: template[key] for key in ("apiVersion", "kind", "spec") if key in template} | {"metadata": metadata}
+
+
+class Compiler:
+    """Compiles each revision once. The same arguments give the same blueprint, which callers compare by identity."""
+
+    def __init__(self) -> None:
+        self._compiled: dict[str, dict[tuple[frozenset[str], bool], Blueprint]] = {}
+
+    def blueprint(self, revision: Revision, ignored: frozenset[str], *, braked: bool) -> Blueprint:
+        variants = self._compiled.setdefault(revision.object["metadata"]["uid"], {})
+        if (ignored, braked) not in variants:
+            base = next(iter(variants.values()), None) or _compile(revision)
+            metadata = base.cls.metadata.model_copy(update={"annotations": {keys.BRAKE: ""} if braked else {}})
+            cls = base.cls.model_copy(update={"metadata": metadata})
+            variants[ignored, braked] = replace(base, cls=cls, ignored_variables=ignored)
+        return variants[ignored, braked]
+
+    def forget(self, revision: Object) -> None:
+        self._compiled.pop(revision["metadata"]["uid"], None)
+
+
+def _compile(revision: Revision) -> Blueprint:
+    spec, ref = parse(ClassRevision, revision.object).spec, revision.cls
+    metadata: Mapping[str, str] = {"name": ref.name, "namespace": ref.namespace}
+    cls = parse(
+        ClusterClass, {"apiVersion": keys.API_VERSION, "kind": ref.kind, "metadata": metadata, "spec": spec.class_spec}
+    )
+    world = Snapshot(put(each, ("metadata", "namespace"), ref.namespace) for each in spec.templates)
+    return compile_class(cls, read_templates(cls, world), spec.variables, spec.contract)

@@ -1,0 +1,1 @@
+"""Says what a change does to a Cluster, without writing anything."""

@@ -1,0 +1,116 @@
+"""A world in which steps have been taken, laid over one that stays as it is."""
+
+from collections.abc import Collection, Iterable
+
+from api import keys
+from api.objects import Json, Object, Ref, dig, drop, group_of, is_deleting, put, without
+from reconciler.core.identity import applied_entry
+from reconciler.core.plan.repair import repaired
+from reconciler.core.plan.steps import Create, Delete, PatchCluster, Repair, Step, Update
+from reconciler.core.reader import Snapshot, World
+from reconciler.core.roles import CLUSTER, CONTROL_PLANE, POOL, Role
+
+_APPLIED_METADATA = ("labels", "annotations", "ownerReferences")
+
+
+class Overlay:
+    """A `World`. It plays the API server and the providers as far as the planner can tell."""
+
+    def __init__(self, base: World) -> None:
+        self._base, self._written = base, Snapshot()
+        self._hidden: set[Ref] = set()
+        self._rolled = False
+        self.simulated: set[Ref] = set()  # What a step has written, and so no server has seen.
+
+    def get(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None:
+        world = self._written if Ref(group_of(api_version), kind, namespace, name) in self._hidden else self._base
+        return world.get(api_version, kind, namespace, name)
+
+    def of_cluster(self, api_version: str, kind: str, namespace: str, cluster: str) -> Collection[Object]:
+        if self._rolled and (api_version, kind) == (keys.API_VERSION, "Machine"):
+            return ()  # The planner reads Machines only to find one at an old version.
+        found = self._base.of_cluster(api_version, kind, namespace, cluster)
+        if not self._hidden:
+            return found
+        kept = (obj for obj in found if Ref.of(obj) not in self._hidden)
+        return [*kept, *self._written.of_cluster(api_version, kind, namespace, cluster)]
+
+    def add(self, obj: Object) -> None:
+        self._hidden.add(Ref.of(obj))
+        self._written.add(obj)
+
+    def remove(self, ref: Ref) -> None:
+        self._hidden.add(ref)
+        self._written.remove(ref)
+
+    def has_changed(self, ref: Ref) -> bool:
+        return ref in self._hidden
+
+    def take(self, step: Step, cluster: Object) -> Object:
+        """Gives the Cluster after the step."""
+        match step:
+            case Create() | Update():
+                self.add(applied(step.object, step.current if isinstance(step, Update) else {}))
+                self.simulated.add(Ref.of(step.object))
+            case Delete():
+                self.remove(Ref.of(step.object))
+            case PatchCluster():
+                return step.object
+            case Repair():
+                mended = put(step.object, ("metadata", "managedFields"), repaired(step.object, now=""))
+                if step.role == CLUSTER:
+                    return mended
+                self.add(mended)
+        return cluster
+
+    def play_providers(self, objects: Iterable[tuple[Role, Object]]) -> None:
+        """Every rollout and deletion that is under way comes to its end."""
+        self._rolled = True
+        for role, obj in objects:
+            if role.is_worker and is_deleting(obj):
+                self.remove(Ref.of(obj))
+            elif role == CONTROL_PLANE:
+                self.add(put(drop(obj, ("status", "versions")), ("status", "version"), dig(obj, "spec", "version")))
+            elif role.is_worker and role.kind == POOL:
+                self.add(drop(obj, ("status", "nodeRefs")))
+
+
+def applied(request: Object, stored: Object) -> Object:
+    """What a server-side apply leaves, if no default or webhook adds to it. A list counts as one field."""
+    metadata = {key: request["metadata"][key] for key in _APPLIED_METADATA if request["metadata"].get(key)}
+    body = {"metadata": metadata} | ({"spec": request["spec"]} if "spec" in request else {})
+    previous = applied_entry(stored) if stored else None
+    entry = {
+        "manager": keys.FIELD_MANAGER,
+        "operation": "Apply",
+        "apiVersion": request["apiVersion"],
+        "fieldsV1": _fields(body),
+    }
+    others = [each for each in dig(stored, "metadata", "managedFields") or () if each is not previous]
+    merged: Object = _merged(stored, request, dig(previous, "fieldsV1") or {})
+    return put(merged, ("metadata", "managedFields"), [*others, entry])
+
+
+def _fields(value: Json) -> Object:
+    if not isinstance(value, dict):
+        return {}
+    return {f"f:{key}": _fields(each) for key, each in value.items() if each is not None}
+
+
+def _merged(stored: Json, asked: Json, owned: Object) -> Json:
+    """`asked` over `stored`, less what was `owned` and is no longer asked for."""
+    if not isinstance(asked, dict) or not isinstance(stored, dict):
+        return asked
+    kept = _unowned(without(stored, asked), owned)
+    return kept | {key: _merged(stored.get(key), each, owned.get(f"f:{key}", {})) for key, each in asked.items()}
+
+
+def _unowned(stored: Object, owned: Object) -> Object:
+    kept = {}
+    for key, value in stored.items():
+        below = owned.get(f"f:{key}")
+        if below is None:
+            kept[key] = value
+        elif isinstance(value, dict) and below and (rest := _unowned(value, below)):
+            kept[key] = rest
+    return kept

@@ -1,0 +1,38 @@
+"""What a rule reports."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from api.errors import InvalidObject
+from api.objects import FieldPath
+from reconciler.compat.schema import Violation
+from reconciler.compat.schema.violation import INVALID
+
+_NAMES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The message never quotes a variable's value."""
+
+    rule: str  # Users mute a rule by this name, so it never changes.
+    path: FieldPath
+    message: str
+    kind: str = INVALID  # Kubernetes' type of cause.
+    # What a class's `messageExpression` says. It may hold a value, so only the one who sent that value may see it.
+    detail: str = field(default="", repr=False)
+
+
+def from_violations(rule: str, violations: Iterable[Violation]) -> Iterator[Finding]:
+    return (Finding(rule, each.path, each.message, each.kind, each.detail) for each in violations)
+
+
+def unparsable(error: InvalidObject) -> Finding:
+    """For what the models refuse: the CRDs' limits, and with them empty or repeated names and unknown operations."""
+    return Finding("schema", error.path, error.cause)
+
+
+def some_of(names: Sequence[str]) -> str:
+    """Keeps a message short however large the fleet."""
+    shown, more = ", ".join(sorted(names)[:_NAMES_SHOWN]), len(names) - _NAMES_SHOWN
+    return f"{shown} and {more} more" if more > 0 else shown

@@ -1,6 +1,0 @@
-"""Go's text/template language with the Sprig functions, bounded in time and memory."""
-
-from reconciler.gotemplate.errors import TemplateError
-from reconciler.gotemplate.template import Template, parse
-
-__all__ = ["Template", "TemplateError", "parse"]

@@ -1,1 +1,0 @@
-"""Files in place of an API server."""

@@ -1,0 +1,217 @@
+"""Watch caches of every kind that a topology touches, each started when it is first needed."""
+
+import asyncio
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from api import keys, rollout
+from api.errors import UserError
+from api.objects import Object
+from reconciler.core.crd_index import Catalog, UnknownKind
+from reconciler.core.desired.blueprint import class_of
+from reconciler.core.identity import cluster_of
+from reconciler.core.reader import Unreadable
+from reconciler.kube.cache import Indexer
+from reconciler.kube.client import Client
+from reconciler.kube.errors import Forbidden, NotFound
+from reconciler.kube.informer import Informer
+from reconciler.kube.resource import Resource
+from reconciler.sources import trim
+from reconciler.sources.settings import Settings
+
+Kind: TypeAlias = tuple[str, str]  # apiVersion and kind.
+Listener: TypeAlias = Callable[[Object | None, Object | None], None]
+
+CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
+CLUSTER: Kind = (keys.API_VERSION, "Cluster")
+CLUSTER_CLASS: Kind = (keys.API_VERSION, "ClusterClass")
+CHILD_KINDS: tuple[Kind, ...] = tuple(
+    (keys.API_VERSION, kind)
+    for kind in ("MachineDeployment", "MachinePool", "MachineHealthCheck", "MachineSet", "Machine")
+)
+CRD_PAGE_SIZE = 25  # A CRD can be a megabyte.
+
+
+def _can_wait(kind: Kind) -> bool:
+    """The others tell which Clusters are due, and which version of their class each takes."""
+    return kind not in (CLUSTER, CLUSTER_CLASS) and kind[0] != rollout.API_VERSION
+
+
+def _by_cluster(obj: Object) -> Iterator[tuple[str, str]]:
+    if cluster := cluster_of(obj):
+        yield obj["metadata"]["namespace"], cluster
+
+
+def _by_class(cluster: Object) -> Iterator[object]:
+    return filter(None, [class_of(cluster)])
+
+
+class Caches:
+    """The core's `World`. Provider kinds are not filtered by label, so that the caches can tell if a name is free."""
+
+    def __init__(
+        self, client: Client, settings: Settings, spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+    ) -> None:
+        self.catalog = Catalog()
+        self.crds = Informer(client, CRDS, trim=trim.trim_crd, page_size=CRD_PAGE_SIZE)
+        self.crds.subscribe(self._on_crd)
+        self._client, self._settings, self._spawn = client, settings, spawn
+        self._informers: dict[tuple[str, str, str | None], Informer] = {}
+        self._tasks: dict[Informer, asyncio.Task[None]] = {}
+        self._listeners: list[Listener] = []
+        self._catalog_listeners: list[Callable[[], None]] = []
+        self._catalog_is_due = False
+        self._released = asyncio.Event()
+        self._released.set()
+
+    def subscribe(self, listener: Listener) -> None:
+        """Hears of every change to an object of any kind, as `listener(old, new)`."""
+        self._listeners.append(listener)
+
+    def on_catalog_change(self, listener: Callable[[], None]) -> None:
+        self._catalog_listeners.append(listener)
+
+    async def start(self) -> None:
+        """Raises if the CRDs cannot be listed. Any other kind that cannot be read fails only what needs it."""
+        if self.crds not in self._tasks:
+            self._tasks[self.crds] = self._spawn(self.crds.run())
+        await self.crds.wait_synced()
+        self._read_catalog()
+        await self.load_everywhere([CLUSTER, CLUSTER_CLASS, *CHILD_KINDS])
+
+    @property
+    def deferred(self) -> bool:
+        return not self._released.is_set()
+
+    def defer(self) -> None:
+        """Before `start`. Until `complete`, the Clusters' objects are listed only in namespaces that `load` names."""
+        self._released.clear()
+
+    async def complete(self) -> None:
+        self._released.set()
+        for informer in self.informers():
+            informer.peeked.clear()
+        await self.load_everywhere(CHILD_KINDS)
+
+    async def load(self, kinds: Iterable[Kind], namespace: str) -> None:
+        """Waits until each kind has been listed, or has failed to be."""
+        if pending := [each for each in self.watch(kinds, namespace) if not each.synced]:
+            await asyncio.gather(*(self._load(informer, namespace) for informer in pending))
+
+    def watch(self, kinds: Iterable[Kind], namespace: str) -> list[Informer]:
+        """Starts those that are not watched yet, and skips any that no CRD serves."""
+        informers = []
+        for kind in kinds:
+            key = (*kind, self._scope(namespace))
+            if key not in self._informers:
+                try:
+                    self._informers[key] = self._start(self.resource(*kind), key[2])
+                except Unreadable:
+                    continue
+            informers.append(self._informers[key])
+        return informers
+
+    async def load_everywhere(self, kinds: Collection[Kind]) -> None:
+        kinds = [kind for kind in kinds if not self._is_deferred(kind)]
+        await asyncio.gather(*(self.load(kinds, namespace) for namespace in self._settings.namespaces or [""]))
+
+    def informers(self, kind: Kind | None = None) -> list[Informer]:
+        return [informer for key, informer in self._informers.items() if kind in (None, key[:2])]
+
+    def all(self, kind: Kind) -> list[Object]:
+        return [obj for informer in self.informers(kind) for obj in informer.all()]
+
+    def informer(self, api_version: str, kind: str, namespace: str) -> Informer:
+        """Raises Unreadable unless its objects can be trusted."""
+        informer = self._informers.get((api_version, kind, self._scope(namespace)))
+        if informer is None:
+            self.resource(api_version, kind)
+            raise Unreadable(f"{kind} is not being watched yet")
+        if not (informer.synced or namespace in informer.peeked) or isinstance(informer.error, Forbidden | NotFound):
+            cause = informer.error if isinstance(informer.error, UserError) else "its first list has not finished"
+            raise Unreadable(f"cannot read {kind}: {cause}")
+        return informer
+
+    def resource(self, api_version: str, kind: str) -> Resource:
+        try:
+            return Resource(api_version, kind, self.catalog.plural(api_version, kind))
+        except UnknownKind as error:
+            raise Unreadable(str(error)) from None
+
+    def find_informer(self, obj: Object) -> Informer | None:
+        return self._informers.get((obj["apiVersion"], obj["kind"], self._scope(obj["metadata"]["namespace"])))
+
+    def get(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None:
+        return self.informer(api_version, kind, namespace).get(namespace, name)
+
+    def of_cluster(self, api_version: str, kind: str, namespace: str, cluster: str) -> Collection[Object]:
+        return self.informer(api_version, kind, namespace).by_index("cluster", (namespace, cluster))
+
+    def cluster(self, namespace: str, name: str) -> Object | None:
+        """None also for a Cluster that is another process's to look after."""
+        informer = self._informers.get((*CLUSTER, self._scope(namespace)))
+        return informer.get(namespace, name) if informer else None
+
+    def clusters_of(self, cls: object) -> list[Object]:
+        """Those that name the class with this Ref."""
+        return [cluster for informer in self.informers(CLUSTER) for cluster in informer.by_index("class", cls)]
+
+    def _scope(self, namespace: str) -> str | None:
+        return namespace if self._settings.namespaces else None
+
+    def _is_deferred(self, kind: Kind) -> bool:
+        return self.deferred and _can_wait(kind)
+
+    async def _load(self, informer: Informer, namespace: str) -> None:
+        if self._is_deferred(informer.resource[:2]):
+            try:
+                await informer.peek(namespace)
+                return
+            except UserError:
+                self._released.set()  # An informer that runs keeps its error, for the Clusters' conditions.
+        with suppress(UserError):
+            await informer.wait_synced()
+
+    async def _run(self, informer: Informer) -> None:
+        if _can_wait(informer.resource[:2]):
+            await self._released.wait()
+        await informer.run()
+
+    def _start(self, resource: Resource, namespace: str | None) -> Informer:
+        kind = resource[:2]
+        indexes: dict[str, Indexer] = {"class": _by_class} if kind == CLUSTER else {"cluster": _by_cluster}
+        selector = {CLUSTER: self._settings.selector, (keys.API_VERSION, "Machine"): keys.OWNED}.get(kind, "")
+        informer = Informer(
+            self._client,
+            resource,
+            namespace=namespace,
+            selector=selector,
+            trim=trim.trimmer(*kind),
+            indexes=indexes,
+        )
+        informer.subscribe(self._announce)
+        self._tasks[informer] = self._spawn(self._run(informer))
+        return informer
+
+    def _announce(self, old: Object | None, new: Object | None) -> None:
+        for listener in self._listeners:
+            listener(old, new)
+
+    def _on_crd(self, old: Object | None, new: Object | None) -> None:
+        if old != new and not self._catalog_is_due:
+            self._catalog_is_due = True  # CRDs come in batches.
+            asyncio.get_running_loop().call_soon(self._read_catalog)
+
+    def _read_catalog(self) -> None:
+        self._catalog_is_due, self.catalog = False, Catalog(self.crds.all())
+        for key, informer in list(self._informers.items()):
+            try:
+                self.resource(*key[:2])
+            except Unreadable:
+                self._tasks.pop(informer).cancel()
+                del self._informers[key]
+        for namespace in self._settings.namespaces or [""]:
+            self.watch([CLUSTER, CLUSTER_CLASS, *CHILD_KINDS], namespace)
+        for listener in self._catalog_listeners:
+            listener()

@@ -1,0 +1,117 @@
+"""Extensions for commands that change nothing. They call no lifecycle hook, and pass over no failure."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from api.errors import UserError
+from api.objects import Object, dig, is_deleting, labels_of, name_of
+from reconciler.core.questions import CallExtension, Question, answer_offline
+from reconciler.kube.client import Client
+from reconciler.kube.errors import NotFound
+from reconciler.sources.extensions import configs
+from reconciler.sources.extensions.calls import Caller
+from reconciler.sources.extensions.configs import CONFIGS, NAMESPACES
+from reconciler.sources.extensions.protocol import Extension, config_name, https_url
+from reconciler.sources.extensions.transport import ClientCertificate, NoAnswer, Transport
+
+
+@dataclass(frozen=True)
+class Named:
+    """What the command line says of extensions."""
+
+    urls: Mapping[str, str]
+    ca: bytes | None
+    certificate: ClientCertificate | None
+
+    def extension(self, name: str, config: Object | None) -> Extension:
+        """Its ExtensionConfig gives the settings, and the CA and Service name that a forwarded port needs."""
+        url = https_url(self.urls[name])
+        extension = replace(configs.extension_of(config), url=url) if config else Extension(name, url)
+        return extension if self.ca is None else replace(extension, ca=self.ca, server_name=None)
+
+
+class _Preview:
+    def __init__(self, transport: Transport, named: Named, config: Callable[[str], Awaitable[Object | None]]) -> None:
+        self._caller, self._named, self._config = Caller(transport), named, config
+        self._found: dict[str, asyncio.Task[tuple[Extension, Object | None]]] = {}
+
+    async def find(self, handler: str) -> tuple[Extension, Object | None]:
+        """Once for each extension, so that a dead one costs a fleet one timeout."""
+        name = config_name(handler)
+        if name not in self._found:
+            self._found[name] = asyncio.create_task(self._find(name, handler))
+        return await self._found[name]
+
+    async def call(self, question: CallExtension) -> Object:
+        extension, _ = await self.find(question.handler)
+        handler = extension.handler(question.handler, question.hook)
+        try:
+            return (await self._caller.call(extension, handler, question.request, question.settings)).response
+        except NoAnswer as error:
+            if extension.name in self._named.urls:
+                raise
+            raise UserError(f"{error}; to reach it elsewhere, give --extension {extension.name}=URL") from None
+
+    async def _find(self, name: str, handler: str) -> tuple[Extension, Object | None]:
+        config = await self._config(name) if name else None
+        if name in self._named.urls:
+            return await self._caller.discover(self._named.extension(name, config)), config
+        if config is None or is_deleting(config):
+            raise UserError(f"{configs.unregistered(handler)}; give it with --extension {name}=URL")
+        return configs.known_extension(config), config
+
+
+@contextmanager
+def offline(named: Named, objects: Iterable[Object]) -> Iterator[Callable[[Question], Any]]:
+    """Only what the command line names is called: a file cannot have its reader's values sent anywhere."""
+    registered = [obj for obj in objects if obj["kind"] == CONFIGS.kind]
+
+    async def config(name: str) -> Object | None:
+        found = [obj for obj in registered if name_of(obj) == name]
+        if any(dig(obj, "spec", "settings") != dig(found[0], "spec", "settings") for obj in found):
+            raise UserError(f"ExtensionConfig {name} is given with two sets of settings; a preview can use only one")
+        return found[-1] if found else None
+
+    async def start() -> _Preview:
+        return _Preview(await opened.enter_async_context(Transport(named.certificate)), named, config)
+
+    def answer(question: Question) -> Any:
+        if isinstance(question, CallExtension) and config_name(question.handler) in named.urls:
+            return runner.run(preview.call(question))
+        return answer_offline(question)
+
+    opened = AsyncExitStack()
+    with asyncio.Runner() as runner:
+        preview = runner.run(start())
+        try:
+            yield answer
+        finally:
+            runner.run(opened.aclose())
+
+
+@asynccontextmanager
+async def live(named: Named, client: Client) -> AsyncIterator[Callable[[CallExtension], Awaitable[Object]]]:
+    """Reads nothing until a class asks for an extension."""
+    labels: dict[str, Mapping[str, str]] = {}
+
+    async def read_config(name: str) -> Object | None:
+        try:
+            return await client.get(CONFIGS, "", name)
+        except NotFound:
+            return None
+
+    async def call(question: CallExtension) -> Object:
+        namespace, (_, config) = question.subject.namespace, await preview.find(question.handler)
+        if config and configs.has_selector(config):
+            if namespace not in labels:
+                labels[namespace] = labels_of(await client.get(NAMESPACES, "", namespace))
+            if not configs.selects(config, labels[namespace]):
+                raise configs.unselected(question.handler, namespace)
+        return await preview.call(question)
+
+    async with Transport(named.certificate) as transport:
+        preview = _Preview(transport, named, read_config)
+        yield call

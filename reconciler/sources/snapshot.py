@@ -1,0 +1,187 @@
+"""A management cluster read once, with one list for each kind however large the fleet is."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from typing import TypeAlias
+
+from api import keys
+from api.base import parse
+from api.clusterclass import ClusterClass
+from api.errors import InvalidObject, UserError
+from api.objects import Object, Ref, dig
+from reconciler.compat.schema import Schema
+from reconciler.core.crd_index import Catalog, UnknownKind
+from reconciler.core.desired import blueprint as blueprints
+from reconciler.core.desired.blueprint import Blueprint
+from reconciler.core.desired.definitions import definition_faults
+from reconciler.core.gates import Gates
+from reconciler.core.identity import cluster_of
+from reconciler.core.plan.strays import HOLDER_KINDS
+from reconciler.core.questions import CallExtension, Question
+from reconciler.core.reader import Missing, Snapshot, Unreadable, World
+from reconciler.kube.client import Client
+from reconciler.kube.errors import Forbidden, NotFound
+from reconciler.kube.resource import Resource
+from reconciler.sources import trim
+from reconciler.sources.answers import resolve_async
+from reconciler.sources.caches import CHILD_KINDS, CLUSTER, CLUSTER_CLASS, CRD_PAGE_SIZE, CRDS, Kind
+from reconciler.sources.files.fileset import gates_for
+from reconciler.sources.refusals import is_passing
+
+ExtensionCall: TypeAlias = Callable[[CallExtension], Awaitable[Object]]
+MACHINE: Kind = (keys.API_VERSION, "Machine")
+_CLASS_REF = ("spec", "topology", "classRef")
+
+
+class Live:
+    """A `World` of the kinds that have been loaded. It sends nothing but reads."""
+
+    def __init__(self, client: Client, call_extension: ExtensionCall) -> None:
+        self.client, self.call_extension = client, call_extension
+        self.catalog = Catalog()
+        self.whole: dict[Ref, Object] = {}  # With all of their metadata.
+        self._keep_whole: Collection[Ref] = ()
+        self._kinds: dict[Kind, Snapshot] = {}
+        self._loaded: dict[tuple[Kind, str | None], UserError | None] = {}  # None for a namespace stands for all.
+        self._schemas: dict[Kind, Schema] = {}
+
+    def keep_whole(self, refs: Collection[Ref]) -> None:
+        """Of other objects, only what the planner reads is kept."""
+        self._keep_whole = refs
+
+    async def read_crds(self) -> None:
+        crds = []
+        async for page in self.client.pages(CRDS, size=CRD_PAGE_SIZE):
+            for crd in page.items:
+                crds.append(trim.trim_crd(crd))
+                self._keep_schemas(crd)
+        self.catalog = Catalog(crds)
+        for kind in CLUSTER, CLUSTER_CLASS:
+            if not self.catalog.find(keys.GROUP, kind[1]):
+                raise UserError(f"{self.client.connection.server} has no Cluster API: no CRD defines {kind[1]}")
+
+    def resource(self, api_version: str, kind: str) -> Resource:
+        return Resource(api_version, kind, self.catalog.plural(api_version, kind))
+
+    def with_defaults(self, obj: Object) -> Object:
+        """With those of its CRD. What a webhook would add is known only to the server."""
+        schema = self._schemas.get((obj["apiVersion"], obj["kind"]))
+        return {**obj, "spec": schema.default(obj["spec"])} if schema and obj.get("spec") is not None else obj
+
+    async def load(self, kinds: Iterable[Kind], namespaces: Collection[str | None]) -> None:
+        """A kind that may not be read fails only what needs it."""
+        wanted = {(kind, namespace) for kind in kinds for namespace in namespaces}
+        await asyncio.gather(*(self._list(*key) for key in wanted if not self._is_loaded(*key)))
+
+    async def require(self, kinds: Collection[Kind], namespaces: Collection[str | None]) -> None:
+        """Raises UserError unless all can be read."""
+        await self.load(kinds, namespaces)
+        for error in filter(None, (self.failure(kind, namespace) for kind in kinds for namespace in namespaces)):
+            raise error
+
+    async def load_for(self, found: Iterable[Blueprint], namespaces: Collection[str | None]) -> None:
+        """What Clusters of these classes have."""
+        await self.load({*CHILD_KINDS, *(kind for blueprint in found for kind in blueprint.kinds)}, namespaces)
+
+    def failure(self, kind: Kind, namespace: str | None) -> UserError | None:
+        return self._loaded.get((kind, namespace))
+
+    def sees_holders(self, namespace: str) -> bool:
+        """Without every worker and MachineSet, a template that is in use would look like a stray."""
+        failures = (self.failure((keys.API_VERSION, kind), each) for kind in HOLDER_KINDS for each in (None, namespace))
+        return not any(isinstance(failure, Forbidden) for failure in failures)
+
+    def all(self, kind: Kind) -> list[Object]:
+        return list(self._kinds[kind].objects.values()) if kind in self._kinds else []
+
+    def members(self) -> dict[tuple[str, str], list[Object]]:
+        """Every object that could be a stray or keep one in use, by the namespace and name of its Cluster."""
+        found: dict[tuple[str, str], list[Object]] = {}
+        for kind in self._kinds.keys() - {CLUSTER, CLUSTER_CLASS, MACHINE}:
+            for obj in self.all(kind):
+                if name := cluster_of(obj):
+                    found.setdefault((obj["metadata"]["namespace"], name), []).append(obj)
+        return found
+
+    def get(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None:
+        return self._readable((api_version, kind), namespace).get(api_version, kind, namespace, name)
+
+    def of_cluster(self, api_version: str, kind: str, namespace: str, cluster: str) -> Collection[Object]:
+        return self._readable((api_version, kind), namespace).of_cluster(api_version, kind, namespace, cluster)
+
+    def _is_loaded(self, kind: Kind, namespace: str | None) -> bool:
+        return (kind, namespace) in self._loaded or self._has(kind, None)
+
+    def _has(self, kind: Kind, namespace: str | None) -> bool:
+        return (kind, namespace) in self._loaded and not self._loaded[kind, namespace]
+
+    def _readable(self, kind: Kind, namespace: str) -> Snapshot:
+        if self._has(kind, None) or self._has(kind, namespace):
+            return self._kinds[kind]
+        cause = self._loaded.get((kind, namespace)) or self._loaded.get((kind, None)) or "it was not listed"
+        raise Unreadable(f"cannot read {kind[1]}: {cause}")
+
+    async def _list(self, kind: Kind, namespace: str | None) -> None:
+        objects, trimmed = self._kinds.setdefault(kind, Snapshot()), trim.trimmer(*kind)
+        try:
+            selector = keys.OWNED if kind == MACHINE else ""
+            # Reading a whole fleet from etcd would take longer than planning it. Machines are too many for one page.
+            cached = namespace is None and kind not in (CLUSTER, CLUSTER_CLASS, MACHINE)
+            async for page in self.client.pages(self.resource(*kind), namespace, cached=cached, selector=selector):
+                for obj in page.items:
+                    if Ref.of(obj) in self._keep_whole:
+                        self.whole[Ref.of(obj)] = obj
+                    objects.add(trimmed(obj))
+        except (Forbidden, NotFound, UnknownKind) as error:
+            self._loaded[kind, namespace] = error
+        else:
+            self._loaded[kind, namespace] = None
+
+    def _keep_schemas(self, crd: Object) -> None:
+        spec = crd["spec"]
+        if any(label.startswith(f"{keys.GROUP}/") for label in crd["metadata"].get("labels") or ()):
+            for version in spec["versions"]:
+                if found := dig(version, "schema", "openAPIV3Schema", "properties", "spec"):
+                    self._schemas[f"{spec['group']}/{version['name']}", spec["names"]["kind"]] = Schema(found, crd=True)
+
+
+class Classes:
+    """Compiles each class of a world once. A class that cannot be used gives the error that says why."""
+
+    def __init__(self, live: Live, world: World, *, everywhere: bool) -> None:
+        """With `everywhere`, templates are listed in all namespaces at once."""
+        self._live, self._world, self._everywhere = live, world, everywhere
+        self._compiled: dict[Ref, Blueprint | UserError | None] = {}
+
+    async def of(self, cluster: Object) -> Blueprint | UserError:
+        ref = blueprints.class_of(cluster)
+        assert ref
+        return await self.named(ref) or Missing(Ref.of(cluster), _CLASS_REF, keys.API_VERSION, ref)
+
+    async def named(self, ref: Ref) -> Blueprint | UserError | None:
+        """None if there is no such class."""
+        if ref not in self._compiled:
+            try:
+                self._compiled[ref] = await self._compile(ref, None if self._everywhere else ref.namespace)
+            except UserError as error:
+                if is_passing(error):
+                    raise
+                self._compiled[ref] = error
+        return self._compiled[ref]
+
+    async def _compile(self, ref: Ref, namespace: str | None) -> Blueprint | None:
+        await self._live.load([CLUSTER_CLASS], [namespace])
+        if not (obj := self._world.get(*CLUSTER_CLASS, ref.namespace, ref.name)):
+            return None
+        cls = parse(ClusterClass, obj)
+        for path, _, message in definition_faults(cls.spec.variables):
+            raise InvalidObject(ref, ("spec", "variables", *path), message)
+        await self._live.load(
+            {(each.api_version, each.kind) for *_, each in blueprints.template_refs(cls)}, [namespace]
+        )
+        building = blueprints.build(cls, self._world, gates_for(cls, Gates()), self._live.catalog.contract)
+        return await resolve_async(building, self._discover)
+
+    async def _discover(self, question: Question) -> Object:
+        assert isinstance(question, CallExtension)
+        return await self._live.call_extension(question)

@@ -1,0 +1,154 @@
+"""What the caches keep of each kind, and which changes to that are inputs of a Cluster."""
+
+import functools
+from collections.abc import Callable
+
+from pydantic_core import from_json, to_json
+
+from api import keys, rollout
+from api.objects import Json, Object, annotations_of, dig, labels_of, present, put, without
+from reconciler.compat.schema.defaults import only_defaults
+from reconciler.core import references
+from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+from reconciler.core.plan.repair import PLACEHOLDER
+
+_METADATA = (
+    *("name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp"),
+    *("labels", "ownerReferences", "finalizers"),
+)
+_SPEC_SCHEMA = ("schema", "openAPIV3Schema", "properties", "spec")
+_OTHER_MANAGERS = [{"manager": "others"}]
+_MACHINE_LABELS = (keys.CLUSTER_NAME, keys.OWNED, keys.DEPLOYMENT_NAME, keys.POOL_NAME, keys.MACHINE_SET_DEPLOYMENT)
+# How far a control plane or a worker has come with a change. Rollouts read these; the topology does not.
+_PROGRESS = (
+    "observedGeneration",
+    "replicas",
+    "upToDateReplicas",
+    "updatedReplicas",
+    "readyReplicas",
+    "availableReplicas",
+)
+
+
+def trimmer(api_version: str, kind: str) -> Callable[[Object], Object]:
+    if api_version == rollout.API_VERSION:
+        return _whole
+    own = {"Cluster": _whole, "ClusterClass": _whole, "Machine": _machine, "MachineSet": _machine_set}
+    return own.get(kind, _child) if api_version == keys.API_VERSION else _child
+
+
+def trim_crd(crd: Object) -> Object:
+    spec, conditions = crd["spec"], dig(crd, "status", "conditions") or []
+    established = any(each["type"] == "Established" and each["status"] == "True" for each in conditions)
+    # Any CRD that a class can use has a contract label. A cluster may have hundreds of others, each a megabyte.
+    is_ours = spec["group"] == keys.GROUP or any(label.startswith(f"{keys.GROUP}/v") for label in labels_of(crd))
+    versions = [
+        {"name": each["name"], "served": each["served"] and established}
+        | present(specDefaults=only_defaults(dig(each, *_SPEC_SCHEMA) or {}) if is_ours else None)
+        for each in spec["versions"]
+    ]
+    return {
+        "metadata": _pick(crd["metadata"], "name", "labels"),
+        "spec": {"group": spec["group"], "names": _pick(spec["names"], "kind", "plural"), "versions": versions},
+    }
+
+
+def serves_machine(obj: Object) -> bool:
+    """A Machine's own bootstrap config can be of the same kind as a pool's, and inherits our labels."""
+    return any(owner["kind"] == "Machine" for owner in obj["metadata"].get("ownerReferences") or ())
+
+
+def identity_inputs(obj: Object) -> Json:
+    """Equal for two versions of a class or a template that say the same."""
+    meta = obj["metadata"]
+    return meta["uid"], meta.get("generation"), labels_of(obj), annotations_of(obj)
+
+
+def cluster_inputs(cluster: Object) -> Json:
+    """Our own part of the status is among them, so that it is put back if someone overwrites it."""
+    status, meta = cluster.get("status"), cluster["metadata"]
+    ours = (
+        find(cluster, TOPOLOGY_RECONCILED),
+        dig(status, "controlPlane", "upgradePlan"),
+        dig(status, "workers", "upgradePlan"),
+    )
+    return others_inputs(cluster), meta.get("managedFields"), ours
+
+
+def others_inputs(cluster: Object) -> Json:
+    """Those that no write of our status changes."""
+    initialized = dig(find(cluster, "ControlPlaneInitialized"), "status")
+    return identity_inputs(cluster), cluster["metadata"].get("deletionTimestamp"), initialized
+
+
+def child_inputs(obj: Object) -> Json:
+    metadata = without(obj["metadata"], ("resourceVersion", "finalizers"))
+    return metadata, obj.get("spec"), status_inputs(obj)
+
+
+def status_inputs(child: Object) -> Json:
+    return without(child.get("status") or {}, _PROGRESS)
+
+
+def _whole(obj: Object) -> Object:
+    return {**obj, "metadata": _metadata(obj)}
+
+
+def _child(obj: Object) -> Object:
+    """A worker, a health check, or an object of any provider's kind."""
+    kept = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": _metadata(obj)}
+    if serves_machine(obj):
+        return kept
+    status = _pick(obj.get("status") or {}, "version", "versions", *_PROGRESS)
+    if obj["kind"] == "MachineDeployment":
+        status.pop("versions", None)  # Its Machines say the same, and sooner.
+    if nodes := dig(obj, "status", "nodeRefs"):
+        status["nodeRefs"] = [_pick(node, "name") for node in nodes]
+    return kept | _pick(obj, "spec") | present(status=status)
+
+
+def _machine(obj: Object) -> Object:
+    metadata = _pick(obj["metadata"], "name", "namespace") | present(
+        labels=_pick(obj["metadata"].get("labels") or {}, *_MACHINE_LABELS),
+        annotations=_pick(obj["metadata"].get("annotations") or {}, keys.IDENTITY),
+    )
+    kept = {
+        "apiVersion": keys.API_VERSION,
+        "kind": "Machine",
+        "metadata": metadata,
+        "spec": _pick(obj.get("spec") or {}, "version"),
+    }
+    kubelet = dig(obj, "status", "nodeInfo", "kubeletVersion")
+    return put(kept, ("status", "nodeInfo", "kubeletVersion"), kubelet) if kubelet else kept
+
+
+def _machine_set(obj: Object) -> Object:
+    kept = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": _metadata(obj)}
+    for path in ("spec", "replicas"), ("status", "replicas"), *references.WORKER_PATHS.values():
+        kept = put(kept, path, dig(obj, *path))
+    return kept
+
+
+def _metadata(obj: Object) -> Object:
+    """Of managedFields, only our entry and the one that calls for a repair."""
+    meta = obj["metadata"]
+    entries = meta.get("managedFields") or []
+    kept = [
+        _shared(to_json(without(entry, ("time", "fieldsType"))))
+        for entry in entries
+        if entry.get("manager") in (keys.FIELD_MANAGER, PLACEHOLDER)
+    ]
+    annotations = without(meta.get("annotations") or {}, (keys.LAST_APPLIED,))
+    return _pick(meta, *_METADATA) | present(
+        annotations=annotations, managedFields=kept or (entries and _OTHER_MANAGERS)
+    )
+
+
+def _pick(mapping: Object, *names: str) -> Object:
+    return {name: mapping[name] for name in names if name in mapping}
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared(text: bytes) -> Json:
+    """Objects of one role have the same fields throughout a fleet, so they can share the list of them."""
+    return from_json(text)

@@ -1,0 +1,146 @@
+"""The two webhooks for Clusters.
+
+An update is never refused for a fault that the Cluster already had, unless it edits the topology. Otherwise a changed
+or missing class would block the controller's own writes, a pause, and the removal of a finalizer.
+"""
+
+import asyncio
+from collections.abc import Iterable
+
+from api.base import parse
+from api.cluster import Cluster
+from api.clusterclass import ClusterClass
+from api.errors import InvalidObject, UserError
+from api.objects import Json, Object, dig, format_path, same
+from reconciler.compat.schema.violation import FORBIDDEN
+from reconciler.controllers.manager import Runtime
+from reconciler.core.desired.blueprint import class_of
+from reconciler.core.desired.variables import TOPOLOGY, with_defaults
+from reconciler.core.validation import cluster_updates as updates
+from reconciler.core.validation.class_updates import check_compatible
+from reconciler.core.validation.clusters import CLASS_REF, check_cluster, check_variables, with_version_prefix
+from reconciler.core.validation.finding import Finding, unparsable
+from reconciler.webhooks.lookups import Basis, Lookups
+from reconciler.webhooks.review import Review, Verdict
+
+_NODES_SECONDS = 5
+
+
+class ClusterWebhooks:
+    def __init__(self, runtime: Runtime, lookups: Lookups) -> None:
+        self._answers, self._gates, self._lookups = runtime.answers, runtime.settings.gates, lookups
+
+    async def mutate(self, review: Review) -> Verdict:
+        old, cluster = review.old, with_version_prefix(review.subject)
+        if review.deletes or not class_of(cluster) or _same_topology(review.subject, old) or _is_misshapen(cluster):
+            return Verdict()
+        basis, findings = await self._lookups.basis(cluster), []
+        if basis and basis.definitions is not None:
+            cluster = with_defaults(cluster, basis.definitions)
+            # A transition rule such as `self == oldSelf` must not keep a class's new default out.
+            if not (old and class_of(old) == class_of(cluster) and _only_defaults(old, cluster, basis)):
+                findings = list(check_variables(cluster, basis.definitions, old, basis.ignored_variables))
+        return Verdict(findings, topology=None if cluster is review.subject else dig(cluster, *TOPOLOGY))
+
+    async def validate(self, review: Review) -> Verdict:
+        if review.deletes:
+            return Verdict()
+        try:
+            cluster = parse(Cluster, review.subject)
+        except InvalidObject as error:
+            is_inherited = review.old and same(review.old.get("spec"), review.subject.get("spec"))
+            return Verdict([] if is_inherited else [unparsable(error)])
+        needs_class = cluster.spec.topology and not _same_topology(review.subject, review.old)
+        basis = await self._lookups.basis(review.subject) if needs_class else None
+        findings = list(check_cluster(cluster, basis.cls if basis else None, self._gates))
+        warnings = _class_warnings(review, basis) if needs_class else []
+        if review.old:
+            if needs_class and not basis:
+                findings.append(Finding("class-missing", CLASS_REF, f"{class_of(review.subject)} does not exist"))
+            findings = await self._check_update(review.old, review.subject, basis, findings)
+            if cluster.spec.topology and updates.SKIP_VERSION_CHECK in cluster.metadata.annotations:
+                warnings.append(f"the version is not checked, since annotation {updates.SKIP_VERSION_CHECK} is set")
+        return Verdict(findings, warnings)
+
+    async def _check_update(
+        self, before: Object, after: Object, basis: Basis | None, standing: list[Finding]
+    ) -> list[Finding]:
+        try:
+            old, new = parse(Cluster, before), parse(Cluster, after)
+        except InvalidObject:
+            return standing  # Mending a Cluster that was stored unreadable must be possible.
+        if same(_without_variables(dig(before, *TOPOLOGY)), _without_variables(dig(after, *TOPOLOGY))):
+            inherited = set(check_cluster(old, basis.cls if basis else None, self._gates))
+            return [*(each for each in standing if each not in inherited), *updates.check_fields_kept(old, new)]
+        findings = [*standing, *updates.check_fields_kept(old, new)]
+        if basis and old.spec.topology:
+            step = list(updates.check_version_step(old, new, basis.cls))
+            findings += step or (await self._check_at_rest(before) if updates.changes_version(old, new) else [])
+            if class_of(before) != class_of(after):  # A pin may still be on a revision of the class that it leaves.
+                findings += await self._check_rebase(before, parse(ClusterClass, basis.live_class))
+        return findings
+
+    async def _check_at_rest(self, old: Object) -> list[Finding]:
+        try:
+            running = await self._lookups.running(old)
+        except UserError as error:
+            return [updates.unknown_progress(str(error))]
+        try:
+            async with asyncio.timeout(_NODES_SECONDS):
+                return await self._answers.resolve(updates.check_at_rest(old, running), old)
+        except TimeoutError:
+            return [updates.unknown_progress(f"the workload cluster did not answer within {_NODES_SECONDS} seconds")]
+
+    async def _check_rebase(self, old: Object, cls: ClusterClass) -> Iterable[Finding]:
+        ref = class_of(old)
+        assert ref
+        if not (previous := await self._lookups.read_class(ref)):
+            cause = f"cannot be changed, since {ref} no longer exists to compare the new class with"
+            return [Finding("class-missing", CLASS_REF, cause, FORBIDDEN)]
+        return [
+            Finding(
+                each.rule,
+                CLASS_REF,
+                f"{cls.ref} is not compatible with {ref}: {format_path(each.path)} {each.message}",
+                each.kind,
+            )
+            for each in check_compatible(parse(ClusterClass, previous), cls)
+        ]
+
+
+def _same_topology(cluster: Object, old: Object | None) -> bool:
+    return old is not None and same(dig(cluster, *TOPOLOGY), dig(old, *TOPOLOGY))
+
+
+def _only_defaults(old: Object, cluster: Object, basis: Basis) -> bool:
+    return _same_topology(cluster, with_defaults(old, basis.definitions or {}))
+
+
+def _is_misshapen(cluster: Object) -> bool:
+    """The API server checks the schema only after mutation, and its own refusal says more than ours could."""
+    try:
+        parse(Cluster, cluster)
+    except InvalidObject as error:
+        return error.path[-1] != "value"  # A variable with no value may yet get its default.
+    return False
+
+
+def _without_variables(node: Json) -> Json:
+    if isinstance(node, list):
+        return [_without_variables(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    return {
+        key: value if key == "metadata" else _without_variables(value)
+        for key, value in node.items()
+        if key != "variables"
+    }
+
+
+def _class_warnings(review: Review, basis: Basis | None) -> list[str]:
+    ref = class_of(review.subject)
+    if not basis:
+        return [] if review.old else [f"{ref} does not exist yet, so the Cluster was not checked against it"]
+    if basis.definitions is None:
+        return [f"{ref} is not ready for this Cluster yet, so variables were neither defaulted nor checked"]
+    return []

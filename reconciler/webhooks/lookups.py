@@ -1,0 +1,124 @@
+"""What the webhooks read. They answer for every Cluster, also those that a sharded process does not cache."""
+
+import asyncio
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from api import keys
+from api.base import parse
+from api.clusterclass import ClusterClass
+from api.errors import UserError
+from api.objects import Object, Ref, dig, group_of
+from reconciler.controllers.manager import Runtime
+from reconciler.core import references
+from reconciler.core.desired.blueprint import Blueprint, class_of
+from reconciler.core.desired.definitions import Definition, compile_definitions
+from reconciler.core.plan.conditions import find
+from reconciler.core.reader import Snapshot, World
+from reconciler.core.roles import CONTROL_PLANE
+from reconciler.core.validation.cluster_updates import Running
+from reconciler.sources import rollouts
+from reconciler.sources.caches import CHILD_KINDS, CLUSTER, CLUSTER_CLASS, Kind
+
+_CLASS_WAIT_SECONDS = 2
+_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The class that a Cluster is judged by: its pinned revision, if it has one."""
+
+    live_class: Object
+    cls: ClusterClass
+    definitions: Mapping[str, Definition] | None  # None until the class has been reconciled.
+    ignored_variables: frozenset[str] = frozenset()
+
+
+class Lookups:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._caches, self._settings = runtime, runtime.caches, runtime.settings
+
+    async def read_class(self, ref: Ref) -> Object | None:
+        """From the server: one `kubectl apply` may edit a class and then a Cluster, faster than a watch."""
+        await self._runtime.synced.wait()
+        if self._watches(ref.namespace):
+            return await self._caches.informer(*CLUSTER_CLASS, ref.namespace).refresh(ref.namespace, ref.name)
+        return await self._runtime.writer.read(*CLUSTER_CLASS, ref.namespace, ref.name)
+
+    async def basis(self, cluster: Object) -> Basis | None:
+        """None if the class does not exist. Waits a little for one that has just been written."""
+        ref, deadline = class_of(cluster), time.monotonic() + _CLASS_WAIT_SECONDS
+        assert ref
+        pause = _POLL_SECONDS
+        while obj := await self.read_class(ref):
+            basis = await self._ready_basis(cluster, obj)
+            if basis or time.monotonic() + pause > deadline:
+                return basis or Basis(obj, parse(ClusterClass, obj), None)
+            await asyncio.sleep(pause)
+            pause *= 1.5
+        return None
+
+    async def users(self, cls: Ref, *, afresh: bool = False) -> list[Object]:
+        """The Clusters in any namespace that name the class."""
+        await self._runtime.synced.wait()
+        if not (afresh or self._settings.namespaces or self._settings.selector):
+            return self._caches.informer(*CLUSTER, "").by_index("class", cls)
+        pages = self._runtime.client.pages(self._caches.resource(*CLUSTER))
+        return [cluster async for page in pages for cluster in page.items if class_of(cluster) == cls]
+
+    async def running(self, cluster: Object) -> Running:
+        """From the server, since versions change seldom and a stale answer would let two upgrades overlap."""
+        meta, plane = cluster["metadata"], None
+        if ref := references.target(cluster, references.CLUSTER_PATHS[CONTROL_PLANE]):
+            api_version = self._caches.catalog.latest(ref.group, ref.kind)
+            plane = await self._runtime.writer.read(api_version, ref.kind, ref.namespace, ref.name)
+        selector = f"{keys.CLUSTER_NAME}={meta['name']},{keys.OWNED}"
+        deployments, machines, pools = [
+            await self._list((keys.API_VERSION, kind), meta["namespace"], selector)
+            for kind in ("MachineDeployment", "Machine", "MachinePool")
+        ]
+        return Running(plane, deployments, machines, pools)
+
+    async def world(self, namespace: str, provider_kinds: Collection[Kind]) -> World:
+        """The objects of the Clusters in one namespace."""
+        kinds = [*CHILD_KINDS, *provider_kinds]
+        if self._watches(namespace):
+            await self._caches.load(kinds, namespace)
+            return self._caches
+        return Snapshot([obj for kind in kinds for obj in await self._list(kind, namespace)])
+
+    async def _list(self, kind: Kind, namespace: str, selector: str = "") -> list[Object]:
+        """A kind with no CRD has no objects."""
+        if not self._caches.catalog.find(group_of(kind[0]), kind[1]):
+            return []
+        return await self._runtime.client.list(self._caches.resource(*kind), namespace, selector=selector)
+
+    def _watches(self, namespace: str) -> bool:
+        """Asking for a blueprint elsewhere would start watches, and take over classes that are another shard's."""
+        return not self._settings.namespaces or namespace in self._settings.namespaces
+
+    async def _ready_basis(self, cluster: Object, obj: Object) -> Basis | None:
+        namespace = obj["metadata"]["namespace"]
+        if self._watches(namespace):
+            # It fails if another shard runs the class's policy, or the class lacks a template but has its variables.
+            with suppress(UserError):
+                return _compiled(obj, await self._runtime.clusters.blueprints(cluster))
+        stored = await rollouts.load(self._runtime.client, namespace)
+        try:
+            return _compiled(obj, stored.blueprint(cluster, obj)) or _reported(obj)
+        except UserError:  # A Cluster that a rollout holds never falls through to the newest variables.
+            return Basis(obj, parse(ClusterClass, obj), None)
+
+
+def _compiled(obj: Object, blueprint: Blueprint | None) -> Basis | None:
+    return Basis(obj, blueprint.cls, blueprint.definitions, blueprint.ignored_variables) if blueprint else None
+
+
+def _reported(obj: Object) -> Basis | None:
+    """By the class's status, if that is up to date."""
+    ready = find(obj, "VariablesReady")
+    if dig(obj, "status", "observedGeneration") != obj["metadata"]["generation"] or dig(ready, "status") != "True":
+        return None
+    return Basis(obj, parse(ClusterClass, obj), compile_definitions(obj["status"].get("variables") or []))

@@ -1,0 +1,102 @@
+"""Serves the webhooks over TLS."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import structlog
+from aiohttp import web
+from prometheus_client import Counter
+
+from api.errors import UserError
+from api.objects import Object, Ref
+from reconciler.controllers.manager import Runtime
+from reconciler.kube.errors import redacted
+from reconciler.webhooks.certificates import Certificate
+from reconciler.webhooks.classes import ClassWebhook
+from reconciler.webhooks.clusters import ClusterWebhooks
+from reconciler.webhooks.lookups import Lookups
+from reconciler.webhooks.review import Review, Verdict, answer, failure, read_review
+
+Judge = Callable[[Review], Awaitable[Verdict]]
+
+# A review holds an object twice, and the API server takes at most 3 MiB of one.
+MAX_REVIEW_BYTES = 7 << 20
+# The API server gives up after 10 seconds by default, and then cannot say why.
+_DEADLINE_SECONDS = 9
+_SHUTDOWN_SECONDS = 3
+REVIEWS = Counter("topologist_admission_reviews_total", "Requests to the webhooks.", ["webhook", "result"])
+log = structlog.get_logger()
+
+
+class WebhookServer:
+    def __init__(self, runtime: Runtime, host: str, port: int, certificate: Certificate) -> None:
+        self._host, self._port, self._certificate = host, port, certificate
+        self._listening = False
+        lookups = Lookups(runtime)
+        clusters, classes = ClusterWebhooks(runtime, lookups), ClassWebhook(runtime, lookups)
+        self._routes = [
+            _route("mutate", "Cluster", clusters.mutate),
+            _route("validate", "Cluster", clusters.validate),
+            _route("validate", "ClusterClass", classes.validate),
+        ]
+
+    def readiness_fault(self) -> str | None:
+        return None if self._listening else "the webhooks are not being served"
+
+    async def run(self) -> None:
+        app = web.Application(client_max_size=MAX_REVIEW_BYTES)
+        app.add_routes(self._routes)
+        runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=_SHUTDOWN_SECONDS)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, self._host or None, self._port, ssl_context=self._certificate.context).start()
+            self._listening = True
+            await asyncio.Future()
+        except OSError as error:
+            raise UserError(f"--webhook-port: cannot listen on {self._host}:{self._port}: {error.strerror}") from None
+        finally:
+            self._listening = False
+            await runner.cleanup()
+
+
+def _route(action: str, kind: str, judge: Judge) -> web.RouteDef:
+    webhook = f"{action}-{kind.lower()}"
+
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            review = read_review(await _body(request), kind)
+        except (UserError, web.HTTPException) as error:
+            REVIEWS.labels(webhook, "malformed").inc()
+            raise (web.HTTPBadRequest(text=str(error)) if isinstance(error, UserError) else error) from None
+        result, reply = await _decide(judge, review)
+        REVIEWS.labels(webhook, result).inc()
+        return web.json_response(reply)
+
+    return web.post(f"/{action}-cluster-x-k8s-io-v1beta2-{kind.lower()}", handle)
+
+
+async def _body(request: web.Request) -> bytes:
+    if (size := request.content_length or 0) > MAX_REVIEW_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_REVIEW_BYTES, size)
+    try:
+        async with asyncio.timeout(_DEADLINE_SECONDS):
+            return await request.read()
+    except (TimeoutError, ConnectionError):
+        raise web.HTTPRequestTimeout from None
+
+
+async def _decide(judge: Judge, review: Review) -> tuple[str, Object]:
+    subject = str(Ref.of(review.subject))
+    try:
+        async with asyncio.timeout(_DEADLINE_SECONDS):
+            verdict = await judge(review)
+        return "refused" if verdict.findings else "allowed", answer(review, verdict)
+    except TimeoutError:
+        cause = f"it took more than {_DEADLINE_SECONDS} seconds"
+    except UserError as error:
+        cause = str(error)
+    except Exception as error:
+        log.error("Unexpected failure in a webhook", object=subject, **redacted(error))
+        cause = f"unexpected {type(error).__name__}; it may be malformed, and the controller's log says where"
+    log.warning("Cannot judge a request", object=subject, error=cause)
+    return "error", failure(review, f"cannot check {subject}: {cause}")

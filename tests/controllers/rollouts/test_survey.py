@@ -1,0 +1,34 @@
+"""How much one pass asks of the planner."""
+
+from types import SimpleNamespace
+
+from reconciler.controllers.rollouts import survey, verdicts
+from reconciler.controllers.rollouts.verdicts import Verdict
+from reconciler.core.rollout.class_state import Head
+from reconciler.core.rollout.decision import Effect
+from reconciler.sources.rollouts import Rollouts
+from tests.core.rollout.test_rules import HISTORY, cluster, policy
+
+
+async def test_a_pass_waits_on_few_slow_clusters_and_their_retries_starve_no_other(monkeypatch):
+    clock, blueprint = SimpleNamespace(now=0.0), type("Blueprint", (), {"variables": ()})()
+    for module in survey, verdicts:
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(survey.Survey, "blueprint", lambda *_: blueprint)
+
+    class Slow(verdicts.Verdicts):
+        async def ask(self, cluster, moved, blueprint):
+            name = cluster["metadata"]["name"]
+            clock.now += 0 if name == "sound" else 30
+            verdict = Verdict(Effect.IN_PLACE) if name == "sound" else Verdict(Effect.REFUSED, "no answer")
+            self._known[f"n/{name}"] = {blueprint: (verdict, clock.now)}
+            return verdict
+
+    directory, judge = Rollouts([policy()], HISTORY).directory("n"), Slow(None, None)
+    [named], clusters = directory.policies, [cluster(name, "r1") for name in ("a", "b", "c", "d", "sound")]
+    for _ in clusters:
+        began, runtime = clock.now, SimpleNamespace(caches=None, writer=None)
+        view = survey.Survey(named, directory, {named.classes[0]: Head(None, "r2")}, runtime, judge)
+        members = await view.members(clusters)
+        assert clock.now - began <= 60
+    assert [each.effect for each in members] == [*[Effect.REFUSED] * 4, Effect.IN_PLACE]

@@ -1,0 +1,249 @@
+"""The decision, by table and against a fleet that behaves at random."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from reconciler.core.rollout.decision import Effect, Member, Pace, State, decide
+from reconciler.core.rollout.pins import Phase, Pin, Progress
+
+NOW = 1000
+PACE = Pace(budget=1, soak=60, deadline=600)
+LATE = NOW - 600
+OLD, NEW = Pin("old"), Pin("new")
+
+
+def rolling(revision="new", since=NOW - 10):
+    return Pin(revision, Progress(Phase.ROLLING, since))
+
+
+def soaking(since=NOW - 10):
+    return Pin("new", Progress(Phase.SOAKING, since))
+
+
+STARTED = rolling(since=NOW)
+RELAPSED = Pin("new", Progress(Phase.RELAPSED, NOW))
+
+
+def member(name, pin=OLD, **fields):
+    """Its wave is the digit in its name."""
+    return Member(name, int(name[1]), pin, **{"target": "new", "effect": Effect.REPLACES, **fields})
+
+
+def case(rule, members, moves, halted_by=(), **pace):
+    return pytest.param(members, replace(PACE, **pace), moves, list(halted_by), id=rule)
+
+
+IN_PLACE, BUSY = {"effect": Effect.IN_PLACE}, {"unfinished": "busy"}
+CASES = [
+    case("the first wave goes first", [member("a1"), member("b0")], {"b0": STARTED}, budget=2),
+    case(
+        "the budget bounds a wave",
+        [member("a0"), member("b0"), member("c0")],
+        dict.fromkeys(["a0", "b0"], STARTED),
+        budget=2,
+    ),
+    case("a slot in use is not given out", [member("a0", rolling(), **BUSY), member("b0")], {}),
+    case(
+        "a slot is given out only once it is free in the API",
+        [member("a0", rolling()), member("b0")],
+        {"a0": soaking(NOW)},
+    ),
+    case("a soaking Cluster holds no slot", [member("a0", soaking()), member("b0")], {"b0": STARTED}),
+    case("a soaking Cluster holds the next wave", [member("a0", soaking()), member("b1")], {}),
+    case("a soak ends", [member("a0", soaking(NOW - 60))], {"a0": NEW}),
+    case("no soak is no phase", [member("a0", rolling())], {"a0": NEW}, soak=0),
+    case("a finished wave opens the next", [member("a0", NEW), member("b2")], {"b2": STARTED}),
+    case(
+        "a change in place needs no wave or slot",
+        [member("a0", rolling(), **BUSY), member("b1", **IN_PLACE)],
+        {"b1": NEW},
+    ),
+    case("an unknown effect holds its wave", [member("a0", effect=Effect.UNKNOWN), member("b1")], {}),
+    case("a paused Cluster holds its wave", [member("a0", frozen="paused"), member("b1")], {}),
+    case("a braked Cluster takes no slot", [member("a0", obstacle="brake"), member("b0")], {"b0": STARTED}),
+    case(
+        "a paused Cluster keeps its slot and misses no deadline",
+        [member("a0", rolling(since=LATE), frozen="paused", **BUSY), member("b0")],
+        {},
+    ),
+    case("a write that may yet land keeps its place", [member("a0"), member("b0", promised=True)], {"b0": STARTED}),
+    case("a pause stops every move", [member("a0"), member("b0", **IN_PLACE)], {}, paused=True),
+    case("a class without a target moves nothing", [member("a0", target=None)], {}),
+    case(
+        "a missed deadline halts",
+        [member("a0", rolling(since=LATE), **BUSY), member("b0"), member("c1", **IN_PLACE)],
+        {},
+        ["a0"],
+        budget=2,
+    ),
+    case("a failure halts", [member("a0", rolling(), fault="no"), member("b0")], {}, ["a0"], budget=2),
+    case("a late Cluster that is well ends the halt", [member("a0", rolling(since=LATE))], {"a0": soaking(NOW)}),
+    case(
+        "a failure in the soak halts", [member("a0", soaking(), fault="down"), member("b0")], {"a0": RELAPSED}, ["a0"]
+    ),
+    case("a relapse soaks anew", [member("a0", RELAPSED), member("b1")], {"a0": soaking(NOW)}),
+    case("a refusal halts at its turn", [member("a0", effect=Effect.REFUSED), member("b0")], {}, ["a0"]),
+    case(
+        "a refusal does not halt before its turn", [member("a1", effect=Effect.REFUSED), member("b0")], {"b0": STARTED}
+    ),
+    case("a newer revision takes over the slot", [member("a0", rolling("old"), **BUSY), member("b0")], {"a0": STARTED}),
+    case(
+        "a newer revision starts again at the first wave",
+        [member("a1", rolling("old"), **BUSY), member("b0")],
+        {"b0": STARTED},
+        budget=2,
+    ),
+    case(
+        "a failed Cluster takes a newer revision out of turn",
+        [member("a1", rolling("old", LATE), **BUSY), member("b0")],
+        {"a1": STARTED},
+    ),
+    case(
+        "a newer revision that keeps the failed machines keeps the halt",
+        [member("a0", rolling("old", LATE), **BUSY, **IN_PLACE), member("b0")],
+        {"a0": rolling(since=LATE)},
+        ["a0"],
+        budget=2,
+    ),
+    case(
+        "an undo waits for slots but not for waves",
+        [member("a0", soaking(), returning=True), *(member(name, returning=True) for name in ("b1", "c2", "d2"))],
+        dict.fromkeys(["b1", "c2"], STARTED),
+        budget=2,
+    ),
+]
+
+
+@pytest.mark.parametrize(("members", "pace", "moves", "halted_by"), CASES)
+def test_decision(members, pace, moves, halted_by):
+    decision = decide(members, pace, NOW)
+    assert {each.name: decision.pins[each.name] for each in members if decision.pins[each.name] != each.pin} == moves
+    assert decision.halted_by == halted_by
+
+
+def test_it_is_due_again_at_the_next_deadline_or_end_of_a_soak():
+    assert decide([member("a0", rolling(), **BUSY), member("b0", soaking())], PACE, NOW).due == NOW + 50
+    assert decide([member("a0", rolling(), **BUSY)], PACE, NOW).due == NOW + 590
+    assert decide([member("a0", NEW)], PACE, NOW).due is None
+
+
+def test_progress_reads_back_and_what_cannot_be_read_keeps_its_slot():
+    assert str(Progress(Phase.SOAKING, 86400)) == "Soaking since 1970-01-02T00:00:00Z"
+    assert Progress.parse("Soaking since 1970-01-02T00:00:00Z") == Progress(Phase.SOAKING, 86400)
+    assert Progress.parse("done").phase is Phase.ROLLING
+
+
+class Simulation:
+    """A revision is `image/label`: only another image replaces machines, and a bad one never comes up."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        names = [f"{letter}{self.random.randrange(3)}" for letter in "abcdefghi"[: self.random.randint(1, 9)]]
+        self.pace = Pace(self.random.randint(1, 3), self.random.choice([0, 20]), 100)
+        self.target, self.returning, self.now = "first/0", False, 0
+        self.pins = dict.fromkeys(names, Pin(self.target))
+        self.replacing = set()  # Where machines are being replaced, whatever the pins say.
+
+    def release(self, image=None):
+        self.target, self.returning = f"{image or _image(self.target)}/{self.now}-{self.random.random()}", False
+
+    def undo(self):
+        self.target, self.returning = "first/0", True
+
+    def step(self, writes_lost=0.3):
+        """A kill may keep any of the writes from landing."""
+        self.now += self.random.randint(1, 15)
+        for name in sorted(self.replacing):
+            if not _is_bad(self.pins[name].revision) and self.random.random() < 0.8:
+                self.replacing.remove(name)
+        members = [self._member(name, pin) for name, pin in self.pins.items()]
+        decision = decide(members, self.pace, self.now)
+        for name, pin in decision.pins.items():
+            if self.random.random() >= writes_lost:
+                if _image(pin.revision) != _image(self.pins[name].revision):
+                    self.replacing.add(name)
+                self.pins[name] = pin
+                assert len(self.replacing) <= self.pace.budget
+        return members, decision
+
+    def storm(self, steps):
+        for _ in range(steps):
+            match self.random.randrange(25):
+                case 0:
+                    self.release(f"good{self.now}")
+                case 1:
+                    self.release(f"bad{self.now}")
+                case 2:
+                    self.release()
+                case 3:
+                    self.undo()
+                case 4:
+                    self.pace = replace(self.pace, paused=not self.pace.paused)
+            yield self.step()
+        self.pace = replace(self.pace, paused=False)
+
+    def calm(self):
+        """Gives each revision that any Cluster takes on the way to rest."""
+        taken = set()
+        for _ in range(200):
+            members, decision = self.step(writes_lost=0)
+            taken |= {decision.pins[each.name].revision for each in members if _moves(each, decision)}
+            if decision.wave is None:
+                break
+        return taken
+
+    def _member(self, name, pin):
+        effect = Effect.IN_PLACE if _image(pin.revision) == _image(self.target) else Effect.REPLACES
+        unfinished = "busy" if name in self.replacing else ""
+        return member(name, pin, target=self.target, returning=self.returning, effect=effect, unfinished=unfinished)
+
+
+def _image(revision):
+    return revision.partition("/")[0]
+
+
+def _is_bad(revision):
+    return revision.startswith("bad")
+
+
+def _moves(each, decision):
+    return decision.pins[each.name].revision != each.pin.revision
+
+
+SEEDS = range(100)
+
+
+def test_the_budget_holds_and_a_halt_or_a_pause_stops_everything():
+    halts = 0
+    for fleet in map(Simulation, SEEDS):
+        for members, decision in fleet.storm(120):
+            moved = [each for each in members if _moves(each, decision)]
+            assert not (moved and fleet.pace.paused)
+            if decision.halted_by:
+                halts += 1
+                assert all(each.unfinished and fleet.now >= each.pin.progress.since + 100 for each in moved)
+    assert halts > 100
+
+
+def test_a_bad_image_never_leaves_the_first_wave():
+    for fleet in map(Simulation, SEEDS):
+        fleet.release("bad")
+        for step in range(60):
+            if step % 17 == 16:
+                fleet.release()
+            _, decision = fleet.step()
+        first = min(name[1] for name in fleet.pins)
+        assert {name[1] for name, pin in fleet.pins.items() if _is_bad(pin.revision)} == {first}
+        assert decision.halted_by
+        assert {decision.standings[name].state for name in decision.halted_by} == {State.FAILED}
+
+
+@pytest.mark.parametrize("way_out", [Simulation.undo, lambda fleet: fleet.release("mended")], ids=["undo", "a fix"])
+def test_from_any_state_every_cluster_comes_to_the_target_and_takes_nothing_else(way_out):
+    for fleet in map(Simulation, SEEDS):
+        list(fleet.storm(60))
+        way_out(fleet)
+        assert fleet.calm() <= {fleet.target}
+        assert set(fleet.pins.values()) == {Pin(fleet.target)}
