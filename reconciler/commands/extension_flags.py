@@ -15,7 +15,7 @@ from reconciler.sources.files import Document
 from reconciler.sources.files.fileset import Answerer
 
 if TYPE_CHECKING:
-    from reconciler.controllers.manager import Runtime
+    from reconciler.controllers.manager import Manager
     from reconciler.kube.client import Client
     from reconciler.sources.extensions.preview import Named
     from reconciler.sources.extensions.transport import ClientCertificate
@@ -88,11 +88,11 @@ class ExtensionFlags(_CertificateFlags):
         bool, Parameter(help="Leave discovery to Cluster API's core manager, and only read ExtensionConfigs.")
     ] = False
 
-    def install(self, runtime: "Runtime") -> None:
-        if runtime.settings.gates.runtime_sdk:
+    def install(self, manager: "Manager") -> None:
+        if manager.settings.gates.runtime_sdk:
             from reconciler.controllers.extensions import service
 
-            service.install(runtime, self._certificate(), read_only=self.runtime_extension_read_only)
+            service.install(manager, self._certificate(), read_only=self.runtime_extension_read_only)
 
 
 def _urls(given: Iterable[str]) -> dict[str, str]:

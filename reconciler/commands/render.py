@@ -11,7 +11,7 @@ from reconciler.compat import goyaml
 from reconciler.core.validation.fields import unknown_fields
 from reconciler.sources import files
 from reconciler.sources.files.fileset import FileSet
-from reconciler.sources.files.render import first_pass, objects_of
+from reconciler.sources.files.render import first_reconcile, objects_of
 
 
 def render(
@@ -29,7 +29,7 @@ def render(
         if not inputs.clusters():
             raise UserError("the files hold no Cluster with a spec.topology")
         with inputs.locating():
-            plans = [first_pass(inputs, cluster, feature_gates) for cluster in inputs.clusters()]
+            plans = [first_reconcile(inputs, cluster, feature_gates) for cluster in inputs.clusters()]
     for ref, document in inputs.documents.items():
         for finding in unknown_fields(document.object):
             located = inputs.explain(InvalidObject(ref, finding.path, finding.message))

@@ -20,13 +20,13 @@ from reconciler.controllers.writer import Writer
 from reconciler.core.desired import blueprint as blueprints
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.definitions import check_conflicts, discover
-from reconciler.core.plan.class_status import Verdict, class_status, owners_with_class, references_outcome
+from reconciler.core.plan.class_status import ClassResult, class_status, owners_with_class, references_outcome
 from reconciler.core.reader import Missing
 from reconciler.kube.queue import WorkQueue
 from reconciler.kube.wire import now
 from reconciler.sources.answers import Answers
 from reconciler.sources.caches import CLUSTER_CLASS, Caches
-from reconciler.sources.refusals import is_passing
+from reconciler.sources.refusals import is_transient
 from reconciler.sources.settings import Settings
 from reconciler.sources.trim import identity_inputs
 
@@ -34,25 +34,25 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class _Judged:
+class _Compiled:
     """One version of a class, and what came of it: a blueprint, or the reason that there is none."""
 
     inputs: Json
     result: Blueprint | str
 
 
-class ClassLoop:
+class ClassReconciler:
     """Runs in a standby and under --observe too, where it compiles and writes nothing."""
 
     def __init__(self, caches: Caches, writer: Writer, answers: Answers, settings: Settings) -> None:
         self.queue: WorkQueue[Ref] = WorkQueue("clusterclass", settings.class_concurrency)
         self._caches, self._writer, self._answers, self._settings = caches, writer, answers, settings
-        self._judged: dict[Ref, _Judged] = {}
+        self._compiled: dict[Ref, _Compiled] = {}
         self._users: dict[Ref, set[Ref]] = defaultdict(set)  # The classes that refer to each template.
         self._quiet_at: dict[Ref, float] = {}
         self._listeners: list[Callable[[Ref], None]] = []
         caches.subscribe(self._on_change)
-        caches.on_catalog_change(self.add_all)
+        caches.on_crd_change(self.add_all)
 
     def subscribe(self, listener: Callable[[Ref], None]) -> None:
         """Hears when a class has been judged anew, or is gone."""
@@ -60,10 +60,10 @@ class ClassLoop:
 
     def distrust_caches(self) -> None:
         """Each class then counts as edited, so its templates are read from the server before it is used again."""
-        self._judged = {ref: _Judged(None, judged.result) for ref, judged in self._judged.items()}
+        self._compiled = {ref: _Compiled(None, compiled.result) for ref, compiled in self._compiled.items()}
 
     def forget_all(self) -> None:
-        self._judged.clear()
+        self._compiled.clear()
 
     def add_all(self) -> None:
         for obj in self._caches.all(CLUSTER_CLASS):
@@ -80,27 +80,27 @@ class ClassLoop:
 
     def blueprint(self, ref: Ref) -> Blueprint | None:
         """Raises UserError for a class that cannot be used."""
-        obj, judged = self._caches.get(*CLUSTER_CLASS, ref.namespace, ref.name), self._judged.get(ref)
-        if not obj or not judged or judged.inputs != identity_inputs(obj):
+        obj, compiled = self._caches.get(*CLUSTER_CLASS, ref.namespace, ref.name), self._compiled.get(ref)
+        if not obj or not compiled or compiled.inputs != identity_inputs(obj):
             return None
-        if isinstance(judged.result, str):
-            raise UserError(judged.result)
-        return judged.result
+        if isinstance(compiled.result, str):
+            raise UserError(compiled.result)
+        return compiled.result
 
     async def reconcile(self, ref: Ref) -> None:
-        obj, judged = self._caches.get(*CLUSTER_CLASS, ref.namespace, ref.name), self._judged.get(ref)
+        obj, compiled = self._caches.get(*CLUSTER_CLASS, ref.namespace, ref.name), self._compiled.get(ref)
         if obj is None:
             self._forget(ref)
             return
-        edited = judged is not None and judged.inputs != identity_inputs(obj)
+        edited = compiled is not None and compiled.inputs != identity_inputs(obj)
         # A sync from Git edits templates and their class seconds apart. Acting on half of it would roll twice.
-        if judged and not edited and (wait := self._quiet_at.get(ref, 0) - time.monotonic()) > 0:
+        if compiled and not edited and (wait := self._quiet_at.get(ref, 0) - time.monotonic()) > 0:
             self.queue.add(ref, after=wait)
             return
         self._quiet_at.pop(ref, None)
         with metrics.RECONCILE_DURATION.labels(self.queue.name).time():
             try:
-                await self._judge(obj, edited=edited)
+                await self._compile_and_report(obj, edited=edited)
             except UserError as error:
                 metrics.RECONCILES.labels(self.queue.name, "error").inc()
                 retry_in = round(self.queue.retry(ref), 1)
@@ -109,7 +109,7 @@ class ClassLoop:
                 metrics.RECONCILES.labels(self.queue.name, "success").inc()
                 self.queue.forget(ref)
 
-    async def _judge(self, obj: Object, *, edited: bool) -> None:
+    async def _compile_and_report(self, obj: Object, *, edited: bool) -> None:
         """Raises whatever calls for a retry. The Clusters have been told by then, and the status has been written."""
         try:
             cls = parse(ClusterClass, obj)
@@ -123,8 +123,8 @@ class ClassLoop:
         verdict, owner_fault = None, None
         if keys.PAUSED not in annotations_of(obj):
             owner_fault = await self._own_templates(obj, cls)
-            references = references_outcome(cls, self._caches.catalog, template_fault or owner_fault)
-            verdict = Verdict(references, variables, variables_fault)
+            references = references_outcome(cls, self._caches.crd_index, template_fault or owner_fault)
+            verdict = ClassResult(references, variables, variables_fault)
         if self._is_ours_to_write(obj):
             await self._writer.edit(obj, lambda latest: _status_patch(obj, latest, verdict), "status")
         if fault := UserError(result) if isinstance(result, str) else owner_fault:
@@ -145,9 +145,9 @@ class ClassLoop:
             self._quiet_at.pop(cls.ref, None)
             templates = blueprints.read_templates(cls, self._caches)
             for ref in refs:
-                self._caches.catalog.latest(ref.group, ref.kind)
+                self._caches.crd_index.latest(ref.group, ref.kind)
         except UserError as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise
             return {}, error
         return templates, None
@@ -155,7 +155,9 @@ class ClassLoop:
     async def _discover(self, cls: ClusterClass) -> tuple[Sequence[Object] | None, UserError | None]:
         variables = None
         try:
-            variables = await self._answers.resolve(discover(cls, self._settings.gates), aside=self.queue.aside)
+            variables = await self._answers.resolve(
+                discover(cls, self._settings.gates), release_slot=self.queue.release_slot
+            )
             check_conflicts(cls, variables)
         except UserError as error:
             return variables, error
@@ -193,7 +195,7 @@ class ClassLoop:
         if fault:
             return str(fault)
         try:
-            contract = self._caches.catalog.contract(*blueprints.control_plane_kind(cls, templates))
+            contract = self._caches.crd_index.contract(*blueprints.control_plane_kind(cls, templates))
             last = self._unchanged(obj, templates)
             if last and last.contract == contract and same(last.variables, variables):
                 return last
@@ -203,8 +205,8 @@ class ClassLoop:
 
     def _unchanged(self, obj: Object, templates: Mapping[TemplateRef, Object]) -> Blueprint | None:
         """The last blueprint, if it was made from this version of the class and of its templates."""
-        judged = self._judged.get(Ref.of(obj))
-        if not judged or judged.inputs != identity_inputs(obj) or isinstance(last := judged.result, str):
+        compiled = self._compiled.get(Ref.of(obj))
+        if not compiled or compiled.inputs != identity_inputs(obj) or isinstance(last := compiled.result, str):
             return None
         is_same = all(identity_inputs(last.templates[ref]) == identity_inputs(templates[ref]) for ref in templates)
         return last if is_same else None
@@ -212,9 +214,9 @@ class ClassLoop:
     async def _publish(self, obj: Object, result: Blueprint | str) -> None:
         if isinstance(result, Blueprint):
             await self._caches.load_everywhere(result.kinds)
-        ref, judged = Ref.of(obj), _Judged(identity_inputs(obj), result)
-        if self._judged.get(ref) != judged:
-            self._judged[ref] = judged
+        ref, compiled = Ref.of(obj), _Compiled(identity_inputs(obj), result)
+        if self._compiled.get(ref) != compiled:
+            self._compiled[ref] = compiled
             self._announce(ref)
 
     def _is_ours_to_write(self, obj: Object) -> bool:
@@ -226,7 +228,7 @@ class ClassLoop:
             listener(ref)
 
     def _forget(self, ref: Ref) -> None:
-        self._judged.pop(ref, None)
+        self._compiled.pop(ref, None)
         self._quiet_at.pop(ref, None)
         self.queue.forget(ref)
         self._index(ref, [])
@@ -259,15 +261,15 @@ class ClassLoop:
         if not edited and self._writer.is_writing(obj):
             return
         for cls in [ref] if is_class else self._users[ref]:
-            judged = self._judged.get(cls)
-            completes_class = not old and not (judged and isinstance(judged.result, Blueprint))
+            compiled = self._compiled.get(cls)
+            completes_class = not old and not (compiled and isinstance(compiled.result, Blueprint))
             if edited and not is_class and not completes_class:
                 self._quiet_at[cls] = time.monotonic() + self._settings.template_quiet_period
             self.queue.add(cls)
 
 
-def _status_patch(judged: Object, latest: Object, verdict: Verdict | None) -> Object | None:
-    if identity_inputs(latest) != identity_inputs(judged):
+def _status_patch(compiled: Object, latest: Object, verdict: ClassResult | None) -> Object | None:
+    if identity_inputs(latest) != identity_inputs(compiled):
         return None
     status = class_status(latest, verdict, now())
     return status and {"status": merge_patch(latest.get("status") or {}, status)}

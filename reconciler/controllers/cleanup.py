@@ -32,7 +32,7 @@ def _is_due(obj: Object) -> bool:
     return bool(cluster_of(obj) and (_without_finalizer(obj) if is_deleting(obj) else with_finalizer(obj)))
 
 
-class CleanupLoop:
+class CleanupReconciler:
     """Finalizers are patched, not applied: upstream's next apply would strip one that our field manager owned."""
 
     def __init__(self, client: Client, caches: Caches, writer: Writer) -> None:
@@ -75,8 +75,8 @@ class CleanupLoop:
         if dig(cluster, "spec", "paused") or keys.PAUSED in annotations_of(obj):
             return
         for ref in set(references.targets(obj)) - await self._in_use(obj):
-            if self._caches.catalog.find(ref.group, ref.kind):
-                await self._delete(self._caches.catalog.latest(ref.group, ref.kind), ref, name)
+            if self._caches.crd_index.find(ref.group, ref.kind):
+                await self._delete(self._caches.crd_index.latest(ref.group, ref.kind), ref, name)
         if obj["kind"] == DEPLOYMENT:
             await self._delete(keys.API_VERSION, Ref.of(obj)._replace(kind="MachineHealthCheck"), name)
         await self._writer.edit(obj, _without_finalizer)
@@ -84,7 +84,7 @@ class CleanupLoop:
     async def _in_use(self, obj: Object) -> set[Ref]:
         """Asks the server: a MachineSet that the cache has not heard of yet may need the template."""
         namespace, cluster = obj["metadata"]["namespace"], cluster_of(obj) or ""
-        holders = [
+        referrers = [
             each
             for kind in keys.FINALIZERS
             for each in self._caches.of_cluster(keys.API_VERSION, kind, namespace, cluster)
@@ -100,8 +100,8 @@ class CleanupLoop:
                 else await self._writer.read(keys.API_VERSION, DEPLOYMENT, namespace, deployment)
             )
             fresh = {Ref.of(each): each for each in filter(None, [owner, *sets])}
-            holders = [*fresh.values(), *(each for each in holders if Ref.of(each) not in fresh)]
-        return {ref for holder in holders if not is_deleting(holder) for ref in references.targets(holder)}
+            referrers = [*fresh.values(), *(each for each in referrers if Ref.of(each) not in fresh)]
+        return {ref for referrer in referrers if not is_deleting(referrer) for ref in references.targets(referrer)}
 
     async def _delete(self, api_version: str, ref: Ref, cluster: str) -> None:
         obj = await self._writer.read(api_version, ref.kind, ref.namespace, ref.name)

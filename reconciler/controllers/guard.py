@@ -8,12 +8,12 @@ from prometheus_client import Gauge
 from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref, labels_of
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.identity import cluster_of
 from reconciler.kube.errors import Forbidden
 from reconciler.kube.informer import Informer
-from reconciler.sources.managers import CORE, DEPLOYMENTS, PODS, Manager
+from reconciler.sources.managers import CORE, DEPLOYMENTS, PODS, ManagerProcess
 
 UPSTREAM_ACTIVE = Gauge("topologist_upstream_active", "1 while Cluster API's own topology controller stops our writes.")
 
@@ -27,19 +27,19 @@ log = structlog.get_logger()
 class UpstreamGuard:
     """The Deployment gives warning before a Pod starts. The Pods tell when the last old one has stopped."""
 
-    def __init__(self, runtime: Runtime, namespace: str) -> None:
-        self._runtime, self._caches, self._namespace = runtime, runtime.caches, namespace
+    def __init__(self, manager: Manager, namespace: str) -> None:
+        self._manager, self._caches, self._namespace = manager, manager.caches, namespace
         self._informers = [
-            Informer(runtime.client, resource, namespace=namespace, selector=CORE) for resource in (DEPLOYMENTS, PODS)
+            Informer(manager.client, resource, namespace=namespace, selector=CORE) for resource in (DEPLOYMENTS, PODS)
         ]
         self._answered = {informer: asyncio.Event() for informer in self._informers}
-        self._gated_on: list[Manager] = []
-        self._rival: Manager | None = None
+        self._gated_on: list[ManagerProcess] = []
+        self._rival: ManagerProcess | None = None
 
     def install(self) -> None:
-        self._runtime.services.append(self._watch)
-        self._runtime.preparations.append(self._prepare)
-        self._runtime.guards.append(self._check)
+        self._manager.services.append(self._watch)
+        self._manager.preparations.append(self._prepare)
+        self._manager.guards.append(self._check)
 
     async def _watch(self) -> None:
         await asyncio.gather(*map(self._follow, self._informers))
@@ -47,7 +47,7 @@ class UpstreamGuard:
     async def _follow(self, informer: Informer) -> None:
         """Only a refusal lets us go on without an answer. After any other failure, it may yet be yes."""
         while True:
-            watching = self._runtime.spawn(informer.run())
+            watching = self._manager.spawn(informer.run())
             try:
                 await informer.relist()
             except UserError as error:
@@ -82,16 +82,16 @@ class UpstreamGuard:
             raise UserError(f"Cluster API's own topology controller is active, in {self._rival.ref}")
 
     def _review(self) -> None:
-        managers = (Manager.of(obj) for informer in self._informers for obj in informer.all())
+        managers = (ManagerProcess.of(obj) for informer in self._informers for obj in informer.all())
         self._gated_on = [manager for manager in managers if manager.runs_topologies]
         before, self._rival = self._rival, next(filter(self._overlaps, self._gated_on), None)
-        self._runtime.writer.stopped = self._rival is not None
+        self._manager.writer.stopped = self._rival is not None
         UPSTREAM_ACTIVE.set(self._rival is not None)
         if self._rival and not before:
             log.error("Cluster API's own topology controller is active; writing nothing", found=str(self._rival.ref))
         elif before and not self._rival:
             log.info("Cluster API's own topology controller has stopped; resuming")
-            for resync in self._runtime.resyncs:
+            for resync in self._manager.resyncs:
                 resync()
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
@@ -99,14 +99,14 @@ class UpstreamGuard:
         if any(self._reaches(manager, old) != self._reaches(manager, new) for manager in filtered):
             self._review()
 
-    def _overlaps(self, manager: Manager) -> bool:
+    def _overlaps(self, manager: ManagerProcess) -> bool:
         if manager.value("watch-filter"):
             objects = (obj for kind in _TRIGGERS for obj in self._caches.all((keys.API_VERSION, kind)))
             return any(self._reaches(manager, obj) for obj in objects)
-        theirs, ours = manager.value("namespace"), self._runtime.settings.namespaces
+        theirs, ours = manager.value("namespace"), self._manager.settings.namespaces
         return not theirs or not ours or theirs in ours
 
-    def _reaches(self, manager: Manager, obj: Object | None) -> bool:
+    def _reaches(self, manager: ManagerProcess, obj: Object | None) -> bool:
         """Whether `obj` leads a manager with a watch filter to something that we write."""
         if not obj or obj["apiVersion"] != keys.API_VERSION or obj["kind"] not in _TRIGGERS:
             return False
@@ -115,7 +115,7 @@ class UpstreamGuard:
             return False
         passes = labels_of(obj).get(keys.WATCH_FILTER) == wanted
         if ref.kind == "ClusterClass":
-            return passes and bool(self._runtime.settings.watch_filter in ("", wanted) or self._caches.clusters_of(ref))
+            return passes and bool(self._manager.settings.watch_filter in ("", wanted) or self._caches.clusters_of(ref))
         if ref.kind == "Cluster":
             cls = class_of(obj)
             return cls is not None and (passes or self._class_label(cls) == wanted)

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 
 from api.objects import Object, Ref
-from reconciler.controllers.classes import ClassLoop
-from reconciler.controllers.clusters.reconciler import ClusterLoop
-from reconciler.controllers.clusters.triggers import Key, awaits_pass
+from reconciler.controllers.classes import ClassReconciler
+from reconciler.controllers.clusters.reconciler import ClusterReconciler
+from reconciler.controllers.clusters.triggers import Key, awaits_reconcile
 from reconciler.controllers.writer import Writer
 from reconciler.core.desired.blueprint import class_of
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS, Caches
@@ -20,11 +20,11 @@ SECONDS = 5  # The rest of the fleet waits no longer. To be cut short is to be k
 
 def choose(fleet: Sequence[Object]) -> list[Object]:
     sizes = Counter(Key.of(cluster).namespace for cluster in fleet)
-    edited = (cluster for cluster in fleet if class_of(cluster) and awaits_pass(cluster))
+    edited = (cluster for cluster in fleet if class_of(cluster) and awaits_reconcile(cluster))
     return [each for each in edited if sizes[Key.of(each).namespace] <= LARGEST_SHARE * len(fleet)][:MOST_CLUSTERS]
 
 
-async def head_start(caches: Caches, writer: Writer, classes: ClassLoop, clusters: ClusterLoop) -> None:
+async def head_start(caches: Caches, writer: Writer, classes: ClassReconciler, clusters: ClusterReconciler) -> None:
     """One ordinary pass each, while the caches are deferred and no queue runs."""
     chosen = choose(caches.all(CLUSTER))
 

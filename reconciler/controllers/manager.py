@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 import structlog
 
 from api.errors import UserError
-from reconciler.controllers.classes import ClassLoop
-from reconciler.controllers.cleanup import CleanupLoop
-from reconciler.controllers.clusters.observer import ObserveLoop
-from reconciler.controllers.clusters.reconciler import ClusterLoop
+from reconciler.controllers.classes import ClassReconciler
+from reconciler.controllers.cleanup import CleanupReconciler
+from reconciler.controllers.clusters.observer import Observer
+from reconciler.controllers.clusters.reconciler import ClusterReconciler
 from reconciler.controllers.head_start import head_start
-from reconciler.controllers.strays import StrayLoop
+from reconciler.controllers.strays import StraySweeper
 from reconciler.controllers.writer import Writer
 from reconciler.kube.client import Client
 from reconciler.kube.events import EventRecorder
@@ -33,7 +33,7 @@ _STUCK_SECONDS = 1800
 log = structlog.get_logger()
 
 
-class Runtime:
+class Manager:
     def __init__(self, client: Client, settings: Settings, elector: Elector | None = None) -> None:
         self.client, self.settings, self.elector = client, settings, elector
         self._tasks = asyncio.TaskGroup()
@@ -43,12 +43,12 @@ class Runtime:
         self.writer = Writer(client, self.caches)
         self.answers = Answers(client, self.caches)
         self.events = EventRecorder(client, "topologist")
-        self.classes = ClassLoop(self.caches, self.writer, self.answers, settings)
-        loop = ObserveLoop if settings.observe else ClusterLoop
+        self.classes = ClassReconciler(self.caches, self.writer, self.answers, settings)
+        loop = Observer if settings.observe else ClusterReconciler
         self.clusters = loop(self.caches, self.writer, self.answers, self.events, settings, self.classes.blueprint_for)
         self.classes.subscribe(self.clusters.triggers.add_class)
-        self.cleanup = CleanupLoop(client, self.caches, self.writer)
-        self.strays = StrayLoop(client, self.caches, self.writer, self.clusters, settings)
+        self.cleanup = CleanupReconciler(client, self.caches, self.writer)
+        self.strays = StraySweeper(client, self.caches, self.writer, self.clusters, settings)
         self.synced = asyncio.Event()
         # A standby lists everything while it waits. A feature that a pass needs running turns it off too.
         self.takes_head_start = not elector and not settings.observe

@@ -11,7 +11,7 @@ import structlog
 from api import keys
 from api.errors import UserError
 from api.objects import Object, dig, name_of, version_of
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, NotFound
 from reconciler.kube.resource import Resource
@@ -31,14 +31,14 @@ def old_stored_versions(crd: Object) -> list[str]:
 
 
 class ClassMigration:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._due = runtime, asyncio.Event()
+    def __init__(self, manager: Manager) -> None:
+        self._manager, self._due = manager, asyncio.Event()
         self._was_held = False  # While upstream's controller was active.
 
     def install(self) -> None:
-        self._runtime.leader_services.append(self._run)
-        self._runtime.resyncs.append(self._resume)
-        self._runtime.caches.crds.subscribe(self._on_crd)
+        self._manager.leader_services.append(self._run)
+        self._manager.resyncs.append(self._resume)
+        self._manager.caches.crds.subscribe(self._on_crd)
 
     def _resume(self) -> None:
         if self._was_held:
@@ -52,10 +52,10 @@ class ClassMigration:
         failure = ""
         while True:
             self._due.clear()
-            self._was_held = not self._runtime.writer.enabled
+            self._was_held = not self._manager.writer.enabled
             try:
                 if not self._was_held:
-                    await _migrate(self._runtime.client)
+                    await _migrate(self._manager.client)
                 failure = ""
             except UserError as error:
                 if str(error) != failure:

@@ -12,7 +12,7 @@ from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref, dig, is_deleting
 from reconciler.controllers import metrics
-from reconciler.controllers.clusters.reconciler import ClusterLoop
+from reconciler.controllers.clusters.reconciler import ClusterReconciler
 from reconciler.controllers.clusters.triggers import Key
 from reconciler.controllers.writer import Writer
 from reconciler.core import references
@@ -30,9 +30,9 @@ LONGEST_INTERVAL = 60
 log = structlog.get_logger()
 
 
-class StrayLoop:
+class StraySweeper:
     def __init__(
-        self, client: Client, caches: Caches, writer: Writer, clusters: ClusterLoop, settings: Settings
+        self, client: Client, caches: Caches, writer: Writer, clusters: ClusterReconciler, settings: Settings
     ) -> None:
         self._client, self._caches, self._writer, self._clusters, self._settings = (
             client,

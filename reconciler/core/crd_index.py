@@ -22,7 +22,7 @@ def _precedence(version: str) -> tuple[int, int, int]:
     return ("alpha", "beta", None).index(match[2]), int(match[1]), int(match[3] or 0)
 
 
-class Catalog:
+class CrdIndex:
     def __init__(self, crds: Iterable[Object] = ()) -> None:
         self._crds = {(crd["spec"]["group"], crd["spec"]["names"]["kind"]): crd for crd in crds}
 

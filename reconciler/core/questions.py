@@ -59,12 +59,12 @@ class HookAnswer:
 
 
 @dataclass(frozen=True)
-class Breathe:
+class Checkpoint:
     """No question, but a point in a long computation at which other work may run. Whoever answers never sees it."""
 
 
 Question: TypeAlias = DryRun | KubeletVersions | CallExtension | CallHook
-Asking: TypeAlias = Generator[Question | Breathe, Any, T]
+Asking: TypeAlias = Generator[Question | Checkpoint, Any, T]
 
 
 def answer_offline(question: Question) -> Any:
@@ -87,7 +87,7 @@ def resolve(asking: Asking[T], answer: Callable[[Question], Any] = answer_offlin
         question = next(asking)
         while True:
             try:
-                reply = None if isinstance(question, Breathe) else answer(question)
+                reply = None if isinstance(question, Checkpoint) else answer(question)
             except UserError as error:
                 question = asking.throw(error)
             else:

@@ -15,12 +15,12 @@ class Unreadable(UserError):
 class Missing(InvalidObject):
     """A reference leads nowhere."""
 
-    def __init__(self, holder: Ref, path: FieldPath, api_version: str, target: Ref, advice: str = "") -> None:
-        super().__init__(holder, path, f"{target} not found{advice}")
+    def __init__(self, referrer: Ref, path: FieldPath, api_version: str, target: Ref, advice: str = "") -> None:
+        super().__init__(referrer, path, f"{target} not found{advice}")
         self.api_version, self.target = api_version, target
 
 
-class World(Protocol):
+class Reader(Protocol):
     """Both methods may raise Unreadable."""
 
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None: ...
@@ -29,7 +29,7 @@ class World(Protocol):
         """The objects of one kind that `identity.whose` gives to a Cluster."""
 
 
-class Snapshot:
+class ObjectSet:
     """A world held in memory. It has no conversion, so an object answers at any version of its group."""
 
     def __init__(self, objects: Iterable[Object] = ()) -> None:

@@ -22,13 +22,13 @@ def reference_to(obj: Object) -> Object:
     return {"apiGroup": group_of(obj["apiVersion"]), "kind": obj["kind"], "name": name_of(obj)}
 
 
-def target(holder: Object, path: tuple[str, ...]) -> Ref | None:
-    """What `holder` refers to at `path`, under either contract."""
-    reference: Json = dig(holder, *path)
+def target(referrer: Object, path: tuple[str, ...]) -> Ref | None:
+    """What `referrer` refers to at `path`, under either contract."""
+    reference: Json = dig(referrer, *path)
     if not dig(reference, "kind") or not dig(reference, "name"):
         return None
     group = reference.get("apiGroup") or group_of(reference.get("apiVersion", ""))
-    return Ref(group, reference["kind"], holder["metadata"].get("namespace", ""), reference["name"])
+    return Ref(group, reference["kind"], referrer["metadata"].get("namespace", ""), reference["name"])
 
 
 def machine_template(control_plane: Object) -> Ref | None:
@@ -36,9 +36,9 @@ def machine_template(control_plane: Object) -> Ref | None:
     return next(filter(None, (target(control_plane, path) for path in CONTROL_PLANE_PATHS.values())), None)
 
 
-def targets(holder: Object) -> Iterator[Ref]:
+def targets(referrer: Object) -> Iterator[Ref]:
     """Everything that a Cluster, a control plane, a worker or a MachineSet refers to."""
-    return filter(None, (target(holder, path) for path in _ALL_PATHS))
+    return filter(None, (target(referrer, path) for path in _ALL_PATHS))
 
 
 def machine_template_path(contract: str) -> tuple[str, ...]:

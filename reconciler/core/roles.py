@@ -26,7 +26,7 @@ class Role(NamedTuple):
         return "/".join(filter(None, self))
 
     @property
-    def holder(self) -> "Role":
+    def parent(self) -> "Role":
         """The control plane or worker that this is a part of."""
         return Role(self.kind, self.name)
 

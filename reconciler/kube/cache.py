@@ -116,7 +116,7 @@ class Cache:
             if self._selects(obj):
                 self._change(key, _Entry(self._trimmed(key, obj), version, uid))
             elif key in self._table.entries:
-                self._bury(key, _Tombstone(version, None))
+                self._delete_orphans(key, _Tombstone(version, None))
         return self._table.object(key) or self._trimmed(key, obj)
 
     def forget(self, obj: Object) -> None:
@@ -124,9 +124,9 @@ class Cache:
         key, version, uid = _identify(obj)
         if entry := self._table.entries.get(key):
             if entry.uid == uid or entry.version < version:
-                self._bury(key, _Tombstone(max(version, entry.version), uid))
+                self._delete_orphans(key, _Tombstone(max(version, entry.version), uid))
         elif version > self._position and self._is_news(key, version, uid):
-            self._bury(key, _Tombstone(version, uid))
+            self._delete_orphans(key, _Tombstone(version, uid))
 
     def deliver(self, event: WatchEvent) -> None:
         """Takes in the watch's next event."""
@@ -200,7 +200,7 @@ class Cache:
             return False
         return all(requirement.holds(labels_of(obj)) for requirement in self._requirements)
 
-    def _bury(self, key: Key, tombstone: _Tombstone) -> None:
+    def _delete_orphans(self, key: Key, tombstone: _Tombstone) -> None:
         self._tombstones[key] = tombstone
         self._change(key, None)
 

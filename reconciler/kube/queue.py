@@ -55,7 +55,7 @@ class _Turn:
     priority: Priority
     started: float
     again: Priority | None = None  # Set if the key was added meanwhile.
-    asides: int = 0
+    releases: int = 0
     over: bool = False
 
 
@@ -71,8 +71,8 @@ class WorkQueue(Generic[K]):
         self._lanes: list[OrderedDict[K, None]] = [OrderedDict() for _ in Priority]
         self._timers: dict[K, dict[Priority, _Timer]] = {}
         self._failures: dict[K, int] = {}
-        self._in_hand: dict[K, _Turn] = {}
-        self._seated: set[_Turn] = set()  # Those that hold a slot.
+        self._processing: dict[K, _Turn] = {}
+        self._with_slot: set[_Turn] = set()  # Those that hold a slot.
         self._returning: deque[tuple[_Turn, asyncio.Future[None]]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
         self._wake = asyncio.Event()
@@ -81,16 +81,16 @@ class WorkQueue(Generic[K]):
 
     def __len__(self) -> int:
         """The keys that are due. Timers do not count."""
-        return len(self._due) + sum(turn.again is not None for turn in list(self._in_hand.values()))
+        return len(self._due) + sum(turn.again is not None for turn in list(self._processing.values()))
 
     @property
     def idle(self) -> bool:
         """Nothing is due or in hand, though timers may be set."""
-        return not self._due and not self._in_hand
+        return not self._due and not self._processing
 
     @property
     def longest_running(self) -> float:
-        return max((self._clock.time() - turn.started for turn in self._in_hand.values()), default=0.0)
+        return max((self._clock.time() - turn.started for turn in self._processing.values()), default=0.0)
 
     @property
     def _clock(self) -> Clock:
@@ -100,7 +100,7 @@ class WorkQueue(Generic[K]):
         """Asks for one run within `after` seconds. Any run that starts from now on meets that, and ends the timer."""
         if after > 0:
             self._set_timer(key, priority, self._clock.time() + after)
-        elif turn := self._in_hand.get(key):
+        elif turn := self._processing.get(key):
             turn.again = priority if turn.again is None else min(turn.again, priority)
         elif (current := self._due.get(key)) is None or priority < current:
             if current is not None:
@@ -113,7 +113,7 @@ class WorkQueue(Generic[K]):
         """Adds the key after its back-off, and returns that delay."""
         failures = self._failures.get(key, 0)
         self._failures[key] = failures + 1
-        delay, turn = backoff(failures, FIRST_RETRY, LONGEST_RETRY), self._in_hand.get(key)
+        delay, turn = backoff(failures, FIRST_RETRY, LONGEST_RETRY), self._processing.get(key)
         # Keys that keep failing must not crowd out a fresh edit.
         self.add(key, max(turn.priority, Priority.NORMAL) if turn else Priority.NORMAL, delay)
         metrics.QUEUE_RETRIES.labels(self.name).inc()
@@ -128,7 +128,7 @@ class WorkQueue(Generic[K]):
         try:
             with (
                 metrics.QUEUE_DEPTH.sampling(self.name, self.__len__),
-                metrics.QUEUE_ACTIVE.sampling(self.name, self._in_hand.__len__),
+                metrics.QUEUE_ACTIVE.sampling(self.name, self._processing.__len__),
             ):
                 while True:
                     if self._resume_one() or self._start_one(handler):
@@ -147,32 +147,32 @@ class WorkQueue(Generic[K]):
         self._draining = True
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=timeout)
-        return not self._in_hand
+        return not self._processing
 
     @asynccontextmanager
-    async def aside(self) -> AsyncIterator[None]:
+    async def release_slot(self) -> AsyncIterator[None]:
         """Frees the calling handler's slot while it waits for something slow. The key stays in hand."""
         turn = self._turn.get()
         if not turn or turn.over:
             yield
             return
-        turn.asides += 1
-        self._unseat(turn)
+        turn.releases += 1
+        self._free_slot(turn)
         try:
             yield
         finally:
-            turn.asides -= 1
-            if not turn.asides and not turn.over:
-                await self._regain_seat(turn)
+            turn.releases -= 1
+            if not turn.releases and not turn.over:
+                await self._regain_slot(turn)
 
-    async def _regain_seat(self, turn: _Turn) -> None:
+    async def _regain_slot(self, turn: _Turn) -> None:
         if (task := asyncio.current_task()) and task.cancelling():
-            self._seated.add(turn)  # Nobody may be left to give it one.
+            self._with_slot.add(turn)  # Nobody may be left to give it one.
             return
-        seated = asyncio.get_running_loop().create_future()
-        self._returning.append((turn, seated))
+        granted = asyncio.get_running_loop().create_future()
+        self._returning.append((turn, granted))
         self._wake.set()
-        await seated
+        await granted
 
     def _set_timer(self, key: K, priority: Priority, due: float) -> None:
         # One for each priority, so that a far-off urgent timer lends no urgency to an earlier one.
@@ -188,37 +188,37 @@ class WorkQueue(Generic[K]):
 
         timers[priority] = _Timer(due, self._clock.call_at(due, ring))
 
-    def _has_seat(self, priority: Priority) -> bool:
-        if len(self._seated) >= self._concurrency:
+    def _has_slot(self, priority: Priority) -> bool:
+        if len(self._with_slot) >= self._concurrency:
             return False
         if priority < Priority.BACKGROUND:
             return True
-        return sum(turn.priority >= Priority.BACKGROUND for turn in self._seated) < self._background_concurrency
+        return sum(turn.priority >= Priority.BACKGROUND for turn in self._with_slot) < self._background_concurrency
 
-    def _unseat(self, turn: _Turn) -> None:
-        self._seated.discard(turn)
+    def _free_slot(self, turn: _Turn) -> None:
+        self._with_slot.discard(turn)
         self._wake.set()
 
     def _resume_one(self) -> bool:
-        for turn, seated in self._returning:
-            if seated.cancelled() or self._has_seat(turn.priority):
-                self._returning.remove((turn, seated))
-                if not seated.cancelled():
-                    seated.set_result(None)
-                if not turn.over and not turn.asides:
-                    self._seated.add(turn)
+        for turn, granted in self._returning:
+            if granted.cancelled() or self._has_slot(turn.priority):
+                self._returning.remove((turn, granted))
+                if not granted.cancelled():
+                    granted.set_result(None)
+                if not turn.over and not turn.releases:
+                    self._with_slot.add(turn)
                 return True
         return False
 
     def _start_one(self, handler: Callable[[K], Awaitable[None]]) -> bool:
         lane = next(filter(None, self._lanes), None)
-        if self._draining or not lane or not self._has_seat(self._due[next(iter(lane))]):
+        if self._draining or not lane or not self._has_slot(self._due[next(iter(lane))]):
             return False
         key, _ = lane.popitem(last=False)
         for timer in self._timers.pop(key, {}).values():
             timer.handle.cancel()
-        turn = self._in_hand[key] = _Turn(self._due.pop(key), self._clock.time())
-        self._seated.add(turn)
+        turn = self._processing[key] = _Turn(self._due.pop(key), self._clock.time())
+        self._with_slot.add(turn)
         task = asyncio.create_task(self._handle(handler, key, turn))
         self._tasks.add(task)
         task.add_done_callback(lambda _: self._finish(task, key, turn))
@@ -237,7 +237,7 @@ class WorkQueue(Generic[K]):
             self.retry(key)  # Its work is not done.
         turn.over = True
         self._tasks.remove(task)
-        del self._in_hand[key]
-        self._unseat(turn)
+        del self._processing[key]
+        self._free_slot(turn)
         if turn.again is not None:
             self.add(key, turn.again)

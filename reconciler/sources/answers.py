@@ -12,9 +12,9 @@ from api.errors import UserError
 from api.objects import Object, same
 from reconciler.core.questions import (
     Asking,
-    Breathe,
     CallExtension,
     CallHook,
+    Checkpoint,
     DryRun,
     HookAnswer,
     KubeletVersions,
@@ -27,7 +27,7 @@ from reconciler.sources import refusals, workload
 from reconciler.sources.caches import Caches
 
 T = TypeVar("T")
-Aside: TypeAlias = Callable[[], AbstractAsyncContextManager[None]]
+ReleaseSlot: TypeAlias = Callable[[], AbstractAsyncContextManager[None]]
 ExtensionCaller: TypeAlias = Callable[[CallExtension | CallHook], Awaitable[Any]]
 
 _SHARED_SECONDS = 10
@@ -40,7 +40,7 @@ async def resolve_async(asking: Asking[T], answer: Callable[[Question], Awaitabl
     try:
         question = next(asking)
         while True:
-            if isinstance(question, Breathe):
+            if isinstance(question, Checkpoint):
                 if time_slice.spent:
                     await time_slice.renew()
                 question = next(asking)
@@ -64,16 +64,21 @@ class Answers:
         self._shared_until = 0.0
 
     async def resolve(
-        self, asking: Asking[T], cluster: Object | None = None, aside: Aside = nullcontext, *, hooks: bool = False
+        self,
+        asking: Asking[T],
+        cluster: Object | None = None,
+        release_slot: ReleaseSlot = nullcontext,
+        *,
+        hooks: bool = False,
     ) -> T:
-        """Waits for anything but our own API server happen `aside`. Lifecycle hooks are called only with `hooks`."""
+        """Waits for anything but our own API server happen `release_slot`. Lifecycle hooks are called only with `hooks`."""
 
         async def answer(question: Question) -> Any:
             if isinstance(question, DryRun):
                 return await (self._shared_dry_run if question.by_spec else self._dry_run)(question.request, cluster)
             if isinstance(question, CallHook) and not hooks:
                 return HookAnswer()
-            async with aside():
+            async with release_slot():
                 if isinstance(question, KubeletVersions):
                     return await workload.kubelet_versions(self._client, question)
                 if self.extensions is None:
@@ -98,6 +103,6 @@ class Answers:
         try:
             return await self._client.apply(resource, request, manager=keys.FIELD_MANAGER, dry_run=True)
         except ApiError as error:
-            if refusals.is_passing(error):
+            if refusals.is_transient(error):
                 raise
             raise refusals.explain(error, request, cluster) from None

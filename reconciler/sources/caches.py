@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from api import keys, rollout
 from api.errors import UserError
 from api.objects import Object
-from reconciler.core.crd_index import Catalog, UnknownKind
+from reconciler.core.crd_index import CrdIndex, UnknownKind
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.identity import cluster_of
 from reconciler.core.reader import Unreadable
@@ -48,20 +48,20 @@ def _by_class(cluster: Object) -> Iterator[object]:
 
 
 class Caches:
-    """The core's `World`. Provider kinds are not filtered by label, so that the caches can tell if a name is free."""
+    """The core's `Reader`. Provider kinds are not filtered by label, so that the caches can tell if a name is free."""
 
     def __init__(
         self, client: Client, settings: Settings, spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
     ) -> None:
-        self.catalog = Catalog()
+        self.crd_index = CrdIndex()
         self.crds = Informer(client, CRDS, trim=trim.trim_crd, page_size=CRD_PAGE_SIZE)
         self.crds.subscribe(self._on_crd)
         self._client, self._settings, self._spawn = client, settings, spawn
         self._informers: dict[tuple[str, str, str | None], Informer] = {}
         self._tasks: dict[Informer, asyncio.Task[None]] = {}
         self._listeners: list[Listener] = []
-        self._catalog_listeners: list[Callable[[], None]] = []
-        self._catalog_is_due = False
+        self._crd_listeners: list[Callable[[], None]] = []
+        self._index_is_due = False
         self._released = asyncio.Event()
         self._released.set()
 
@@ -69,15 +69,15 @@ class Caches:
         """Hears of every change to an object of any kind, as `listener(old, new)`."""
         self._listeners.append(listener)
 
-    def on_catalog_change(self, listener: Callable[[], None]) -> None:
-        self._catalog_listeners.append(listener)
+    def on_crd_change(self, listener: Callable[[], None]) -> None:
+        self._crd_listeners.append(listener)
 
     async def start(self) -> None:
         """Raises if the CRDs cannot be listed. Any other kind that cannot be read fails only what needs it."""
         if self.crds not in self._tasks:
             self._tasks[self.crds] = self._spawn(self.crds.run())
         await self.crds.wait_synced()
-        self._read_catalog()
+        self._index_crds()
         await self.load_everywhere([CLUSTER, CLUSTER_CLASS, *CHILD_KINDS])
 
     @property
@@ -135,7 +135,7 @@ class Caches:
 
     def resource(self, api_version: str, kind: str) -> Resource:
         try:
-            return Resource(api_version, kind, self.catalog.plural(api_version, kind))
+            return Resource(api_version, kind, self.crd_index.plural(api_version, kind))
         except UnknownKind as error:
             raise Unreadable(str(error)) from None
 
@@ -199,12 +199,12 @@ class Caches:
             listener(old, new)
 
     def _on_crd(self, old: Object | None, new: Object | None) -> None:
-        if old != new and not self._catalog_is_due:
-            self._catalog_is_due = True  # CRDs come in batches.
-            asyncio.get_running_loop().call_soon(self._read_catalog)
+        if old != new and not self._index_is_due:
+            self._index_is_due = True  # CRDs come in batches.
+            asyncio.get_running_loop().call_soon(self._index_crds)
 
-    def _read_catalog(self) -> None:
-        self._catalog_is_due, self.catalog = False, Catalog(self.crds.all())
+    def _index_crds(self) -> None:
+        self._index_is_due, self.crd_index = False, CrdIndex(self.crds.all())
         for key, informer in list(self._informers.items()):
             try:
                 self.resource(*key[:2])
@@ -213,5 +213,5 @@ class Caches:
                 del self._informers[key]
         for namespace in self._settings.namespaces or [""]:
             self.watch([CLUSTER, CLUSTER_CLASS, *CHILD_KINDS], namespace)
-        for listener in self._catalog_listeners:
+        for listener in self._crd_listeners:
             listener()

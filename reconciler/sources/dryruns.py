@@ -13,7 +13,7 @@ from reconciler.core.questions import CallExtension, CallHook, HookAnswer, Kubel
 from reconciler.core.simulate.overlay import applied
 from reconciler.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from reconciler.sources import refusals, workload
-from reconciler.sources.snapshot import Live
+from reconciler.sources.snapshot import Snapshot
 
 MAX_DRY_RUNS = 300
 _NO_PERMISSION = "these credentials may not dry-run {kind}"
@@ -31,8 +31,8 @@ class _Reply(NamedTuple):
 class DryRuns:
     """Where the server cannot be asked, the CRD's defaults stand in for it, and `unconfirmed` says so."""
 
-    def __init__(self, live: Live) -> None:
-        self._live, self._sent = live, 0
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._sent = snapshot, 0
         self._replies: dict[Hashable, asyncio.Task[_Reply]] = {}
         self._forbidden: set[tuple[str, str, str]] = set()
         self._doubts: set[str] = set()
@@ -49,13 +49,13 @@ class DryRuns:
             if is_forked() and isinstance(question, KubeletVersions | CallExtension):
                 raise NeedsServer
             if isinstance(question, KubeletVersions):
-                return await workload.kubelet_versions(self._live.client, question)
+                return await workload.kubelet_versions(self._snapshot.client, question)
             if isinstance(question, CallExtension):
-                return await self._live.call_extension(question)
+                return await self._snapshot.call_extension(question)
             if isinstance(question, CallHook):
                 return HookAnswer()  # A preview never calls one.
             request, ref = question.request, Ref.of(question.request)
-            stored = self._live.get(request["apiVersion"], *ref[1:])
+            stored = self._snapshot.get(request["apiVersion"], *ref[1:])
             assert stored
             # The planner sends what is stored as a baseline, and may then repeat its question to find what is noise.
             is_baseline, is_repeat = request.get("spec") is stored.get("spec"), after_baseline == ref
@@ -67,11 +67,11 @@ class DryRuns:
     async def admit(self, result: Object, stored: Object | None) -> Object:
         """A class, template or Cluster as the server would store it. Raises UserError if it would refuse it."""
         client, resource, ref = (
-            self._live.client,
-            self._live.resource(result["apiVersion"], result["kind"]),
+            self._snapshot.client,
+            self._snapshot.resource(result["apiVersion"], result["kind"]),
             Ref.of(result),
         )
-        local = self._live.with_defaults(result)
+        local = self._snapshot.with_defaults(result)
         if stored is None:
             return await self._ask(ref, "create", local, result, lambda: client.create(resource, result, dry_run=True))
         patch: Object = {}
@@ -85,19 +85,19 @@ class DryRuns:
 
     async def create(self, obj: Object, cluster: Object) -> None:
         """Raises UserError if the server would refuse the object."""
-        client, resource = self._live.client, self._live.resource(obj["apiVersion"], obj["kind"])
+        client, resource = self._snapshot.client, self._snapshot.resource(obj["apiVersion"], obj["kind"])
         key = ("create", *_origin(obj), _digests(value_differences(ABSENT, obj.get("spec", ABSENT))))
-        local = self._live.with_defaults(obj)
+        local = self._snapshot.with_defaults(obj)
         await self._ask(key, "create", local, cluster, lambda: client.create(resource, obj, dry_run=True))
 
     async def _update(
         self, request: Object, stored: Object, cluster: Object, *, is_baseline: bool, is_repeat: bool
     ) -> Object:
-        local = self._live.with_defaults(applied(drop(request, ("metadata", "annotations", keys.DRY_RUN)), stored))
+        local = self._snapshot.with_defaults(applied(drop(request, ("metadata", "annotations", keys.DRY_RUN)), stored))
         digests = _digests(_edits(stored, local))
         if not digests and not is_baseline:
             return local  # The difference was a default within a list.
-        client, resource = self._live.client, self._live.resource(request["apiVersion"], request["kind"])
+        client, resource = self._snapshot.client, self._snapshot.resource(request["apiVersion"], request["kind"])
         return await self._ask(
             (*_origin(request), digests, is_repeat),
             "patch",
@@ -138,7 +138,7 @@ class DryRuns:
                 return _Reply(unconfirmed=_NO_PERMISSION)
             if isinstance(error, NotFound | Conflict):
                 return _Reply(unconfirmed="a {kind} has no namespace yet, or changed while it was being checked")
-            if refusals.is_passing(error):
+            if refusals.is_transient(error):
                 raise
             return _Reply(refusal=str(refusals.explain(error, local, cluster)).partition(": ")[2])
         return _Reply(tuple(_alterations(local.get("spec", ABSENT), answer.get("spec", ABSENT), ("spec",))))

@@ -19,13 +19,13 @@ _VARIABLE = re.compile(r"\$\((\w+)\)")
 
 
 @dataclass(frozen=True)
-class Manager:
+class ManagerProcess:
     ref: Ref
     args: tuple[str, ...]
     live: bool  # Whether it runs or is about to.
 
     @classmethod
-    def of(cls, obj: Object) -> "Manager":
+    def of(cls, obj: Object) -> "ManagerProcess":
         if obj["kind"] == "Pod":
             # One that is being deleted works on until its grace period ends.
             pod, live = obj["spec"], dig(obj, "status", "phase") not in ("Succeeded", "Failed")

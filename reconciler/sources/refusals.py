@@ -21,7 +21,7 @@ def explain(error: ApiError, request: Object, cluster: Object | None) -> UserErr
     return UserError(f"{error}: {' '.join(detail.split())}" if detail else str(error))
 
 
-def is_passing(error: UserError) -> bool:
+def is_transient(error: UserError) -> bool:
     """Whether trying again is likely to be all that it takes."""
     if isinstance(error, ApiError) and error.status == 500:  # Such as when etcd is slow.
         return not any(text in error.message for text in _EARLY_FAILURES) and "conversion" not in error.message
@@ -32,6 +32,6 @@ def is_passing(error: UserError) -> bool:
 
 def is_final(error: UserError) -> bool:
     """Whether the server saw the write and certainly did not make it."""
-    if not isinstance(error, ApiError) or is_passing(error):
+    if not isinstance(error, ApiError) or is_transient(error):
         return False
     return not error.maybe_written or any(text in error.message for text in _EARLY_FAILURES)

@@ -16,7 +16,7 @@ from api.errors import UserError
 from api.objects import Object, Ref
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.plan.conditions import find
-from reconciler.core.rollout.index import Directory
+from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.pins import Phase, key_of, pin_of
 from reconciler.core.rollout.policy import Policy
 from reconciler.core.rollout.revisions import Compiler
@@ -53,46 +53,46 @@ class Rollouts:
     def __init__(self, policies: Sequence[Object] = (), revisions: Sequence[Object] = (), notes: Sequence[str] = ()):
         self.notes = notes  # What could not be read. A cluster without the CRDs has no rollouts, and so no note.
         self._policies, self._revisions, self._compiler = policies, revisions, Compiler()
-        self._directories: dict[str, Directory] = {}
+        self._indexes: dict[str, RevisionIndex] = {}
 
-    def directory(self, namespace: str) -> Directory:
-        if namespace not in self._directories:
+    def index(self, namespace: str) -> RevisionIndex:
+        if namespace not in self._indexes:
             policies, revisions = (
                 [each for each in objects if each["metadata"]["namespace"] == namespace]
                 for objects in (self._policies, self._revisions)
             )
-            self._directories[namespace] = Directory(policies, revisions, self._compiler)
-        return self._directories[namespace]
+            self._indexes[namespace] = RevisionIndex(policies, revisions, self._compiler)
+        return self._indexes[namespace]
 
     def governs(self, cls: Ref) -> bool:
-        return bool(self.directory(cls.namespace).policies_for(cls))
+        return bool(self.index(cls.namespace).policies_for(cls))
 
     def blueprint(self, cluster: Object, live_class: Object | None = None) -> Blueprint | None:
         """Of the revision that it is pinned to, or would start on. Raises UserError where the controller would."""
         if not (cls := class_of(cluster)):
             return None
-        directory = self.directory(cls.namespace)
-        pin = directory.binding_pin(cluster)
-        if not pin and (policy := directory.policy_for(cls)):
-            pin = directory.due_pin(cluster, policy, _latest(policy, cls))
-        return directory.blueprint(cluster, pin.revision, live_class) if pin else None
+        index = self.index(cls.namespace)
+        pin = index.binding_pin(cluster)
+        if not pin and (policy := index.policy_for(cls)):
+            pin = index.due_pin(cluster, policy, _latest(policy, cls))
+        return index.blueprint(cluster, pin.revision, live_class) if pin else None
 
     def waits_for(self, cluster: Object) -> str | None:
         """A sentence, or None if no rollout has anything in store for it."""
         if not (cls := class_of(cluster)):
             return None
-        directory = self.directory(cls.namespace)
-        pin = directory.binding_pin(cluster)
+        index = self.index(cls.namespace)
+        pin = index.binding_pin(cluster)
         if pin and self.notes:
             return f"pinned to revision {pin.revision}; {self.notes[0]}"
-        if pin and pin.revision not in directory.revisions:
+        if pin and pin.revision not in index.revisions:
             return f"held: its revision {pin.revision} is missing"
         try:
-            policy = directory.policy_for(cls)
+            policy = index.policy_for(cls)
         except UserError as error:
             return f"held: {error}"
         if policy:
-            return _waits_under(policy, directory, cluster, cls)
+            return _waits_under(policy, index, cluster, cls)
         advice = f"create a policy, or remove annotation {rollout.PIN} to take the class as it is"
         return f"held on revision {pin.revision}, with no RolloutPolicy: {advice}" if pin else None
 
@@ -100,7 +100,7 @@ class Rollouts:
         """Clusters that no policy governs are left out."""
         governed: dict[Policy, list[Object]] = defaultdict(list)
         for cluster in clusters:
-            if (cls := class_of(cluster)) and (policies := self.directory(cls.namespace).policies_for(cls)):
+            if (cls := class_of(cluster)) and (policies := self.index(cls.namespace).policies_for(cls)):
                 governed[policies[0]].append(cluster)
         return [self._schedule(policy, governed[policy]) for policy in sorted(governed, key=lambda each: each.ref)]
 
@@ -111,8 +111,8 @@ class Rollouts:
     def _held(self, cluster: Object) -> Held | None:
         if not (cls := class_of(cluster)):
             return None
-        directory = self.directory(cls.namespace)
-        pin, policies = directory.binding_pin(cluster), directory.policies_for(cls)
+        index = self.index(cls.namespace)
+        pin, policies = index.binding_pin(cluster), index.policies_for(cls)
         latest = _recorded(policies[0], cls) if len(policies) == 1 else None
         if (pin and pin.revision == latest) or not (pin or policies):
             return None
@@ -121,7 +121,7 @@ class Rollouts:
 
     def _schedule(self, policy: Policy, clusters: Sequence[Object]) -> Schedule:
         try:
-            self.directory(policy.ref.namespace).check(policy)
+            self.index(policy.ref.namespace).check(policy)
         except UserError as error:
             return Schedule(policy.ref, {}, 0, "", str(error))
         waves: dict[str, list[Ref]] = {}
@@ -163,8 +163,8 @@ def _stopped(policy: Policy) -> str:
     return f"the rollout is halted: {halted['message']}" if halted and halted["status"] == "True" else ""
 
 
-def _waits_under(policy: Policy, directory: Directory, cluster: Object, cls: Ref) -> str | None:
-    pin, target = pin_of(cluster), directory.target(_latest(policy, cls))
+def _waits_under(policy: Policy, index: RevisionIndex, cluster: Object, cls: Ref) -> str | None:
+    pin, target = pin_of(cluster), index.target(_latest(policy, cls))
     if not pin:
         return f"waits for {policy.ref} to pin it to a revision"
     active = policy.active.get(key_of(cluster))

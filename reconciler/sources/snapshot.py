@@ -10,15 +10,15 @@ from api.clusterclass import ClusterClass
 from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref, dig
 from reconciler.compat.schema import Schema
-from reconciler.core.crd_index import Catalog, UnknownKind
+from reconciler.core.crd_index import CrdIndex, UnknownKind
 from reconciler.core.desired import blueprint as blueprints
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.definitions import definition_faults
 from reconciler.core.gates import Gates
 from reconciler.core.identity import cluster_of
-from reconciler.core.plan.strays import HOLDER_KINDS
+from reconciler.core.plan.strays import REFERRER_KINDS
 from reconciler.core.questions import CallExtension, Question
-from reconciler.core.reader import Missing, Snapshot, Unreadable, World
+from reconciler.core.reader import Missing, ObjectSet, Reader, Unreadable
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden, NotFound
 from reconciler.kube.resource import Resource
@@ -26,22 +26,22 @@ from reconciler.sources import trim
 from reconciler.sources.answers import resolve_async
 from reconciler.sources.caches import CHILD_KINDS, CLUSTER, CLUSTER_CLASS, CRD_PAGE_SIZE, CRDS, Kind
 from reconciler.sources.files.fileset import gates_for
-from reconciler.sources.refusals import is_passing
+from reconciler.sources.refusals import is_transient
 
 ExtensionCall: TypeAlias = Callable[[CallExtension], Awaitable[Object]]
 MACHINE: Kind = (keys.API_VERSION, "Machine")
 _CLASS_REF = ("spec", "topology", "classRef")
 
 
-class Live:
-    """A `World` of the kinds that have been loaded. It sends nothing but reads."""
+class Snapshot:
+    """A `Reader` of the kinds that have been loaded. It sends nothing but reads."""
 
     def __init__(self, client: Client, call_extension: ExtensionCall) -> None:
         self.client, self.call_extension = client, call_extension
-        self.catalog = Catalog()
+        self.crd_index = CrdIndex()
         self.whole: dict[Ref, Object] = {}  # With all of their metadata.
         self._keep_whole: Collection[Ref] = ()
-        self._kinds: dict[Kind, Snapshot] = {}
+        self._kinds: dict[Kind, ObjectSet] = {}
         self._loaded: dict[tuple[Kind, str | None], UserError | None] = {}  # None for a namespace stands for all.
         self._schemas: dict[Kind, Schema] = {}
 
@@ -55,13 +55,13 @@ class Live:
             for crd in page.items:
                 crds.append(trim.trim_crd(crd))
                 self._keep_schemas(crd)
-        self.catalog = Catalog(crds)
+        self.crd_index = CrdIndex(crds)
         for kind in CLUSTER, CLUSTER_CLASS:
-            if not self.catalog.find(keys.GROUP, kind[1]):
+            if not self.crd_index.find(keys.GROUP, kind[1]):
                 raise UserError(f"{self.client.connection.server} has no Cluster API: no CRD defines {kind[1]}")
 
     def resource(self, api_version: str, kind: str) -> Resource:
-        return Resource(api_version, kind, self.catalog.plural(api_version, kind))
+        return Resource(api_version, kind, self.crd_index.plural(api_version, kind))
 
     def with_defaults(self, obj: Object) -> Object:
         """With those of its CRD. What a webhook would add is known only to the server."""
@@ -86,9 +86,11 @@ class Live:
     def failure(self, kind: Kind, namespace: str | None) -> UserError | None:
         return self._loaded.get((kind, namespace))
 
-    def sees_holders(self, namespace: str) -> bool:
+    def sees_referrers(self, namespace: str) -> bool:
         """Without every worker and MachineSet, a template that is in use would look like a stray."""
-        failures = (self.failure((keys.API_VERSION, kind), each) for kind in HOLDER_KINDS for each in (None, namespace))
+        failures = (
+            self.failure((keys.API_VERSION, kind), each) for kind in REFERRER_KINDS for each in (None, namespace)
+        )
         return not any(isinstance(failure, Forbidden) for failure in failures)
 
     def all(self, kind: Kind) -> list[Object]:
@@ -115,14 +117,14 @@ class Live:
     def _has(self, kind: Kind, namespace: str | None) -> bool:
         return (kind, namespace) in self._loaded and not self._loaded[kind, namespace]
 
-    def _readable(self, kind: Kind, namespace: str) -> Snapshot:
+    def _readable(self, kind: Kind, namespace: str) -> ObjectSet:
         if self._has(kind, None) or self._has(kind, namespace):
             return self._kinds[kind]
         cause = self._loaded.get((kind, namespace)) or self._loaded.get((kind, None)) or "it was not listed"
         raise Unreadable(f"cannot read {kind[1]}: {cause}")
 
     async def _list(self, kind: Kind, namespace: str | None) -> None:
-        objects, trimmed = self._kinds.setdefault(kind, Snapshot()), trim.trimmer(*kind)
+        objects, trimmed = self._kinds.setdefault(kind, ObjectSet()), trim.trimmer(*kind)
         try:
             selector = keys.OWNED if kind == MACHINE else ""
             # Reading a whole fleet from etcd would take longer than planning it. Machines are too many for one page.
@@ -148,9 +150,9 @@ class Live:
 class Classes:
     """Compiles each class of a world once. A class that cannot be used gives the error that says why."""
 
-    def __init__(self, live: Live, world: World, *, everywhere: bool) -> None:
+    def __init__(self, snapshot: Snapshot, reader: Reader, *, everywhere: bool) -> None:
         """With `everywhere`, templates are listed in all namespaces at once."""
-        self._live, self._world, self._everywhere = live, world, everywhere
+        self._snapshot, self._reader, self._everywhere = snapshot, reader, everywhere
         self._compiled: dict[Ref, Blueprint | UserError | None] = {}
 
     async def of(self, cluster: Object) -> Blueprint | UserError:
@@ -164,24 +166,24 @@ class Classes:
             try:
                 self._compiled[ref] = await self._compile(ref, None if self._everywhere else ref.namespace)
             except UserError as error:
-                if is_passing(error):
+                if is_transient(error):
                     raise
                 self._compiled[ref] = error
         return self._compiled[ref]
 
     async def _compile(self, ref: Ref, namespace: str | None) -> Blueprint | None:
-        await self._live.load([CLUSTER_CLASS], [namespace])
-        if not (obj := self._world.get(*CLUSTER_CLASS, ref.namespace, ref.name)):
+        await self._snapshot.load([CLUSTER_CLASS], [namespace])
+        if not (obj := self._reader.get(*CLUSTER_CLASS, ref.namespace, ref.name)):
             return None
         cls = parse(ClusterClass, obj)
         for path, _, message in definition_faults(cls.spec.variables):
             raise InvalidObject(ref, ("spec", "variables", *path), message)
-        await self._live.load(
+        await self._snapshot.load(
             {(each.api_version, each.kind) for *_, each in blueprints.template_refs(cls)}, [namespace]
         )
-        building = blueprints.build(cls, self._world, gates_for(cls, Gates()), self._live.catalog.contract)
+        building = blueprints.build(cls, self._reader, gates_for(cls, Gates()), self._snapshot.crd_index.contract)
         return await resolve_async(building, self._discover)
 
     async def _discover(self, question: Question) -> Object:
         assert isinstance(question, CallExtension)
-        return await self._live.call_extension(question)
+        return await self._snapshot.call_extension(question)

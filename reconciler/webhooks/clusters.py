@@ -13,7 +13,7 @@ from api.clusterclass import ClusterClass
 from api.errors import InvalidObject, UserError
 from api.objects import Json, Object, dig, format_path, same
 from reconciler.compat.schema.violation import FORBIDDEN
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.desired.variables import TOPOLOGY, with_defaults
 from reconciler.core.validation import cluster_updates as updates
@@ -21,35 +21,35 @@ from reconciler.core.validation.class_updates import check_compatible
 from reconciler.core.validation.clusters import CLASS_REF, check_cluster, check_variables, with_version_prefix
 from reconciler.core.validation.finding import Finding, unparsable
 from reconciler.webhooks.lookups import Basis, Lookups
-from reconciler.webhooks.review import Review, Verdict
+from reconciler.webhooks.review import Response, Review
 
 _NODES_SECONDS = 5
 
 
 class ClusterWebhooks:
-    def __init__(self, runtime: Runtime, lookups: Lookups) -> None:
-        self._answers, self._gates, self._lookups = runtime.answers, runtime.settings.gates, lookups
+    def __init__(self, manager: Manager, lookups: Lookups) -> None:
+        self._answers, self._gates, self._lookups = manager.answers, manager.settings.gates, lookups
 
-    async def mutate(self, review: Review) -> Verdict:
+    async def mutate(self, review: Review) -> Response:
         old, cluster = review.old, with_version_prefix(review.subject)
         if review.deletes or not class_of(cluster) or _same_topology(review.subject, old) or _is_misshapen(cluster):
-            return Verdict()
+            return Response()
         basis, findings = await self._lookups.basis(cluster), []
         if basis and basis.definitions is not None:
             cluster = with_defaults(cluster, basis.definitions)
             # A transition rule such as `self == oldSelf` must not keep a class's new default out.
             if not (old and class_of(old) == class_of(cluster) and _only_defaults(old, cluster, basis)):
                 findings = list(check_variables(cluster, basis.definitions, old, basis.ignored_variables))
-        return Verdict(findings, topology=None if cluster is review.subject else dig(cluster, *TOPOLOGY))
+        return Response(findings, topology=None if cluster is review.subject else dig(cluster, *TOPOLOGY))
 
-    async def validate(self, review: Review) -> Verdict:
+    async def validate(self, review: Review) -> Response:
         if review.deletes:
-            return Verdict()
+            return Response()
         try:
             cluster = parse(Cluster, review.subject)
         except InvalidObject as error:
             is_inherited = review.old and same(review.old.get("spec"), review.subject.get("spec"))
-            return Verdict([] if is_inherited else [unparsable(error)])
+            return Response([] if is_inherited else [unparsable(error)])
         needs_class = cluster.spec.topology and not _same_topology(review.subject, review.old)
         basis = await self._lookups.basis(review.subject) if needs_class else None
         findings = list(check_cluster(cluster, basis.cls if basis else None, self._gates))
@@ -60,7 +60,7 @@ class ClusterWebhooks:
             findings = await self._check_update(review.old, review.subject, basis, findings)
             if cluster.spec.topology and updates.SKIP_VERSION_CHECK in cluster.metadata.annotations:
                 warnings.append(f"the version is not checked, since annotation {updates.SKIP_VERSION_CHECK} is set")
-        return Verdict(findings, warnings)
+        return Response(findings, warnings)
 
     async def _check_update(
         self, before: Object, after: Object, basis: Basis | None, standing: list[Finding]

@@ -9,20 +9,20 @@ import structlog
 from api.clusterclass import ClusterClass
 from api.errors import UserError
 from api.objects import Object, dig
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.core.desired import blueprint as blueprints
 from reconciler.core.desired.blueprint import Blueprint
-from reconciler.core.desired.scope import lay_out
+from reconciler.core.desired.scope import build_scope
 from reconciler.core.desired.variables import value_lists
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
 from reconciler.core.plan.impact import Impact
 from reconciler.core.plan.outcomes import FAILED
-from reconciler.core.reader import Snapshot, Unreadable, World
+from reconciler.core.reader import ObjectSet, Reader, Unreadable
 from reconciler.core.rollout.pins import pin_of
 from reconciler.core.simulate.forecast import Forecast, Machines, forecast
 from reconciler.core.validation.class_updates import clusters_named
 from reconciler.kube.errors import redacted
-from reconciler.sources.refusals import is_passing
+from reconciler.sources.refusals import is_transient
 from reconciler.webhooks.lookups import Lookups
 
 BUDGET_SECONDS = 3
@@ -58,7 +58,7 @@ class Tally:
         self.machines += Machines() if result.error else result.machines
 
     def add_broken(self, clusters: Sequence[Object], error: UserError) -> None:
-        if isinstance(error, Unreadable) or is_passing(error):
+        if isinstance(error, Unreadable) or is_transient(error):
             raise error  # It says nothing about the edit.
         self.broken += clusters
         self.first_fault = self.first_fault or str(error)
@@ -88,9 +88,9 @@ class Tally:
 class ImpactForecast:
     """For one edit."""
 
-    def __init__(self, runtime: Runtime, lookups: Lookups, old: ClusterClass, new: ClusterClass) -> None:
-        self._runtime, self._lookups, self._old, self._new = runtime, lookups, old, new
-        self._worlds: dict[str, World] = {}
+    def __init__(self, manager: Manager, lookups: Lookups, old: ClusterClass, new: ClusterClass) -> None:
+        self._manager, self._lookups, self._old, self._new = manager, lookups, old, new
+        self._readers: dict[str, Reader] = {}
         self._loading = asyncio.Lock()
 
     async def warnings(self, users: Sequence[Object]) -> list[str]:
@@ -128,35 +128,37 @@ class ImpactForecast:
 
     async def _compile(self) -> Blueprint:
         """With templates from the server, since the same sync has often written them a moment ago."""
-        cls, runtime = self._new, self._runtime
+        cls, manager = self._new, self._manager
         refs = {ref for _, _, ref in blueprints.template_refs(cls)}
-        found = [await runtime.writer.read(ref.api_version, ref.kind, cls.metadata.namespace, ref.name) for ref in refs]
-        world, contract_of = Snapshot(filter(None, found)), runtime.caches.catalog.contract
-        return await runtime.answers.resolve(blueprints.build(cls, world, runtime.settings.gates, contract_of))
+        found = [await manager.writer.read(ref.api_version, ref.kind, cls.metadata.namespace, ref.name) for ref in refs]
+        reader, contract_of = ObjectSet(filter(None, found)), manager.caches.crd_index.contract
+        return await manager.answers.resolve(blueprints.build(cls, reader, manager.settings.gates, contract_of))
 
     async def _judge(self, tally: Tally, cluster: Object, blueprint: Blueprint) -> None:
-        gates, condition = self._runtime.settings.gates, find(cluster, TOPOLOGY_RECONCILED)
+        gates, condition = self._manager.settings.gates, find(cluster, TOPOLOGY_RECONCILED)
         if dig(condition, "status") != "False" and not dig(cluster, "spec", "paused"):
-            world = await self._world(cluster["metadata"]["namespace"], blueprint)
-            tally.add(cluster, await self._runtime.answers.resolve(forecast(cluster, blueprint, world, gates), cluster))
+            reader = await self._reader(cluster["metadata"]["namespace"], blueprint)
+            tally.add(
+                cluster, await self._manager.answers.resolve(forecast(cluster, blueprint, reader, gates), cluster)
+            )
             return
         # A forecast would lay at the edit's door what is to happen anyway. Whether the Cluster fits can still be told.
         try:
             if dig(condition, "reason") != FAILED:
-                lay_out(cluster, blueprint, gates)
+                build_scope(cluster, blueprint, gates)
         except UserError as error:
             tally.add_broken([cluster], error)
         else:
             tally.unsettled.append(cluster)
 
-    async def _world(self, namespace: str, blueprint: Blueprint) -> World:
+    async def _reader(self, namespace: str, blueprint: Blueprint) -> Reader:
         async with self._loading:
-            if namespace not in self._worlds:
+            if namespace not in self._readers:
                 kinds = set(blueprint.kinds)
                 for role, _, ref in blueprints.template_refs(self._old):  # A bootstrap template may change its kind.
                     kinds.add(blueprints.made_from(role, ref.wire()))
-                self._worlds[namespace] = await self._lookups.world(namespace, kinds)
-        return self._worlds[namespace]
+                self._readers[namespace] = await self._lookups.reader(namespace, kinds)
+        return self._readers[namespace]
 
 
 def _as_seen_by(cluster: Object, blueprint: Blueprint) -> Blueprint:

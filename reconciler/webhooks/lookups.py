@@ -11,12 +11,12 @@ from api.base import parse
 from api.clusterclass import ClusterClass
 from api.errors import UserError
 from api.objects import Object, Ref, dig, group_of
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.core import references
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.desired.definitions import Definition, compile_definitions
 from reconciler.core.plan.conditions import find
-from reconciler.core.reader import Snapshot, World
+from reconciler.core.reader import ObjectSet, Reader
 from reconciler.core.roles import CONTROL_PLANE
 from reconciler.core.validation.cluster_updates import Running
 from reconciler.sources import rollouts
@@ -37,15 +37,15 @@ class Basis:
 
 
 class Lookups:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._caches, self._settings = runtime, runtime.caches, runtime.settings
+    def __init__(self, manager: Manager) -> None:
+        self._manager, self._caches, self._settings = manager, manager.caches, manager.settings
 
     async def read_class(self, ref: Ref) -> Object | None:
         """From the server: one `kubectl apply` may edit a class and then a Cluster, faster than a watch."""
-        await self._runtime.synced.wait()
+        await self._manager.synced.wait()
         if self._watches(ref.namespace):
             return await self._caches.informer(*CLUSTER_CLASS, ref.namespace).refresh(ref.namespace, ref.name)
-        return await self._runtime.writer.read(*CLUSTER_CLASS, ref.namespace, ref.name)
+        return await self._manager.writer.read(*CLUSTER_CLASS, ref.namespace, ref.name)
 
     async def basis(self, cluster: Object) -> Basis | None:
         """None if the class does not exist. Waits a little for one that has just been written."""
@@ -62,18 +62,18 @@ class Lookups:
 
     async def users(self, cls: Ref, *, afresh: bool = False) -> list[Object]:
         """The Clusters in any namespace that name the class."""
-        await self._runtime.synced.wait()
+        await self._manager.synced.wait()
         if not (afresh or self._settings.namespaces or self._settings.selector):
             return self._caches.informer(*CLUSTER, "").by_index("class", cls)
-        pages = self._runtime.client.pages(self._caches.resource(*CLUSTER))
+        pages = self._manager.client.pages(self._caches.resource(*CLUSTER))
         return [cluster async for page in pages for cluster in page.items if class_of(cluster) == cls]
 
     async def running(self, cluster: Object) -> Running:
         """From the server, since versions change seldom and a stale answer would let two upgrades overlap."""
         meta, plane = cluster["metadata"], None
         if ref := references.target(cluster, references.CLUSTER_PATHS[CONTROL_PLANE]):
-            api_version = self._caches.catalog.latest(ref.group, ref.kind)
-            plane = await self._runtime.writer.read(api_version, ref.kind, ref.namespace, ref.name)
+            api_version = self._caches.crd_index.latest(ref.group, ref.kind)
+            plane = await self._manager.writer.read(api_version, ref.kind, ref.namespace, ref.name)
         selector = f"{keys.CLUSTER_NAME}={meta['name']},{keys.OWNED}"
         deployments, machines, pools = [
             await self._list((keys.API_VERSION, kind), meta["namespace"], selector)
@@ -81,19 +81,19 @@ class Lookups:
         ]
         return Running(plane, deployments, machines, pools)
 
-    async def world(self, namespace: str, provider_kinds: Collection[Kind]) -> World:
+    async def reader(self, namespace: str, provider_kinds: Collection[Kind]) -> Reader:
         """The objects of the Clusters in one namespace."""
         kinds = [*CHILD_KINDS, *provider_kinds]
         if self._watches(namespace):
             await self._caches.load(kinds, namespace)
             return self._caches
-        return Snapshot([obj for kind in kinds for obj in await self._list(kind, namespace)])
+        return ObjectSet([obj for kind in kinds for obj in await self._list(kind, namespace)])
 
     async def _list(self, kind: Kind, namespace: str, selector: str = "") -> list[Object]:
         """A kind with no CRD has no objects."""
-        if not self._caches.catalog.find(group_of(kind[0]), kind[1]):
+        if not self._caches.crd_index.find(group_of(kind[0]), kind[1]):
             return []
-        return await self._runtime.client.list(self._caches.resource(*kind), namespace, selector=selector)
+        return await self._manager.client.list(self._caches.resource(*kind), namespace, selector=selector)
 
     def _watches(self, namespace: str) -> bool:
         """Asking for a blueprint elsewhere would start watches, and take over classes that are another shard's."""
@@ -104,8 +104,8 @@ class Lookups:
         if self._watches(namespace):
             # It fails if another shard runs the class's policy, or the class lacks a template but has its variables.
             with suppress(UserError):
-                return _compiled(obj, await self._runtime.clusters.blueprints(cluster))
-        stored = await rollouts.load(self._runtime.client, namespace)
+                return _compiled(obj, await self._manager.clusters.blueprints(cluster))
+        stored = await rollouts.load(self._manager.client, namespace)
         try:
             return _compiled(obj, stored.blueprint(cluster, obj)) or _reported(obj)
         except UserError:  # A Cluster that a rollout holds never falls through to the newest variables.

@@ -30,7 +30,7 @@ class Review:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Response:
     findings: Sequence[Finding] = ()  # Any refuses the request.
     warnings: Sequence[str] = ()
     topology: Object | None = None  # To store in place of the Cluster's.
@@ -57,7 +57,7 @@ def read_review(body: bytes, kind: str) -> Review:
     )
 
 
-def answer(review: Review, verdict: Verdict) -> Object:
+def answer(review: Review, verdict: Response) -> Object:
     # The API server drops a warning that holds a control character.
     warnings = ["".join(each if each.isprintable() else " " for each in text) for text in verdict.warnings]
     response = present(allowed=not verdict.findings, warnings=warnings)

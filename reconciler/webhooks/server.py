@@ -9,15 +9,15 @@ from prometheus_client import Counter
 
 from api.errors import UserError
 from api.objects import Object, Ref
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.kube.errors import redacted
 from reconciler.webhooks.certificates import Certificate
 from reconciler.webhooks.classes import ClassWebhook
 from reconciler.webhooks.clusters import ClusterWebhooks
 from reconciler.webhooks.lookups import Lookups
-from reconciler.webhooks.review import Review, Verdict, answer, failure, read_review
+from reconciler.webhooks.review import Response, Review, answer, failure, read_review
 
-Judge = Callable[[Review], Awaitable[Verdict]]
+Handler = Callable[[Review], Awaitable[Response]]
 
 # A review holds an object twice, and the API server takes at most 3 MiB of one.
 MAX_REVIEW_BYTES = 7 << 20
@@ -29,11 +29,11 @@ log = structlog.get_logger()
 
 
 class WebhookServer:
-    def __init__(self, runtime: Runtime, host: str, port: int, certificate: Certificate) -> None:
+    def __init__(self, manager: Manager, host: str, port: int, certificate: Certificate) -> None:
         self._host, self._port, self._certificate = host, port, certificate
         self._listening = False
-        lookups = Lookups(runtime)
-        clusters, classes = ClusterWebhooks(runtime, lookups), ClassWebhook(runtime, lookups)
+        lookups = Lookups(manager)
+        clusters, classes = ClusterWebhooks(manager, lookups), ClassWebhook(manager, lookups)
         self._routes = [
             _route("mutate", "Cluster", clusters.mutate),
             _route("validate", "Cluster", clusters.validate),
@@ -59,7 +59,7 @@ class WebhookServer:
             await runner.cleanup()
 
 
-def _route(action: str, kind: str, judge: Judge) -> web.RouteDef:
+def _route(action: str, kind: str, handler: Handler) -> web.RouteDef:
     webhook = f"{action}-{kind.lower()}"
 
     async def handle(request: web.Request) -> web.Response:
@@ -68,7 +68,7 @@ def _route(action: str, kind: str, judge: Judge) -> web.RouteDef:
         except (UserError, web.HTTPException) as error:
             REVIEWS.labels(webhook, "malformed").inc()
             raise (web.HTTPBadRequest(text=str(error)) if isinstance(error, UserError) else error) from None
-        result, reply = await _decide(judge, review)
+        result, reply = await _decide(handler, review)
         REVIEWS.labels(webhook, result).inc()
         return web.json_response(reply)
 
@@ -85,11 +85,11 @@ async def _body(request: web.Request) -> bytes:
         raise web.HTTPRequestTimeout from None
 
 
-async def _decide(judge: Judge, review: Review) -> tuple[str, Object]:
+async def _decide(handler: Handler, review: Review) -> tuple[str, Object]:
     subject = str(Ref.of(review.subject))
     try:
         async with asyncio.timeout(_DEADLINE_SECONDS):
-            verdict = await judge(review)
+            verdict = await handler(review)
         return "refused" if verdict.findings else "allowed", answer(review, verdict)
     except TimeoutError:
         cause = f"it took more than {_DEADLINE_SECONDS} seconds"

@@ -10,7 +10,7 @@ from reconciler.commands.doctor.diagnosis import Step, diagnose
 from reconciler.commands.doctor.survey import survey
 from reconciler.kube import config
 from reconciler.kube.client import Client
-from reconciler.sources.managers import Manager
+from reconciler.sources.managers import ManagerProcess
 from tests.support import example
 from tests.support.switch import (
     CORE,
@@ -110,7 +110,9 @@ async def test_each_step_there_and_back_with_the_shipped_patches(site, api, cli)
     live = site.kubectl("get", "deployment", CORE, "-o", "yaml")
     rendered = cli("provider", "render", "-f", PATCHES / "gate-on.yaml", "--components", "-", stdin=live)
     site.kubectl("replace", "-f", "-", stdin=rendered.stdout)
-    assert Manager.of(api.get("Deployment", CORE)).args == ("--feature-gates=ClusterTopology=true,MachinePool=true",)
+    assert ManagerProcess.of(api.get("Deployment", CORE)).args == (
+        "--feature-gates=ClusterTopology=true,MachinePool=true",
+    )
     await site.expect(Step.WEBHOOKS_MOVED, "wait until the old Pods are gone")
     api.purge("Pod", "second")
     await site.expect(Step.WEBHOOKS_MOVED)

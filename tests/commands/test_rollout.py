@@ -24,9 +24,9 @@ def moment(state, message, updated, *active):
     }
     obj = policy(status=status | {"wave": "canary", "rolling": 1, "budget": 1})
     obj["metadata"]["generation"] = 1
-    directory = Rollouts([obj], HISTORY).directory("n")
-    [named] = directory.policies
-    return steering.Rollout(named.classes[0], 1, named, directory)
+    index = Rollouts([obj], HISTORY).index("n")
+    [named] = index.policies
+    return steering.Rollout(named.classes[0], 1, named, index)
 
 
 @pytest.fixture
@@ -66,6 +66,6 @@ def test_a_terminal_gets_one_view_that_is_redrawn(follow):
 
 def test_a_pipe_gets_each_line_once(follow):
     code, output = follow(terminal=False)
-    heads = [line.partition(":")[0] for line in output.splitlines()]
-    assert (code, heads) == (1, ["ClusterClass n/example, revision 2 (r2)", "n/a", "Rolling", "n/b", "Halted"])
+    states = [line.partition(":")[0] for line in output.splitlines()]
+    assert (code, states) == (1, ["ClusterClass n/example, revision 2 (r2)", "n/a", "Rolling", "n/b", "Halted"])
     assert "\x1b" not in output

@@ -4,7 +4,7 @@ import pytest
 
 from api import keys
 from api.errors import UserError
-from reconciler.core.crd_index import Catalog
+from reconciler.core.crd_index import CrdIndex
 from reconciler.core.identity import belongs_to, whose
 from reconciler.core.roles import Role
 
@@ -48,16 +48,16 @@ def test_belongs_to(kind, labels, owner, belongs):
     assert belongs_to({"kind": kind, "metadata": metadata}, {"metadata": {"name": "shop", "uid": "uid"}}) is belongs
 
 
-def catalog(**contracts):
+def crd_index(**contracts):
     labels = {f"{keys.GROUP}/{contract}": versions for contract, versions in contracts.items()}
-    return Catalog([{"metadata": {"name": "ks.g", "labels": labels}, "spec": {"group": "g", "names": {"kind": "K"}}}])
+    return CrdIndex([{"metadata": {"name": "ks.g", "labels": labels}, "spec": {"group": "g", "names": {"kind": "K"}}}])
 
 
 def test_the_latest_version_is_the_highest_of_the_newest_contract():
-    assert catalog(v1beta1="v2", v1beta2="v1beta10_v1_v2alpha1").latest("g", "K") == "g/v1"
+    assert crd_index(v1beta1="v2", v1beta2="v1beta10_v1_v2alpha1").latest("g", "K") == "g/v1"
 
 
 def test_of_two_contracts_the_newest_is_taken():
-    assert catalog(v1beta2="v1", v1beta1="v1").contract("g/v1", "K") == "v1beta2"
+    assert crd_index(v1beta2="v1", v1beta1="v1").contract("g/v1", "K") == "v1beta2"
     with pytest.raises(UserError, match=r"CRD ks\.g has no .* label that lists v2"):
-        catalog(v1beta2="v1").contract("g/v2", "K")
+        crd_index(v1beta2="v1").contract("g/v2", "K")

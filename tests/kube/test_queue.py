@@ -47,7 +47,7 @@ class Bench:
     async def handle(self, key):
         self.started.append(key)
         if key.startswith("slow"):
-            async with self.queue.aside():
+            async with self.queue.release_slot():
                 await self.gates[f"{key} answers"].get()
             self.started.append(f"{key} resumed")
         if await self.gates[key].get():
@@ -159,7 +159,7 @@ async def test_a_handler_that_stands_aside_frees_its_slot_and_comes_back_before_
 async def test_aside_does_nothing_outside_a_handler(bench):
     b = bench()
     await b.add("a", "b")
-    async with b.queue.aside():
+    async with b.queue.release_slot():
         await settle()
     assert b.started == ["a"]
 

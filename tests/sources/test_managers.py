@@ -1,7 +1,7 @@
 import pytest
 
 from api.objects import put
-from reconciler.sources.managers import Manager
+from reconciler.sources.managers import ManagerProcess
 from tests.support.switch import GATE_OFF, GATE_ON, core_deployment, core_pod
 
 
@@ -52,9 +52,9 @@ SIDECAR = {"name": "proxy", "args": [GATE_OFF]}
     ],
 )
 def test_whether_a_core_manager_runs_topologies(obj, runs):
-    assert Manager.of(obj).runs_topologies is runs
+    assert ManagerProcess.of(obj).runs_topologies is runs
 
 
 def test_a_limit_that_cannot_be_read_is_no_limit():
-    assert Manager.of(from_variable("--namespace=$(GATE)", value="fleet")).value("namespace") == "fleet"
-    assert Manager.of(from_variable("--namespace=$(GATE)", valueFrom=ELSEWHERE)).value("namespace") == ""
+    assert ManagerProcess.of(from_variable("--namespace=$(GATE)", value="fleet")).value("namespace") == "fleet"
+    assert ManagerProcess.of(from_variable("--namespace=$(GATE)", valueFrom=ELSEWHERE)).value("namespace") == ""

@@ -12,7 +12,7 @@ from reconciler.core.gates import Gates
 from reconciler.core.plan.planner import Options, plan_cluster
 from reconciler.core.plan.steps import Create, PatchCluster
 from reconciler.core.questions import answer_offline, resolve
-from reconciler.core.reader import Snapshot
+from reconciler.core.reader import ObjectSet
 
 
 def _placed(obj):
@@ -22,13 +22,13 @@ def _placed(obj):
 def blueprint_of(class_objects, contract="v1beta2"):
     *templates, cls = map(_placed, class_objects)
     cls = parse(ClusterClass, cls)
-    return compile_class(cls, read_templates(cls, Snapshot(templates)), resolve(discover(cls, Gates())), contract)
+    return compile_class(cls, read_templates(cls, ObjectSet(templates)), resolve(discover(cls, Gates())), contract)
 
 
 def plan_for(class_objects, cluster, stored=(), *, contract="v1beta2", gates="", answer=answer_offline):
     cluster = _placed({**cluster, "metadata": {"uid": "cluster-uid", **cluster["metadata"]}})
     options = Options(Gates.parse(gates))
-    return resolve(plan_cluster(cluster, blueprint_of(class_objects, contract), Snapshot(stored), options), answer)
+    return resolve(plan_cluster(cluster, blueprint_of(class_objects, contract), ObjectSet(stored), options), answer)
 
 
 def created(class_objects, cluster, **options):

@@ -43,7 +43,7 @@ def discovery(api, name="vendor", status="True", message=""):
     return eventually(check)
 
 
-def owed(demo):
+def pending(demo):
     return annotations_of(demo.cluster).get(keys.PENDING_HOOKS, "")
 
 

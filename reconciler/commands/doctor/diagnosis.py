@@ -10,7 +10,7 @@ from api.selector import parse_selector
 from reconciler.commands.doctor.survey import WEBHOOKS, Controller, Survey
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
-from reconciler.sources.managers import CORE, TOPOLOGY_GATE, Manager
+from reconciler.sources.managers import CORE, TOPOLOGY_GATE, ManagerProcess
 
 # Without these, we would refuse or drop what upstream's controller honours.
 _SHARED_GATES = ("MachineTaintPropagation", "RuntimeSDK")
@@ -120,7 +120,7 @@ def _controller_faults(found: Survey) -> Iterator[str]:
             yield f"{ref} cannot see the core manager, so it would write beside its topology controller: {remedy}"
 
 
-def _blindness(controller: Controller, core: Sequence[Manager]) -> str | None:
+def _blindness(controller: Controller, core: Sequence[ManagerProcess]) -> str | None:
     if not any(manager.ref.namespace == controller.core_namespace for manager in core):
         return f"set --core-namespace={core[0].ref.namespace}"
     if controller.may_watch_core is False:
@@ -145,7 +145,7 @@ def _orphans(found: Survey) -> Iterator[str]:
         yield f"nothing reconciles {_clusters(orphans)}: widen topologist's --namespace, selector or watch filter"
 
 
-def _covers(manager: Manager, cluster: Object) -> bool:
+def _covers(manager: ManagerProcess, cluster: Object) -> bool:
     namespaces = {name for given in manager.values("namespace") for name in given.split(",") if name}
     labels, watch_filter = labels_of(cluster), manager.value("watch-filter")
     return (

@@ -15,7 +15,7 @@ from reconciler.kube.errors import NotFound
 from reconciler.kube.resource import LEASES, Resource
 from reconciler.sources import rollouts as preview
 from reconciler.sources.caches import CRDS
-from reconciler.sources.managers import CORE, CORE_NAMESPACE, DEPLOYMENTS, PODS, PROVIDER, Manager
+from reconciler.sources.managers import CORE, CORE_NAMESPACE, DEPLOYMENTS, PODS, PROVIDER, ManagerProcess
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ class Webhook:
 class Controller:
     """A Deployment of `topologist run` that may write. What could not be read is None."""
 
-    manager: Manager
+    manager: ManagerProcess
     replicas: int
     ready: bool
     has_leader: bool | None
@@ -63,10 +63,10 @@ class Controller:
 
 @dataclass(frozen=True)
 class Survey:
-    core: Sequence[Manager]  # Its Deployments, then its Pods.
-    providers: Sequence[Manager]
+    core: Sequence[ManagerProcess]  # Its Deployments, then its Pods.
+    providers: Sequence[ManagerProcess]
     controllers: Sequence[Controller]
-    observers: Sequence[Manager]
+    observers: Sequence[ManagerProcess]
     webhooks: Sequence[Webhook]
     clusters: Sequence[Object]  # Those with a topology.
     pinned: Sequence[preview.Held]
@@ -81,15 +81,15 @@ async def survey(client: Client) -> Survey:
     managers = await client.list(DEPLOYMENTS, selector=PROVIDER)
     core = [each for each in managers if labels_of(each)[PROVIDER] == "cluster-api"]
     ours = await client.list(DEPLOYMENTS, selector=f"app.kubernetes.io/name={_OURS}")
-    running = [(each, manager) for each in ours if (manager := Manager.of(each)).live]
+    running = [(each, manager) for each in ours if (manager := ManagerProcess.of(each)).live]
     configurations = [each for resource in _CONFIGURATIONS for each in await client.list(resource)]
     crd = await _if_readable(client.get(CRDS, "", CLASS_CRD), unread)
     clusters = list(filter(class_of, await _if_readable(client.list(_CLUSTERS), unread) or ()))
     rollouts = await preview.load(client)
     unread += rollouts.notes
     return Survey(
-        core=[Manager.of(each) for each in (*core, *await client.list(PODS, selector=CORE))],
-        providers=[Manager.of(each) for each in managers if each not in core],
+        core=[ManagerProcess.of(each) for each in (*core, *await client.list(PODS, selector=CORE))],
+        providers=[ManagerProcess.of(each) for each in managers if each not in core],
         controllers=[
             await _controller(client, each, unread) for each, manager in running if not manager.has_switch("observe")
         ],
@@ -114,7 +114,7 @@ async def _if_readable(read: Awaitable[T], unread: list[str]) -> T | None:
 
 
 async def _controller(client: Client, deployment: Object, unread: list[str]) -> Controller:
-    manager = Manager.of(deployment)
+    manager = ManagerProcess.of(deployment)
     leases = await _if_readable(
         client.list(LEASES, manager.value("leader-election-namespace") or manager.ref.namespace), unread
     )
@@ -127,7 +127,7 @@ async def _controller(client: Client, deployment: Object, unread: list[str]) -> 
     )
 
 
-def _core_namespace(manager: Manager) -> str:
+def _core_namespace(manager: ManagerProcess) -> str:
     return manager.value("core-namespace") or CORE_NAMESPACE
 
 

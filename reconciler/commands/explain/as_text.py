@@ -42,8 +42,8 @@ def _branches(explanation: Explanation) -> Iterator[Text]:
     rows: list[tuple[str, str, Node]] = []
     for index, role in enumerate(roles):
         later = roles[index + 1 :]
-        trunk = "│  " if any(each.holder != role.holder for each in later) else "   "
-        twig = "│  " if later and later[0].holder == role.holder else "   "
+        trunk = "│  " if any(each.parent != role.parent for each in later) else "   "
+        twig = "│  " if later and later[0].parent == role.parent else "   "
         if role.part:
             label = f"{trunk}{'├─' if twig.strip() else '└─'} {role.part}"
         else:

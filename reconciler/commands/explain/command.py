@@ -79,11 +79,11 @@ async def _from_server(
     from reconciler.kube import config
     from reconciler.kube.client import Client
     from reconciler.sources import rollouts
-    from reconciler.sources.snapshot import Live
+    from reconciler.sources.snapshot import Snapshot
 
     try:
         connection = await config.load(target.kubeconfig, target.context)
     except UserError as error:
         raise UserError(f"{error}; -f explains a Cluster in files") from None
     async with Client(connection) as client, extensions.live(client) as call:
-        return await from_server(Live(client, call), name, namespace or connection.namespace, gates, rollouts.load)
+        return await from_server(Snapshot(client, call), name, namespace or connection.namespace, gates, rollouts.load)

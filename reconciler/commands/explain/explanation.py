@@ -16,7 +16,7 @@ from reconciler.core.roles import CLUSTER, CONTROL_PLANE, HEALTH_CHECK, INFRASTR
 from reconciler.core.simulate.holds import hold_cause
 from reconciler.core.simulate.machines import has_machines, impact_of
 from reconciler.sources.files.fileset import FileSet
-from reconciler.sources.files.render import first_pass
+from reconciler.sources.files.render import first_reconcile
 
 _CONSEQUENCES = {
     Impact.IN_PLACE: "",
@@ -47,8 +47,8 @@ class Explanation:
     def roles(self) -> list[Role]:
         """Each holder before its parts."""
         roles = [*self.plan.desired, *self.plan.observed]
-        holders = list(dict.fromkeys([INFRASTRUCTURE_CLUSTER, CONTROL_PLANE, *(role.holder for role in roles)]))
-        return sorted(set(roles), key=lambda role: (holders.index(role.holder), role.part == HEALTH_CHECK, role.part))
+        parents = list(dict.fromkeys([INFRASTRUCTURE_CLUSTER, CONTROL_PLANE, *(role.parent for role in roles)]))
+        return sorted(set(roles), key=lambda role: (parents.index(role.parent), role.part == HEALTH_CHECK, role.part))
 
     def find_role(self, text: str) -> Role:
         """By its name in any case, by the end of that, or by the name of its object."""
@@ -90,7 +90,7 @@ def from_files(files: FileSet, name: str, namespace: str | None, gates: Gates) -
         raise UserError(f"the files hold {cause}; they have {known}")
     cluster = clusters[named[0]]
     with files.locating():
-        return Explanation(cluster, first_pass(files, cluster, gates), files.blueprint_for(cluster), is_live=False)
+        return Explanation(cluster, first_reconcile(files, cluster, gates), files.blueprint_for(cluster), is_live=False)
 
 
 def _intent(step: Step) -> str:

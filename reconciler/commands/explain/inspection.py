@@ -21,40 +21,44 @@ from reconciler.sources.answers import resolve_async
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
 from reconciler.sources.dryruns import DryRuns
 from reconciler.sources.files.fileset import gates_for
-from reconciler.sources.snapshot import Classes, Live
+from reconciler.sources.snapshot import Classes, Snapshot
 
 
-async def from_server(live: Live, name: str, namespace: str, gates: Gates, load_pacing: LoadPacing) -> Explanation:
+async def from_server(
+    snapshot: Snapshot, name: str, namespace: str, gates: Gates, load_pacing: LoadPacing
+) -> Explanation:
     """A Cluster that fails is still shown, as far as its objects can be found."""
-    await live.read_crds()
-    await live.require([CLUSTER], [namespace])
-    if not (cluster := live.get(*CLUSTER, namespace, name)):
+    await snapshot.read_crds()
+    await snapshot.require([CLUSTER], [namespace])
+    if not (cluster := snapshot.get(*CLUSTER, namespace, name)):
         raise UserError(f"there is no Cluster {name} in namespace {namespace}; -n names another")
     if not (cls := class_of(cluster)):
         raise UserError(f"{Ref.of(cluster)} has no spec.topology")
-    await live.load([CLUSTER_CLASS], [cls.namespace])
-    pacing = await load_pacing(live.client, cls.namespace)
-    found = pinned(pacing, cluster, live) or await Classes(live, live, everywhere=False).of(cluster)
+    await snapshot.load([CLUSTER_CLASS], [cls.namespace])
+    pacing = await load_pacing(snapshot.client, cls.namespace)
+    found = pinned(pacing, cluster, snapshot) or await Classes(snapshot, snapshot, everywhere=False).of(cluster)
     blueprint = found if isinstance(found, Blueprint) else None
-    await live.load_for(filter(None, [blueprint]), [namespace])
-    members = live.members().get((namespace, name), [])
+    await snapshot.load_for(filter(None, [blueprint]), [namespace])
+    members = snapshot.members().get((namespace, name), [])
     try:
-        plan, error = await _next_pass(live, cluster, found, gates), ""
+        plan, error = await _next_pass(snapshot, cluster, found, gates), ""
     except UserError as failure:
-        if refusals.is_passing(failure):
+        if refusals.is_transient(failure):
             raise
         plan, error = Plan(outcomes.failed(failure), observed=_by_reference(cluster, members)), str(failure)
-    strays = sorted(map(Ref.of, find_strays(cluster, members))) if blueprint and live.sees_holders(namespace) else []
+    strays = (
+        sorted(map(Ref.of, find_strays(cluster, members))) if blueprint and snapshot.sees_referrers(namespace) else []
+    )
     rollout = pacing.waits_for(cluster)
     waits = [*_waits_for(cluster, error), *([f"rollout: {rollout}"] if rollout else [])]
     return Explanation(cluster, plan, blueprint, error, waits, strays)
 
 
-async def _next_pass(live: Live, cluster: Object, blueprint: Blueprint | UserError, gates: Gates) -> Plan:
+async def _next_pass(snapshot: Snapshot, cluster: Object, blueprint: Blueprint | UserError, gates: Gates) -> Plan:
     if isinstance(blueprint, UserError):
         raise blueprint
-    asking = plan_cluster(cluster, blueprint, live, Options(gates_for(blueprint.cls, gates), Confirm.EVERYTHING))
-    answer = DryRuns(live).answerer(cluster)
+    asking = plan_cluster(cluster, blueprint, snapshot, Options(gates_for(blueprint.cls, gates), Confirm.EVERYTHING))
+    answer = DryRuns(snapshot).answerer(cluster)
     return await resolve_async(with_holds_confirmed(await resolve_async(asking, answer), Confirm.EVERYTHING), answer)
 
 

@@ -60,7 +60,7 @@ def variable_origins(name: str, role: Role, cluster: Object, blueprint: Blueprin
     found = [Origin("the class's default", default)] if default is not None else []
     for owner, at, entries in variables.value_lists(cluster):
         for index, entry in enumerate(entries):
-            if entry["name"] == name and owner in (CLUSTER, role.holder):
+            if entry["name"] == name and owner in (CLUSTER, role.parent):
                 text = "the Cluster's variables" if owner == CLUSTER else f"the override for {owner}"
                 if owner == CLUSTER and found and same(entry.get("value"), default):
                     text, found = f"{text}, where it equals the class's default", []

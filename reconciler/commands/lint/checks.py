@@ -54,7 +54,7 @@ class Linter:
 
     def problems(self) -> Iterator[Problem]:
         readable: list[Object] = []
-        for ref, obj in self._files.world.objects.items():
+        for ref, obj in self._files.reader.objects.items():
             if ref.group == keys.GROUP and ref.kind in MODELS:
                 written = self._files.documents[ref].object
                 faults = check_limits(written)
@@ -100,7 +100,7 @@ class Linter:
     def _missing_templates(self, cls: ClusterClass) -> Iterator[Problem]:
         for _, path, ref in template_refs(cls):
             target = Ref(ref.group, ref.kind, cls.metadata.namespace, ref.name)
-            if not (template := self._files.world.objects.get(target)):
+            if not (template := self._files.reader.objects.get(target)):
                 yield self._missing(Missing(cls.ref, path, ref.api_version, target))
             elif template["apiVersion"] != ref.api_version:
                 cause = f"the class was not rendered, since {target} is given as {template['apiVersion']}"

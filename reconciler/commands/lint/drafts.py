@@ -95,7 +95,7 @@ def _replaced_metadata(draft: Draft, write: Write) -> Iterator[Problem]:
 
 def _endless_rotation(draft: Draft, drafts: Mapping[Role, Draft]) -> Iterator[Problem]:
     """A rotation gives a template a new name. If its spec follows that name, it must rotate again."""
-    copies = [each for role, each in drafts.items() if role.is_copy and role.holder == draft.role.holder]
+    copies = [each for role, each in drafts.items() if role.is_copy and role.parent == draft.role.parent]
     for named in copies if draft.role.is_copy else ():
         for write in _naming(draft, named):
             if named is draft or any(_naming(named, draft)):

@@ -14,7 +14,7 @@ from reconciler.core.desired.inline import InlinePatch, Operation
 from reconciler.core.gates import Gates
 from reconciler.core.plan.planner import Options, plan_cluster
 from reconciler.core.questions import resolve
-from reconciler.core.reader import Snapshot
+from reconciler.core.reader import ObjectSet
 from reconciler.sources.files.fileset import FileSet, gates_for
 
 _MAX_FAILURES = 50
@@ -28,7 +28,7 @@ def try_out(files: FileSet, cluster: Object, blueprint: Blueprint, gates: Gates)
     failed: list[Operation] = []
     while len(failed) < _MAX_FAILURES:
         try:
-            plan = resolve(plan_cluster(cluster, blueprint, Snapshot(), options), files.answer)
+            plan = resolve(plan_cluster(cluster, blueprint, ObjectSet(), options), files.answer)
         except InvalidObject as error:
             if not (found := _failing(blueprint, error)):
                 raise

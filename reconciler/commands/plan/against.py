@@ -17,7 +17,7 @@ from reconciler.core.desired.blueprint import class_of
 from reconciler.core.gates import Gates
 from reconciler.core.plan.compare import Confirm
 from reconciler.core.questions import resolve
-from reconciler.core.reader import Snapshot
+from reconciler.core.reader import ObjectSet
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, LIST_FIELDS, Role
 from reconciler.core.simulate import machines
 from reconciler.core.simulate.forecast import Forecast
@@ -61,33 +61,33 @@ class _Pair:
             return self._compared(None, as_new(new), None)
         if new and not class_of(new):
             error = InvalidObject(ref, variables.TOPOLOGY, "cannot be removed from a Cluster")
-            return ClusterReport(ref, fails=inputs.worded(self._after, error))
+            return ClusterReport(ref, fails=inputs.described(self._after, error))
         subject = subject_in(self._before, as_new(old))
-        built = resolve(foresee(subject, Snapshot(), self._gates, Confirm.NOTHING), self._before.answer)
+        built = resolve(foresee(subject, ObjectSet(), self._gates, Confirm.NOTHING), self._before.answer)
         if built.error:
             return self._without_past(old, new, built)
         objects = built.passes[-1].observed.items()
         if new is None:
             return _deletion(ref, sum(machines.replicas(*each) for each in objects if machines.has_machines(each[0])))
-        built.world.play_providers(objects)
+        built.reader.play_providers(objects)
         # The Cluster was built as if it were not paused, so its file is applied again.
         defaulted = inputs.defaulted_variables(subject.blueprint)
         stored, cluster = (apply_cluster(built.cluster, as_new(each), as_new(old), defaulted) for each in (old, new))
         return self._compared(replace(subject, cluster=stored), cluster, built)
 
     def _compared(self, before: Subject | None, cluster: Object, built: Forecast | None) -> ClusterReport:
-        world = built.world if built else Snapshot()
-        asking = compare(before, subject_in(self._after, cluster), world, self._gates, self._narrator)
+        reader = built.reader if built else ObjectSet()
+        asking = compare(before, subject_in(self._after, cluster), reader, self._gates, self._narrator)
         result = resolve(asking, self._after.answer)
         if not result.error:
             return result.report
-        cause = inputs.worded(self._after, result.error)
+        cause = inputs.described(self._after, result.error)
         return replace(result.report, not_evaluated=cause) if result.is_unknown else replace(result.report, fails=cause)
 
     def _without_past(self, old: Object, new: Object | None, built: Forecast) -> ClusterReport:
         """The earlier files do not say what the Cluster has. The change that mends it must still be able to pass."""
         assert built.error
-        ref, cause = Ref.of(old), inputs.worded(self._before, built.error)
+        ref, cause = Ref.of(old), inputs.described(self._before, built.error)
         if new is None:
             return _deletion(ref, sum(map(_replicas, _members(old).values())))
         fresh = self._compared(None, as_new(new), None)
@@ -147,7 +147,7 @@ def _class_errors(files: FileSet, objects: dict[Ref, Object]) -> Iterator[str]:
         try:
             files.blueprint(ref)
         except UserError as error:
-            yield inputs.worded(files, error)
+            yield inputs.described(files, error)
 
 
 def _edits(old: dict[Ref, Object], new: dict[Ref, Object]) -> Iterator[Edit]:

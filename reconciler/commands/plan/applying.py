@@ -115,10 +115,10 @@ def _contains(whole: Json, part: Json) -> bool:
     return same(whole, part)
 
 
-def _put(holder: Json, path: FieldPath, value: Sequence[Object]) -> Json:
+def _put(parent: Json, path: FieldPath, value: Sequence[Object]) -> Json:
     if not path:
         return value
     step, rest = path[0], path[1:]
     if isinstance(step, int):
-        return [*holder[:step], _put(holder[step], rest, value), *holder[step + 1 :]]
-    return {**holder, step: _put(holder.get(step, {}), rest, value)}
+        return [*parent[:step], _put(parent[step], rest, value), *parent[step + 1 :]]
+    return {**parent, step: _put(parent.get(step, {}), rest, value)}

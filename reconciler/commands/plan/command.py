@@ -99,7 +99,7 @@ async def _from_server(
     from reconciler.kube import config
     from reconciler.kube.client import Client
     from reconciler.sources import rollouts
-    from reconciler.sources.snapshot import Live
+    from reconciler.sources.snapshot import Snapshot
 
     try:
         connection = await config.load(target.kubeconfig, target.context)
@@ -108,7 +108,7 @@ async def _from_server(
     given = read(connection.namespace)
     async with Client(connection) as client, extensions.live(client) as call:
         with screen.progress() as progress:
-            return await plan_live(Live(client, call), given, Options(gates, show_values, progress, rollouts.load))
+            return await plan_live(Snapshot(client, call), given, Options(gates, show_values, progress, rollouts.load))
 
 
 def _print(report: Report, output: str) -> None:

@@ -17,10 +17,10 @@ from reconciler.core.plan.changes import ABSENT, Change, value_differences
 from reconciler.core.plan.compare import Confirm
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Repair, Step, Update
 from reconciler.core.questions import Asking
-from reconciler.core.reader import Unreadable, World
+from reconciler.core.reader import Reader, Unreadable
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE_MACHINES, DEPLOYMENT, Role
 from reconciler.core.simulate import machines
-from reconciler.core.simulate.forecast import Forecast, Harmless, forecast
+from reconciler.core.simulate.forecast import Forecast, KnownNoOps, forecast
 from reconciler.core.simulate.holds import hold_cause
 from reconciler.core.simulate.machines import Machines
 from reconciler.core.simulate.overlay import Overlay
@@ -54,30 +54,30 @@ def unpaused(cluster: Object) -> Object:
 
 
 def foresee(
-    subject: Subject, world: World, gates: Gates, confirm: Confirm, harmless: Harmless | None = None
+    subject: Subject, reader: Reader, gates: Gates, confirm: Confirm, known_no_ops: KnownNoOps | None = None
 ) -> Asking[Forecast]:
     """For a paused Cluster, what happens once it is resumed."""
     if isinstance(blueprint := subject.blueprint, UserError):
-        return Forecast((), subject.cluster, Overlay(world), blueprint, isinstance(blueprint, Unreadable))
+        return Forecast((), subject.cluster, Overlay(reader), blueprint, isinstance(blueprint, Unreadable))
     gates = gates_for(blueprint.cls, gates)
-    return (yield from forecast(unpaused(subject.cluster), blueprint, world, gates, confirm, harmless))
+    return (yield from forecast(unpaused(subject.cluster), blueprint, reader, gates, confirm, known_no_ops))
 
 
 def compare(
-    before: Subject | None, after: Subject, world: World, gates: Gates, narrator: Narrator
+    before: Subject | None, after: Subject, reader: Reader, gates: Gates, narrator: Narrator
 ) -> Asking[Comparison]:
     report = ClusterReport(Ref.of(after.cluster))
     if is_deleting(after.cluster):
         return Comparison(report)
-    future = yield from foresee(after, world, gates, Confirm.EVERYTHING)
+    future = yield from foresee(after, reader, gates, Confirm.EVERYTHING)
     moves = [] if future.error else list(_moves(after.cluster, future))
     if not moves and not future.error:
         return Comparison(report)
     anyway = None
     if before:
         is_same = before.cluster is after.cluster and before.blueprint is after.blueprint
-        known = future.passes[0].harmless if future.passes else None
-        anyway = future if is_same else (yield from foresee(before, world, gates, Confirm.EVERYTHING, known))
+        known = future.passes[0].known_no_ops if future.passes else None
+        anyway = future if is_same else (yield from foresee(before, reader, gates, Confirm.EVERYTHING, known))
     if future.error:
         is_old = anyway is not None and _cause(anyway.error) == _cause(future.error)
         return Comparison(report, future.error, is_old, future.unknown)
@@ -104,7 +104,7 @@ def _cause(error: UserError | None) -> str:
 
 def _moves(cluster: Object, future: Forecast) -> Iterator[Move]:
     paused = PAUSED if outcomes.paused(cluster) else ""
-    waits = {hold.step.role.holder: hold_cause(hold, plan) for plan in future.passes for hold in plan.holds}
+    waits = {hold.step.role.parent: hold_cause(hold, plan) for plan in future.passes for hold in plan.holds}
     if future.existing and (changes := tuple(_cluster_changes(unpaused(cluster), future.cluster))):
         yield Move(Update(CLUSTER, future.cluster, cluster, changes), held=paused)
     elif not future.existing and future.steps:
@@ -112,9 +112,9 @@ def _moves(cluster: Object, future: Forecast) -> Iterator[Move]:
     waiting: set[Role] = set()
     for plan in future.passes:
         for step in filter(None, map(_visible, plan.steps)):
-            cause = waits[step.role.holder] if step.role.holder in waiting and future.existing else ""
+            cause = waits[step.role.parent] if step.role.parent in waiting and future.existing else ""
             yield Move(step, plan.desired.get(step.role), paused, cause)
-        waiting |= {hold.step.role.holder for hold in plan.holds}
+        waiting |= {hold.step.role.parent for hold in plan.holds}
     last = future.passes[-1]
     for hold in future.holds:
         yield Move(hold.step, last.desired.get(hold.step.role), paused or hold_cause(hold, last))

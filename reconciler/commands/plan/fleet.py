@@ -12,7 +12,7 @@ from api.objects import Object, Ref
 from reconciler.commands.plan import inputs
 from reconciler.commands.plan.comparison import Subject, compare
 from reconciler.commands.plan.effects import Narrator
-from reconciler.commands.plan.overlay import Laying
+from reconciler.commands.plan.overlay import FileOverlay
 from reconciler.commands.plan.pacing import LoadPacing, Pacing, as_next_revision, pinned, takes_a_turn
 from reconciler.commands.plan.parallel import spread
 from reconciler.commands.plan.report import ClusterReport, Report
@@ -25,7 +25,7 @@ from reconciler.sources.answers import resolve_async
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
 from reconciler.sources.dryruns import DryRuns
 from reconciler.sources.files.fileset import FileSet
-from reconciler.sources.snapshot import Classes, Live
+from reconciler.sources.snapshot import Classes, Snapshot
 
 _CONCURRENCY = 8
 _Pair: TypeAlias = tuple[Subject | None, Subject]  # A Cluster before the change, and after it.
@@ -39,83 +39,85 @@ class Options:
     load_pacing: LoadPacing
 
 
-async def plan_live(live: Live, files: FileSet, options: Options) -> Report:
+async def plan_live(snapshot: Snapshot, files: FileSet, options: Options) -> Report:
     if not (given := inputs.relevant(files)):
         raise UserError("the files hold no ClusterClass, template or Cluster")
     options.progress("Reading classes and Clusters")
-    scope = await _read(live, given)
-    pacing = await options.load_pacing(live.client, None if scope[1:] else scope[0])
-    return await _FleetPlan(live, files, given, scope, pacing, options).run()
+    namespaces = await _read(snapshot, given)
+    pacing = await options.load_pacing(snapshot.client, None if namespaces[1:] else namespaces[0])
+    return await _FleetPlan(snapshot, files, given, namespaces, pacing, options).run()
 
 
-async def _read(live: Live, given: dict[Ref, Object]) -> list[str | None]:
+async def _read(snapshot: Snapshot, given: dict[Ref, Object]) -> list[str | None]:
     """Gives the namespaces that could be read, or None for all: a class may have Clusters in any."""
-    live.keep_whole(given)
-    await live.read_crds()
-    scope: list[str | None] = [None]
-    await live.load([CLUSTER, CLUSTER_CLASS], scope)
-    if live.failure(CLUSTER, None) or live.failure(CLUSTER_CLASS, None):
-        scope = [*sorted({ref.namespace for ref in (*given, *filter(None, map(class_of, given.values())))})]
-        await live.require([CLUSTER, CLUSTER_CLASS], scope)
+    snapshot.keep_whole(given)
+    await snapshot.read_crds()
+    namespaces: list[str | None] = [None]
+    await snapshot.load([CLUSTER, CLUSTER_CLASS], namespaces)
+    if snapshot.failure(CLUSTER, None) or snapshot.failure(CLUSTER_CLASS, None):
+        namespaces = [*sorted({ref.namespace for ref in (*given, *filter(None, map(class_of, given.values())))})]
+        await snapshot.require([CLUSTER, CLUSTER_CLASS], namespaces)
     for ref, obj in given.items():
-        await live.require([(obj["apiVersion"], ref.kind)], [None if None in scope else ref.namespace])
-    return scope
+        await snapshot.require([(obj["apiVersion"], ref.kind)], [None if None in namespaces else ref.namespace])
+    return namespaces
 
 
 class _FleetPlan:
     def __init__(
         self,
-        live: Live,
+        snapshot: Snapshot,
         files: FileSet,
         given: dict[Ref, Object],
-        scope: Collection[str | None],
+        namespaces: Collection[str | None],
         pacing: Pacing,
         options: Options,
     ) -> None:
-        self._live, self._files, self._given, self._scope = live, files, given, scope
+        self._snapshot, self._files, self._given, self._namespaces = snapshot, files, given, namespaces
         self._pacing, self._options = pacing, options
-        self._dry_runs = DryRuns(live)
-        self._laying = Laying(live, files, given, self._dry_runs)
+        self._dry_runs = DryRuns(snapshot)
+        self._overlay = FileOverlay(snapshot, files, given, self._dry_runs)
         self._before, self._after = (
-            Classes(live, world, everywhere=None in scope) for world in (live, self._laying.world)
+            Classes(snapshot, reader, everywhere=None in namespaces) for reader in (snapshot, self._overlay.reader)
         )
         self._narrator = Narrator(options.show_values, functools.partial(inputs.place, files))
 
     async def run(self) -> Report:
-        laying = self._laying
-        await laying.run(self._before)
+        overlay = self._overlay
+        await overlay.run(self._before)
         pairs = [await self._pair(ref) for ref in self._clusters_reached()]
         self._options.progress(f"Reading the objects of {len(pairs)} Clusters")
         await self._read_objects(pairs)
         clusters, strays = self._with_strays(await self._compare_all(pairs))
         reported = {cluster.fails or cluster.not_evaluated for cluster in clusters}
-        errors = [error for error in (*laying.errors, *await self._class_errors()) if error not in reported]
+        errors = [error for error in (*overlay.errors, *await self._class_errors()) if error not in reported]
         paced = (pair[1].cluster for pair, report in zip(pairs, clusters, strict=True) if self._is_paced(pair, report))
         schedules = self._pacing.schedules(paced)
-        return Report(clusters, laying.edits, errors, self._unconfirmed(), laying.notes, schedules, strays)
+        return Report(clusters, overlay.edits, errors, self._unconfirmed(), overlay.notes, schedules, strays)
 
     def _unconfirmed(self) -> list[str]:
-        found = [*dict.fromkeys(self._laying.unconfirmed), *self._dry_runs.unconfirmed(), *self._pacing.notes]
-        if namespaces := ", ".join(filter(None, self._scope)):
-            found.append(f"these credentials may not list Clusters in all namespaces; only {namespaces} was read")
+        found = [*dict.fromkeys(self._overlay.unconfirmed), *self._dry_runs.unconfirmed(), *self._pacing.notes]
+        if names := ", ".join(filter(None, self._namespaces)):
+            found.append(f"these credentials may not list Clusters in all namespaces; only {names} was read")
         return found
 
     def _clusters_reached(self) -> list[Ref]:
-        found = {Ref.of(cluster) for cluster in self._live.all(CLUSTER) if class_of(cluster) in self._laying.classes}
+        found = {
+            Ref.of(cluster) for cluster in self._snapshot.all(CLUSTER) if class_of(cluster) in self._overlay.classes
+        }
         for ref, obj in self._given.items():
-            if ref[:2] == inputs.CLUSTER_KIND and (class_of(obj) or class_of(self._live.whole.get(ref, obj))):
+            if ref[:2] == inputs.CLUSTER_KIND and (class_of(obj) or class_of(self._snapshot.whole.get(ref, obj))):
                 found.add(ref)
         return sorted(found)
 
     async def _pair(self, ref: Ref) -> _Pair:
-        old, new = (world.get(*CLUSTER, *ref[2:]) for world in (self._live, self._laying.world))
+        old, new = (reader.get(*CLUSTER, *ref[2:]) for reader in (self._snapshot, self._overlay.reader))
         assert new
-        revision = pinned(self._pacing, old, self._live) if old and class_of(old) else None
+        revision = pinned(self._pacing, old, self._snapshot) if old and class_of(old) else None
         before = Subject(old, revision or await self._before.of(old)) if old and class_of(old) else None
         if not class_of(new):
             return before, Subject(new, InvalidObject(ref, variables.TOPOLOGY, "cannot be removed from a Cluster"))
         if not self._gets_another_class(before, new):
-            return before, Subject(new, pinned(self._pacing, new, self._live) or await self._before.of(new))
+            return before, Subject(new, pinned(self._pacing, new, self._snapshot) or await self._before.of(new))
         blueprint = await self._after.of(new)
         if isinstance(blueprint, Blueprint) and isinstance(revision, Blueprint):
             blueprint = as_next_revision(blueprint, revision)
@@ -124,20 +126,20 @@ class _FleetPlan:
     def _gets_another_class(self, before: Subject | None, cluster: Object) -> bool:
         """By an edit to its class or by a rebase. Under a policy that happens when its turn comes."""
         is_rebased = before is not None and class_of(before.cluster) != class_of(cluster)
-        return is_rebased or self._laying.changes_class(class_of(cluster))
+        return is_rebased or self._overlay.changes_class(class_of(cluster))
 
     def _is_paced(self, pair: _Pair, report: ClusterReport) -> bool:
         before, after = pair
         return before is not None and self._gets_another_class(before, after.cluster) and takes_a_turn(report)
 
     async def _class_errors(self) -> list[str]:
-        found = [await self._after.named(ref) for ref in self._laying.classes]
-        return [inputs.worded(self._files, error) for error in found if isinstance(error, UserError)]
+        found = [await self._after.named(ref) for ref in self._overlay.classes]
+        return [inputs.described(self._files, error) for error in found if isinstance(error, UserError)]
 
     async def _read_objects(self, pairs: list[_Pair]) -> None:
-        namespaces = {Ref.of(after.cluster).namespace for _, after in pairs}
+        names = {Ref.of(after.cluster).namespace for _, after in pairs}
         found = {side.blueprint for pair in pairs for side in pair if side and isinstance(side.blueprint, Blueprint)}
-        await self._live.load_for(found, [None] if len(namespaces) > 1 and None in self._scope else namespaces)
+        await self._snapshot.load_for(found, [None] if len(names) > 1 and None in self._namespaces else names)
 
     async def _compare_all(self, pairs: list[_Pair]) -> list[ClusterReport]:
         planned = itertools.count(1)
@@ -159,7 +161,7 @@ class _FleetPlan:
         return sorted(reports, key=lambda report: report.ref)
 
     async def _compare(self, before: Subject | None, after: Subject) -> ClusterReport:
-        asking = compare(before, after, self._live, self._options.gates, self._narrator)
+        asking = compare(before, after, self._snapshot, self._options.gates, self._narrator)
         result = await resolve_async(asking, self._dry_runs.answerer(after.cluster))
         report, error = result.report, result.error
         try:
@@ -169,22 +171,22 @@ class _FleetPlan:
             report, error = ClusterReport(report.ref), refusal
         if error is None:
             return report
-        if refusals.is_passing(error):
+        if refusals.is_transient(error):
             raise error
-        cause = inputs.worded(self._files, error)
+        cause = inputs.described(self._files, error)
         if result.is_unknown:
             return replace(report, not_evaluated=cause)
-        is_old = result.is_old_error and not self._laying.world.has_changed(report.ref)
+        is_old = result.is_old_error and not self._overlay.reader.has_changed(report.ref)
         return replace(report, fails_already=cause) if is_old else replace(report, fails=cause)
 
     def _with_strays(self, reports: list[ClusterReport]) -> tuple[list[ClusterReport], list[Ref]]:
         """And those of Clusters that are gone from the same namespaces."""
-        members, namespaces = self._live.members(), {report.ref.namespace for report in reports}
+        members, names = self._snapshot.members(), {report.ref.namespace for report in reports}
 
         def strays(namespace: str, name: str) -> tuple[Ref, ...]:
-            found = find_strays(self._live.get(*CLUSTER, namespace, name), members.get((namespace, name), ()))
-            return tuple(sorted(map(Ref.of, found))) if self._live.sees_holders(namespace) else ()
+            found = find_strays(self._snapshot.get(*CLUSTER, namespace, name), members.get((namespace, name), ()))
+            return tuple(sorted(map(Ref.of, found))) if self._snapshot.sees_referrers(namespace) else ()
 
-        gone = [key for key in sorted(members) if key[0] in namespaces and not self._live.get(*CLUSTER, *key)]
+        gone = [key for key in sorted(members) if key[0] in names and not self._snapshot.get(*CLUSTER, *key)]
         orphans = [ref for key in gone for ref in strays(*key)]
         return [replace(report, strays=strays(*report.ref[2:])) for report in reports], orphans

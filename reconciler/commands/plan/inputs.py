@@ -20,7 +20,7 @@ def relevant(files: FileSet) -> dict[Ref, Object]:
     """The templates, classes and Clusters, in that order. Raises UserError for one that a server would not parse."""
     found = {}
     with files.locating():
-        for ref, obj in files.world.objects.items():
+        for ref, obj in files.reader.objects.items():
             if ref[:2] == CLUSTER_KIND:
                 parse(Cluster, obj)
                 found[ref] = with_version_prefix(obj)
@@ -37,7 +37,7 @@ def place(files: FileSet, ref: Ref, path: FieldPath) -> str:
     return files.documents[ref].where(files.written_path(ref, path)) if ref in files.documents else ""
 
 
-def worded(files: FileSet, error: UserError) -> str:
+def described(files: FileSet, error: UserError) -> str:
     return files.explain(error) if isinstance(error, InvalidObject) else str(error)
 
 

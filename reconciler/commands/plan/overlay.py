@@ -16,20 +16,20 @@ from reconciler.sources import refusals, trim
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
 from reconciler.sources.dryruns import DryRuns
 from reconciler.sources.files.fileset import FileSet
-from reconciler.sources.snapshot import Classes, Live
+from reconciler.sources.snapshot import Classes, Snapshot
 
 
-class Laying:
+class FileOverlay:
     """Needs the Clusters, the classes and the kinds of the given objects to be loaded."""
 
-    def __init__(self, live: Live, files: FileSet, given: dict[Ref, Object], dry_runs: DryRuns) -> None:
-        self._live, self._files, self._given, self._dry_runs = live, files, given, dry_runs
-        self.world = Overlay(live)
+    def __init__(self, snapshot: Snapshot, files: FileSet, given: dict[Ref, Object], dry_runs: DryRuns) -> None:
+        self._snapshot, self._files, self._given, self._dry_runs = snapshot, files, given, dry_runs
+        self.reader = Overlay(snapshot)
         self.edits: list[Edit] = []
         self.errors: list[str] = []
         self.unconfirmed: list[str] = []
         self.notes: list[str] = []
-        classes = {Ref.of(each): each for each in live.all(CLUSTER_CLASS)}
+        classes = {Ref.of(each): each for each in snapshot.all(CLUSTER_CLASS)}
         classes |= {ref: obj for ref, obj in given.items() if ref[:2] == inputs.CLASS_KIND}
         parts = {ref: {ref, *_templates_of(obj)} & given.keys() for ref, obj in classes.items()}
         # Each class that is among the files or has a template among them, with those of its parts that are.
@@ -37,63 +37,63 @@ class Laying:
 
     async def run(self, before: Classes) -> None:
         for ref, given in self._given.items():
-            stored = self._live.whole.get(ref)
+            stored = self._snapshot.whole.get(ref)
             result = await self._applied(given, stored, before) if stored else authored(given)
             if not stored or not same(result, stored):
                 result = await self._admitted(result, stored)
             if not stored or not same(result, stored):
                 self.edits.append(Edit(ref, "changed" if stored else "added"))
-                self.world.add(trim.trimmer(result["apiVersion"], ref.kind)(result))
+                self.reader.add(trim.trimmer(result["apiVersion"], ref.kind)(result))
         self.notes += self._unused()
 
     def changes_class(self, ref: Ref | None) -> bool:
-        return any(map(self.world.has_changed, self.classes.get(ref, ()) if ref else ()))
+        return any(map(self.reader.has_changed, self.classes.get(ref, ()) if ref else ()))
 
     async def _applied(self, given: Object, stored: Object, before: Classes) -> Object:
         ref, previous = Ref.of(given), last_applied(stored)
-        if previous is None and (kept := left_in_place(stored, self._live.with_defaults(given))):
+        if previous is None and (kept := left_in_place(stored, self._snapshot.with_defaults(given))):
             self.notes.append(
                 f"{ref} has no record of an earlier apply, so what its file lacks stays: {', '.join(kept)}"
             )
         if ref[:2] != inputs.CLUSTER_KIND:
-            return self._live.with_defaults(apply_over(stored, given, previous))
+            return self._snapshot.with_defaults(apply_over(stored, given, previous))
         blueprint = await before.of(stored) if class_of(stored) else None
         return apply_cluster(stored, given, previous, inputs.defaulted_variables(blueprint))
 
     async def _admitted(self, result: Object, stored: Object | None) -> Object:
         ref = Ref.of(result)
-        if other := self._judged_by_an_edit(ref, result):
+        if other := self._depends_on_an_edit(ref, result):
             self.unconfirmed.append(f"a {ref.kind} was not dry-run, as {other} changes with it")
             return result
         try:
             return await self._dry_runs.admit(result, stored)
         except UserError as error:
-            if refusals.is_passing(error):
+            if refusals.is_transient(error):
                 raise
             self.errors.append(f"{inputs.place(self._files, ref, ())}: {ref}: {error}")
             return result
 
-    def _judged_by_an_edit(self, ref: Ref, obj: Object) -> str:
+    def _depends_on_an_edit(self, ref: Ref, obj: Object) -> str:
         """A webhook would judge a Cluster by its old class, and a class by its old Clusters."""
         if ref[:2] == inputs.CLUSTER_KIND:
             cls = class_of(obj)
-            return "its class" if cls and self.world.has_changed(cls) else ""
+            return "its class" if cls and self.reader.has_changed(cls) else ""
         for each, given in self._given.items() if ref in self.classes else ():
-            stored = self._live.whole.get(each)
+            stored = self._snapshot.whole.get(each)
             if stored and class_of(stored) == ref and not _has_topology_of(stored, given):
                 return "one of its Clusters"
         return ""
 
     def _unused(self) -> Iterator[str]:
         """The likely cause of "no change" is a file that was meant for another namespace."""
-        used = {class_of(cluster) for cluster in (*self._live.all(CLUSTER), *self._given.values())}
+        used = {class_of(cluster) for cluster in (*self._snapshot.all(CLUSTER), *self._given.values())}
         used |= {part for cls, parts in self.classes.items() for part in parts - {cls}}
         for ref, obj in self._given.items():
             if ref not in used and ref[:2] != inputs.CLUSTER_KIND:
                 user = "Cluster uses" if ref[:2] == inputs.CLASS_KIND else "class refers to"
-                yield f"no {user} {ref}{_elsewhere(ref, self._live.all((obj['apiVersion'], ref.kind)))}"
-            elif ref not in self._live.whole and (
-                hint := _elsewhere(ref, self._live.all((obj["apiVersion"], ref.kind)))
+                yield f"no {user} {ref}{_elsewhere(ref, self._snapshot.all((obj['apiVersion'], ref.kind)))}"
+            elif ref not in self._snapshot.whole and (
+                hint := _elsewhere(ref, self._snapshot.all((obj["apiVersion"], ref.kind)))
             ):
                 yield f"{ref} is new{hint}"
 

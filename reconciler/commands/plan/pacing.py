@@ -9,7 +9,7 @@ from api.errors import UserError
 from api.objects import Object
 from reconciler.commands.plan.report import Action, ClusterReport, Schedule
 from reconciler.core.desired.blueprint import Blueprint, class_of
-from reconciler.core.reader import World
+from reconciler.core.reader import Reader
 from reconciler.kube.client import Client
 from reconciler.sources.caches import CLUSTER_CLASS
 
@@ -31,11 +31,11 @@ class Pacing(Protocol):
 LoadPacing: TypeAlias = Callable[[Client, str | None], Awaitable[Pacing]]
 
 
-def pinned(pacing: Pacing, cluster: Object, world: World) -> Blueprint | UserError | None:
+def pinned(pacing: Pacing, cluster: Object, reader: Reader) -> Blueprint | UserError | None:
     cls = class_of(cluster)
     assert cls
     try:
-        return pacing.blueprint(cluster, world.get(*CLUSTER_CLASS, cls.namespace, cls.name))
+        return pacing.blueprint(cluster, reader.get(*CLUSTER_CLASS, cls.namespace, cls.name))
     except UserError as error:
         return error
 

@@ -81,7 +81,7 @@ async def history(cls: Class, /, *, namespace: ClassNamespace = None, target: Ta
     async with _opened(target, namespace, cls) as (_, current):
         counts = {each.revision: len(each.clusters) for each in current.policy.status.pins}
     rows = [("REVISION", "NAME", "CREATED", "CLUSTERS", "STATE", "CHANGED")]
-    revisions = current.directory.history(current.cls)
+    revisions = current.index.history(current.cls)
     for before, each in zip([None, *revisions], revisions, strict=False):
         created, state = each.object["metadata"]["creationTimestamp"], ", ".join(_roles(current, each))
         changed = ", ".join(steering.changes(before, each)) if before else ""
@@ -179,8 +179,8 @@ def _view(current: Rollout) -> RenderableType:
 
 def _heading(current: Rollout) -> str:
     status = current.policy.class_status(current.cls)
-    latest = current.directory.revisions.get(status.latest or "") if status else None
-    if not latest or not (target := current.directory.target(latest.name)):
+    latest = current.index.revisions.get(status.latest or "") if status else None
+    if not latest or not (target := current.index.target(latest.name)):
         return str(current.cls)
     undone = f", in place of {latest.number}, which was undone" if target is not latest else ""
     return f"{current.cls}, revision {_named(target)}{undone}"

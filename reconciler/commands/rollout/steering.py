@@ -7,7 +7,7 @@ from api import keys, rollout
 from api.errors import UserError
 from api.objects import Object, Ref, name_of, same
 from reconciler.core.plan.conditions import find
-from reconciler.core.rollout.index import Directory
+from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.policy import Policy
 from reconciler.core.rollout.revisions import Compiler, Revision
 from reconciler.kube.client import Client
@@ -25,7 +25,7 @@ class Rollout:
     cls: Ref
     generation: int
     policy: Policy
-    directory: Directory
+    index: RevisionIndex
 
     @property
     def is_current(self) -> bool:
@@ -35,7 +35,7 @@ class Rollout:
         status = self.policy.class_status(self.cls)
         if not status or self.state[0] == "Held":
             return self.state[0] == "Held"
-        target = self.directory.target(status.latest)
+        target = self.index.target(status.latest)
         return status.generation == self.generation and status.target == (target.name if target else None)
 
     @property
@@ -47,10 +47,10 @@ class Rollout:
     def revision(self, wanted: str) -> Revision:
         """By its number in this class, or by name in any class of the policy."""
         for cls in self.policy.classes:
-            for each in self.directory.history(cls):
+            for each in self.index.history(cls):
                 if wanted == each.name or (cls == self.cls and wanted == str(each.number)):
                     return each
-        known = ", ".join(str(each.number) for each in self.directory.history(self.cls)) or "none"
+        known = ", ".join(str(each.number) for each in self.index.history(self.cls)) or "none"
         raise UserError(f"--to-revision: {self.cls} has no revision {wanted}; it has {known}")
 
 
@@ -64,16 +64,16 @@ async def read(client: Client, namespace: str, name: str) -> Rollout:
         policies, revisions = await client.list(POLICIES, namespace), await client.list(REVISIONS, namespace)
     except NotFound:
         raise UserError(f"the CRDs {POLICIES} and {REVISIONS} are not installed") from None
-    directory = Directory(policies, revisions, Compiler())
-    if not (named_by := directory.policies_for(cls)):
+    index = RevisionIndex(policies, revisions, Compiler())
+    if not (named_by := index.policies_for(cls)):
         raise UserError(f"no RolloutPolicy names {cls}")
-    return Rollout(cls, generation, named_by[0], directory)
+    return Rollout(cls, generation, named_by[0], index)
 
 
 async def set_paused(client: Client, current: Rollout, *, paused: bool) -> list[tuple[Ref, bool]]:
     """Gives each policy that names the class, and whether it changed."""
     done = []
-    for policy in current.directory.policies_for(current.cls):
+    for policy in current.index.policies_for(current.cls):
         changes = bool(policy.object["spec"].get("paused")) != paused
         if changes:
             await client.merge_patch(POLICIES, *policy.ref[2:], {"spec": {"paused": paused or None}})
@@ -86,9 +86,9 @@ async def undo(client: Client, current: Rollout, to_revision: str | None) -> tup
 
     The record is on the revision, so it holds whatever a sync does to the class or the policy, until the class changes.
     """
-    current.directory.check(current.policy)
+    current.index.check(current.policy)
     status = current.policy.class_status(current.cls)
-    latest = current.directory.revisions.get(status.latest or "") if status else None
+    latest = current.index.revisions.get(status.latest or "") if status else None
     if not status or not latest or status.settling or status.generation != current.generation:
         raise UserError(
             f"the last edit to {current.cls} has no revision yet; try again once the controller has made it"
@@ -101,7 +101,7 @@ async def undo(client: Client, current: Rollout, to_revision: str | None) -> tup
 
 def _previous(current: Rollout, latest: Revision) -> Revision:
     """An undo that is repeated, as by a retry, goes no further back."""
-    previous = current.directory.revisions.get(latest.undone_to) or current.directory.last_completed(
+    previous = current.index.revisions.get(latest.undone_to) or current.index.last_completed(
         current.cls, other_than=latest.name
     )
     if not previous:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.webhooks.certificates import Certificate
 
 _PORT = validators.Number(gte=0, lte=65535)
@@ -23,13 +23,13 @@ class AdmissionFlags:
     webhook_cert_name: Annotated[str, Parameter(help="The certificate's file in it.")] = "tls.crt"
     webhook_key_name: Annotated[str, Parameter(help="The key's file in it.")] = "tls.key"
 
-    def install(self, runtime: Runtime) -> None:
+    def install(self, manager: Manager) -> None:
         if self.webhook_port:
             from reconciler.webhooks.server import WebhookServer  # Late, so that a start without it is quicker.
 
             folder = self.webhook_cert_dir
             certificate = Certificate(folder / self.webhook_cert_name, folder / self.webhook_key_name)
-            server = WebhookServer(runtime, self.webhook_host, self.webhook_port, certificate)
-            runtime.services.append(server.run)
-            runtime.takes_head_start = False  # Our write to a Cluster would wait for our own webhook's caches.
-            runtime.readiness_checks.append(server.readiness_fault)
+            server = WebhookServer(manager, self.webhook_host, self.webhook_port, certificate)
+            manager.services.append(server.run)
+            manager.takes_head_start = False  # Our write to a Cluster would wait for our own webhook's caches.
+            manager.readiness_checks.append(server.readiness_fault)

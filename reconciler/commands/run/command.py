@@ -15,7 +15,7 @@ from reconciler.commands.run.diagnostics_flags import DiagnosticsFlags
 from reconciler.commands.run.election_flags import ElectionFlags
 from reconciler.commands.run.logs import configure_logs
 from reconciler.commands.run.switch_flags import SwitchFlags
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.controllers.rollouts import service as rollouts
 from reconciler.kube import config
 from reconciler.kube.client import Client
@@ -90,11 +90,11 @@ def run(
     async def serve() -> None:
         connection = await config.load(target.kubeconfig, target.context)
         async with Client(connection, kube_api_qps, kube_api_burst) as client:
-            runtime = Runtime(client, settings, election.elector(client, settings))
+            manager = Manager(client, settings, election.elector(client, settings))
             for feature in diagnostics, switch, extensions, rollouts, admission:
-                feature.install(runtime)
+                feature.install(manager)
             for number in signal.SIGTERM, signal.SIGINT:
-                asyncio.get_running_loop().add_signal_handler(number, runtime.stop)
-            await runtime.run()
+                asyncio.get_running_loop().add_signal_handler(number, manager.stop)
+            await manager.run()
 
     uvloop.run(serve())

@@ -16,7 +16,7 @@ from reconciler.controllers.diagnostics.endpoints import (
     serve_probes,
     serve_protected_metrics,
 )
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.controllers.metrics import FleetCollector
 from reconciler.sources.caches import CLUSTER
 from reconciler.webhooks.certificates import Certificate
@@ -37,16 +37,16 @@ class DiagnosticsFlags:
     )
     per_cluster_metrics: Annotated[bool, Parameter(help="Add a series for each Cluster's condition.")] = False
 
-    def install(self, runtime: Runtime) -> None:
+    def install(self, manager: Manager) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        REGISTRY.register(FleetCollector(lambda: runtime.caches.all(CLUSTER), per_cluster=self.per_cluster_metrics))
+        REGISTRY.register(FleetCollector(lambda: manager.caches.all(CLUSTER), per_cluster=self.per_cluster_metrics))
         if health := Address.parse("--health-addr", self.health_addr):
-            runtime.services.append(partial(serve_probes, health, runtime))
+            manager.services.append(partial(serve_probes, health, manager))
         if address := Address.parse("--diagnostics-address", self.diagnostics_address):
             if tls := self.tls(address):
-                runtime.services.append(partial(serve_protected_metrics, address, tls, runtime.client.connection))
+                manager.services.append(partial(serve_protected_metrics, address, tls, manager.client.connection))
             else:
-                runtime.services.append(partial(serve_open_metrics, address))
+                manager.services.append(partial(serve_open_metrics, address))
 
     def tls(self, address: Address) -> ssl.SSLContext | None:
         """None where metrics are open. Whoever gives a certificate wants them protected, on loopback too."""

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from reconciler.controllers.guard import UpstreamGuard
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.controllers.migration import ClassMigration
 from reconciler.sources.managers import CORE_NAMESPACE
 
@@ -18,10 +18,10 @@ class SwitchFlags:
         str, Parameter(help="Where its core manager runs. Nothing is written while that has ClusterTopology on.")
     ] = CORE_NAMESPACE
 
-    def install(self, runtime: Runtime) -> None:
-        if runtime.settings.observe:
+    def install(self, manager: Manager) -> None:
+        if manager.settings.observe:
             return
-        UpstreamGuard(runtime, self.core_namespace or CORE_NAMESPACE).install()
+        UpstreamGuard(manager, self.core_namespace or CORE_NAMESPACE).install()
         # To call a migration finished, one must have seen the classes of every namespace.
-        if not runtime.settings.namespaces:
-            ClassMigration(runtime).install()
+        if not manager.settings.namespaces:
+            ClassMigration(manager).install()

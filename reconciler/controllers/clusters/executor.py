@@ -27,7 +27,7 @@ def overtaken(cluster: Object) -> Conflict:
     return Conflict(f"reconcile {Ref.of(cluster)}", 409, "Conflict", detail="it changed meanwhile")
 
 
-class Performance:
+class Executor:
     def __init__(self, writer: Writer, memory: Memory, cluster: Object, plan: Plan, written: set[str]) -> None:
         """It adds the resourceVersion of each write to `written`."""
         self.cluster = cluster  # The latest version that the plan holds for.
@@ -39,7 +39,7 @@ class Performance:
     def in_effect(self) -> list[Step]:
         """The steps taken, less the templates whose holder did not come to use them."""
         pending = {step.role for step in self._plan.steps[len(self.done) :]}
-        return [step for step in self.done if not (isinstance(step, Create) and step.role.holder in pending)]
+        return [step for step in self.done if not (isinstance(step, Create) and step.role.parent in pending)]
 
     def calls_for_another(self) -> bool:
         # A webhook may take out of the Cluster all that we patch in. Another pass would only patch it again.
@@ -56,11 +56,11 @@ class Performance:
             try:
                 await self._take(step)
             except UserError as error:
-                self._memory.doubted[Ref.of(step.object)] = step.object
+                self._memory.needs_refresh[Ref.of(step.object)] = step.object
                 if refusals.is_final(error):
                     with suppress(UserError):
-                        await self._tidy_after(step)
-                raise self._worded(step, error) from None
+                        await self._clean_up_after(step)
+                raise self._described(step, error) from None
             self.done.append(step)
             log.info(describe(step))
 
@@ -95,7 +95,7 @@ class Performance:
         self._stored[Ref.of(stored)] = stored
         self._written.add(stored["metadata"]["resourceVersion"])
         if lasting := lasting_differences(step.object, stored):
-            key, known = memory_key(step.role, step.object, stored), self._memory.harmless
+            key, known = memory_key(step.role, step.object, stored), self._memory.known_no_ops
             known[key] = lasting | known.get(key, frozenset()) if step.role.is_copy else lasting
 
     async def _patch_cluster(self, planned_on: Object, desired: Object) -> None:
@@ -107,12 +107,12 @@ class Performance:
         def patch_for(latest: Object) -> Object:
             nonlocal edited
             edited = latest["metadata"]["generation"] != planned_on["metadata"]["generation"]
-            owed = (annotations_of(each).get(keys.PENDING_HOOKS) for each in (latest, planned_on))
+            pending = (annotations_of(each).get(keys.PENDING_HOOKS) for each in (latest, planned_on))
             relinked = any(
                 dig(latest, *path) not in (dig(planned_on, *path), dig(desired, *path))
                 for path in references.CLUSTER_PATHS.values()
             )
-            if len(set(owed)) > 1 or relinked or (edited and not links):
+            if len(set(pending)) > 1 or relinked or (edited and not links):
                 raise overtaken(latest)
             # Defaults replace whole lists, which would undo the edit. The references must be saved all the same.
             return drop(whole, ("spec", "topology")) if edited else whole
@@ -124,15 +124,15 @@ class Performance:
         if not edited:
             self.cluster = patched
 
-    async def _tidy_after(self, refused: Step) -> None:
+    async def _clean_up_after(self, refused: Step) -> None:
         """Takes back the templates made for a holder that the server has refused, and keeps what has a future."""
-        holder = refused.role.holder
+        parent = refused.role.parent
         if refused.role.part != HEALTH_CHECK and not isinstance(refused, Delete):
             for step in self.done:
-                if isinstance(step, Create) and step.role.holder == holder and step.role.part not in ("", HEALTH_CHECK):
+                if isinstance(step, Create) and step.role.parent == parent and step.role.part not in ("", HEALTH_CHECK):
                     await self._writer.delete(self._stored[Ref.of(step.object)], if_unchanged=True)
         link = next((step for step in self._plan.steps if isinstance(step, PatchCluster)), None)
-        if link and link not in self.done and holder == CONTROL_PLANE:
+        if link and link not in self.done and parent == CONTROL_PLANE:
             plane_exists = CONTROL_PLANE in self._plan.observed or any(step.role == CONTROL_PLANE for step in self.done)
             path = references.CLUSTER_PATHS[CONTROL_PLANE]
             desired = (
@@ -142,11 +142,11 @@ class Performance:
         elif isinstance(refused, Create) and refused.role in (INFRASTRUCTURE_CLUSTER, CONTROL_PLANE):
             self._memory.ownerless.pop(Ref.of(refused.object), None)
 
-    def _worded(self, step: Step, error: UserError) -> UserError:
-        if not isinstance(error, ApiError) or refusals.is_passing(error):
+    def _described(self, step: Step, error: UserError) -> UserError:
+        if not isinstance(error, ApiError) or refusals.is_transient(error):
             return error
-        holder, cause = step.role.holder, refusals.explain(error, step.object, self.cluster)
-        is_new_worker = holder.is_worker and holder not in self._plan.observed
+        parent, cause = step.role.parent, refusals.explain(error, step.object, self.cluster)
+        is_new_worker = parent.is_worker and parent not in self._plan.observed
         return UserError(
-            f"{WORKER_REFUSED} {holder}: {cause}" if is_new_worker else f"failed to write {step.role}: {cause}"
+            f"{WORKER_REFUSED} {parent}: {cause}" if is_new_worker else f"failed to write {step.role}: {cause}"
         )

@@ -10,9 +10,9 @@ from reconciler.controllers.clusters.churn import Churn
 @dataclass
 class Memory:
     uid: str
-    harmless: dict[str, frozenset[bytes]] = field(default_factory=dict)
+    known_no_ops: dict[str, frozenset[bytes]] = field(default_factory=dict)
     # Objects whose last write failed. It may have happened, or the cache was behind, so they are read again first.
-    doubted: dict[Ref, Object] = field(default_factory=dict)
+    needs_refresh: dict[Ref, Object] = field(default_factory=dict)
     # The infrastructure cluster and control plane that this process created, until they are seen to have an owner.
     ownerless: dict[Ref, Object] = field(default_factory=dict)
     failures: int = 0

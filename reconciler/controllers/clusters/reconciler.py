@@ -13,7 +13,7 @@ from api.errors import UserError
 from api.objects import Object, Ref, annotations_of, dig, labels_of
 from reconciler.compat.jsonpatch import merge_patch
 from reconciler.controllers import metrics
-from reconciler.controllers.clusters.executor import Performance
+from reconciler.controllers.clusters.executor import Executor
 from reconciler.controllers.clusters.memory import Memory
 from reconciler.controllers.clusters.triggers import Key, Triggers
 from reconciler.controllers.writer import Writer
@@ -41,14 +41,14 @@ from reconciler.sources.settings import Settings
 BlueprintSource: TypeAlias = Callable[[Object], Awaitable[Blueprint | None]]
 
 # More requests at once than this only wait in the API server, ahead of the edit that a person is waiting for.
-SWEEP_CONCURRENCY = 16
+FAN_OUT_CONCURRENCY = 16
 _QUIET_FAILURES = 3
-_SHARED_VERDICTS = 4096
+_MOST_SHARED_NO_OPS = 4096
 _DISTRUST_SECONDS = 2 * IDLE_TIMEOUT  # By then a watch that lagged or was silent has caught up.
 log = structlog.get_logger()
 
 
-class ClusterLoop:
+class ClusterReconciler:
     confirm = Confirm.ROTATIONS
 
     def __init__(
@@ -60,11 +60,11 @@ class ClusterLoop:
         settings: Settings,
         blueprints: BlueprintSource,
     ) -> None:
-        sweep = max(1, min(SWEEP_CONCURRENCY, settings.concurrency - 1))
-        self.queue: WorkQueue[Key] = WorkQueue("cluster", settings.concurrency, sweep)
+        fan_out = max(1, min(FAN_OUT_CONCURRENCY, settings.concurrency - 1))
+        self.queue: WorkQueue[Key] = WorkQueue("cluster", settings.concurrency, fan_out)
         self.triggers = Triggers(self.queue, caches, writer)
         self.blueprints = blueprints
-        self._recent_verdicts: dict[str, frozenset[bytes]] = {}  # Spares the next Cluster with the same template.
+        self._shared_no_ops: dict[str, frozenset[bytes]] = {}  # Spares the next Cluster with the same template.
         self._distrust_until = 0.0
         self.memories: dict[Key, Memory] = {}
         self._caches, self._writer, self._answers = caches, writer, answers
@@ -95,42 +95,42 @@ class ClusterLoop:
 
     async def _reconcile(self, key: Key) -> None:
         memory = self.memories.get(key)
-        for ref, obj in list(memory.doubted.items()) if memory else ():
+        for ref, obj in list(memory.needs_refresh.items()) if memory else ():
             with suppress(Unreadable, Forbidden):
                 await self._writer.refresh(obj)
             assert memory
-            del memory.doubted[ref]
+            del memory.needs_refresh[ref]
         cluster = self._caches.cluster(*key)
         if memory and memory.uid != dig(cluster, "metadata", "uid"):
-            await self._bury(key, memory)
+            await self._delete_orphans(key, memory)
         if cluster and class_of(cluster):
             memory = self.memories.get(key) or self.memories.setdefault(key, Memory(cluster["metadata"]["uid"]))
             async with memory.lock:
                 await self._pass(cluster, memory)
 
     async def _pass(self, cluster: Object, memory: Memory) -> None:
-        performance = None
+        executor = None
         try:
             if not (plan := await self._plan(cluster, memory)):
                 return
-            with self.triggers.during_pass(Key.of(cluster)) as written:
-                performance = Performance(self._writer, memory, cluster, plan, written)
-                await performance.run()
+            with self.triggers.during_reconcile(Key.of(cluster)) as written:
+                executor = Executor(self._writer, memory, cluster, plan, written)
+                await executor.run()
         except Exception as error:
             memory.failures += 1
             cause = error if isinstance(error, UserError) else _internal(error)
             # A conflict or a lost answer is gone by the next pass, and the condition feeds the Cluster's Available.
-            if not refusals.is_passing(cause) or memory.failures > _QUIET_FAILURES:
-                await self._report(performance.cluster if performance else cluster, outcomes.failed(cause), None)
+            if not refusals.is_transient(cause) or memory.failures > _QUIET_FAILURES:
+                await self._report(executor.cluster if executor else cluster, outcomes.failed(cause), None)
             raise cause from None
         finally:
-            if performance and performance.done:
-                self._events.emit(cluster, *event_for(performance.done))
-                memory.churn.note(performance.in_effect(), time.monotonic())
+            if executor and executor.done:
+                self._events.emit(cluster, *event_for(executor.done))
+                memory.churn.note(executor.in_effect(), time.monotonic())
         memory.failures = 0
         if not any(isinstance(step, Repair) for step in plan.steps):
-            await self._report(performance.cluster, plan.outcome, plan.upgrade_plans)
-        self._schedule(Key.of(cluster), plan, memory, again=performance.calls_for_another())
+            await self._report(executor.cluster, plan.outcome, plan.upgrade_plans)
+        self._schedule(Key.of(cluster), plan, memory, again=executor.calls_for_another())
 
     async def _plan(self, cluster: Object, memory: Memory) -> Plan | None:
         """Each kind has a watch of its own, so a reference can arrive before what it refers to."""
@@ -148,7 +148,7 @@ class ClusterLoop:
                 sought.add(target)
                 informer = self._caches.informer(missing.api_version, target.kind, target.namespace)
                 if not await informer.refresh(target.namespace, target.name):
-                    await self._refresh_holder(missing)
+                    await self._refresh_referrer(missing)
 
     async def _verifies(self, plan: Plan, memory: Memory) -> bool:
         """Whether the objects that the plan rests on had to be read again."""
@@ -170,17 +170,17 @@ class ClusterLoop:
         workers = (each for kind in kinds for each in self._caches.of_cluster(keys.API_VERSION, kind, *key))
         return any(Ref.of(worker) not in known for worker in workers)
 
-    async def _refresh_holder(self, missing: Missing) -> None:
+    async def _refresh_referrer(self, missing: Missing) -> None:
         """Or the holder has moved on to another template, and we have only heard of the old one's deletion."""
-        holder = missing.ref
+        parent = missing.ref
         for informer in self._caches.informers():
-            if informer.resource.kind == holder.kind != "Cluster" and informer.get(holder.namespace, holder.name):
-                await informer.refresh(holder.namespace, holder.name)
+            if informer.resource.kind == parent.kind != "Cluster" and informer.get(parent.namespace, parent.name):
+                await informer.refresh(parent.namespace, parent.name)
 
     async def _plan_from_caches(self, cluster: Object, memory: Memory) -> Plan | None:
         gates, live = self._settings.gates, not self._settings.observe
         if plan := await self._answers.resolve(
-            plan_without_class(cluster, gates), cluster, self.queue.aside, hooks=live
+            plan_without_class(cluster, gates), cluster, self.queue.release_slot, hooks=live
         ):
             return plan
         if not (blueprint := await self.blueprints(cluster)):
@@ -190,16 +190,16 @@ class ClusterLoop:
         upgrade = [dig(status, part, "upgradePlan") for part in ("controlPlane", "workers")]
         inputs = cluster["metadata"]["generation"], labels_of(cluster), annotations_of(cluster), upgrade, blueprint
         while True:
-            harmless = ChainMap(memory.harmless, self._recent_verdicts)
+            known_no_ops = ChainMap(memory.known_no_ops, self._shared_no_ops)
             stopped = memory.churn.stopped(inputs, time.monotonic())
-            options = Options(gates, self.confirm, harmless, stopped, self._caches.catalog)
+            options = Options(gates, self.confirm, known_no_ops, stopped, self._caches.crd_index)
             plan = await self._answers.resolve(
-                plan_cluster(cluster, blueprint, self._caches, options), cluster, self.queue.aside, hooks=live
+                plan_cluster(cluster, blueprint, self._caches, options), cluster, self.queue.release_slot, hooks=live
             )
-            memory.harmless = {key: digests for key, digests in plan.harmless.items() if digests}
-            if len(self._recent_verdicts) > _SHARED_VERDICTS:
-                self._recent_verdicts.clear()
-            self._recent_verdicts |= memory.harmless
+            memory.known_no_ops = {key: digests for key, digests in plan.known_no_ops.items() if digests}
+            if len(self._shared_no_ops) > _MOST_SHARED_NO_OPS:
+                self._shared_no_ops.clear()
+            self._shared_no_ops |= memory.known_no_ops
             if not memory.churn.objects_to(plan.steps, time.monotonic()):
                 return plan
 
@@ -221,7 +221,7 @@ class ClusterLoop:
         for wait in filter(None, (plan.recheck_after, memory.churn.resumes_in(time.monotonic()))):
             self.queue.add(key, Priority.NORMAL, after=wait)
 
-    async def _bury(self, key: Key, memory: Memory) -> None:
+    async def _delete_orphans(self, key: Key, memory: Memory) -> None:
         """Deletes what we created for a Cluster that went before it came to own it: no garbage collector would."""
         if memory.ownerless and dig(await self._writer.read(*CLUSTER, *key), "metadata", "uid") != memory.uid:
             for created in list(memory.ownerless.values()):

@@ -31,7 +31,7 @@ class Key(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
 
-def awaits_pass(cluster: Object) -> bool:
+def awaits_reconcile(cluster: Object) -> bool:
     """Whether it was edited since its last pass. A Cluster that never had one was not."""
     condition = find(cluster, TOPOLOGY_RECONCILED)
     return condition is not None and condition.get("observedGeneration") != cluster["metadata"]["generation"]
@@ -45,7 +45,7 @@ class Triggers:
         self._echoes: dict[Key, list[str]] = {}  # For each pass under way: versions heard of during its writes.
         self._queue, self._caches, self._writer = queue, caches, writer
         caches.subscribe(self._on_change)
-        caches.on_catalog_change(self.add_failed)
+        caches.on_crd_change(self.add_failed)
 
     def add_all(self) -> None:
         for cluster in filter(class_of, self._caches.all(CLUSTER)):
@@ -62,7 +62,7 @@ class Triggers:
 
     def add(self, cluster: Object, priority: Priority) -> None:
         """More urgently than asked if its own edit has not been seen to, as after a restart."""
-        if awaits_pass(cluster):
+        if awaits_reconcile(cluster):
             priority = Priority.URGENT
         elif not find(cluster, TOPOLOGY_RECONCILED):
             priority = min(priority, Priority.BACKGROUND)
@@ -70,7 +70,7 @@ class Triggers:
             self._queue.add(Key.of(cluster), priority)
 
     @contextmanager
-    def during_pass(self, key: Key) -> Iterator[set[str]]:
+    def during_reconcile(self, key: Key) -> Iterator[set[str]]:
         """The pass adds the resourceVersions that it writes. Those queue nothing, so they cannot cut a back-off short.
 
         An event can arrive before the answer to the write that caused it, so whose it was is known only at the end.
@@ -106,10 +106,10 @@ class Triggers:
             return
         for name in filter(None, {cluster_of(each) for each in (old, new) if each}):
             key = Key(child["metadata"]["namespace"], name)
-            if self._caches.cluster(*key) and not self._is_left_to_pass(key, old, new, child):
+            if self._caches.cluster(*key) and not self._is_own_write(key, old, new, child):
                 self._queue.add(key, Priority.NORMAL if old else Priority.BACKGROUND)
 
-    def _is_left_to_pass(self, key: Key, old: Object | None, new: Object | None, child: Object) -> bool:
+    def _is_own_write(self, key: Key, old: Object | None, new: Object | None, child: Object) -> bool:
         if new is None:  # A worker goes when the clean-up loop lets go of it, which is no write of the pass.
             return key in self._echoes and self._writer.is_writing(child) and child["kind"] != DEPLOYMENT
         # The answer to our write may be the first that we hear of someone else's change to the status.

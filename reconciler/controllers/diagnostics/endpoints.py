@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from api.errors import UserError
 from reconciler.controllers.diagnostics.access import Reviewer
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.kube.client import Client
 from reconciler.kube.config import Connection
 
@@ -48,8 +48,8 @@ class Address:
             return self.host == "localhost"
 
 
-async def serve_probes(address: Address, runtime: Runtime) -> None:
-    await _serve(address, {"/healthz": _probe(runtime.liveness_fault), "/readyz": _probe(runtime.readiness_fault)})
+async def serve_probes(address: Address, manager: Manager) -> None:
+    await _serve(address, {"/healthz": _probe(manager.liveness_fault), "/readyz": _probe(manager.readiness_fault)})
 
 
 async def serve_open_metrics(address: Address) -> None:

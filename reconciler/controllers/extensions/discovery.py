@@ -10,7 +10,7 @@ from api.extension import INJECT_CA, Handler
 from api.objects import Json, Object, annotations_of, dig, drop, is_deleting, labels_of, name_of, put, same
 from reconciler.compat.jsonpatch import merge_patch
 from reconciler.controllers import metrics
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.core.plan.conditions import Outcome, with_condition
 from reconciler.kube.errors import NotFound
 from reconciler.kube.queue import WorkQueue
@@ -20,7 +20,7 @@ from reconciler.sources.extensions import configs
 from reconciler.sources.extensions.calls import Caller
 from reconciler.sources.extensions.configs import CONFIGS, DISCOVERED
 from reconciler.sources.extensions.registry import Registry
-from reconciler.sources.refusals import is_passing
+from reconciler.sources.refusals import is_transient
 from reconciler.sources.trim import identity_inputs
 
 SECRETS = Resource("v1", "Secret", "secrets")
@@ -31,10 +31,10 @@ _REWATCH_SECONDS = 1
 log = structlog.get_logger()
 
 
-class DiscoveryLoop:
-    def __init__(self, runtime: Runtime, registry: Registry, caller: Caller) -> None:
+class DiscoveryReconciler:
+    def __init__(self, manager: Manager, registry: Registry, caller: Caller) -> None:
         self.queue: WorkQueue[str] = WorkQueue("extensionconfig", _CONCURRENCY)
-        self._runtime, self._client, self._registry, self._caller = runtime, runtime.client, registry, caller
+        self._manager, self._client, self._registry, self._caller = manager, manager.client, registry, caller
         self._tried: dict[str, Json] = {}  # The version of each that this process last reported on.
         self._secret_watches: dict[str, tuple[str, asyncio.Task[None]]] = {}
         self._running = False
@@ -55,7 +55,7 @@ class DiscoveryLoop:
     def awaits(self, config: Object) -> bool:
         """A status from before our start does not count: the extension may have gained handlers since."""
         is_new = self._tried.get(name_of(config)) != identity_inputs(config)
-        is_working = self._running and self._runtime.writer.enabled
+        is_working = self._running and self._manager.writer.enabled
         return is_new and is_working and self._is_ours(config) and not configs.is_paused(config)
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
@@ -64,12 +64,12 @@ class DiscoveryLoop:
             self.queue.add(name_of(new or old or {}))
 
     def _is_ours(self, config: Object) -> bool:
-        wanted = self._runtime.settings.watch_filter
+        wanted = self._manager.settings.watch_filter
         return not is_deleting(config) and wanted in ("", labels_of(config).get(keys.WATCH_FILTER))
 
     async def _reconcile(self, name: str) -> None:
         config = self._registry.configs.get("", name)
-        if not config or not self._is_ours(config) or not self._runtime.writer.enabled:
+        if not config or not self._is_ours(config) or not self._manager.writer.enabled:
             self._tried.pop(name, None)
             self._watch_secret(name, None)
             self.queue.forget(name)
@@ -92,10 +92,10 @@ class DiscoveryLoop:
             return
         try:
             config = await self._with_injected_ca(config)
-            async with self.queue.aside():
+            async with self.queue.release_slot():
                 extension = await self._caller.discover(configs.extension_of(config))
         except UserError as error:
-            if not is_passing(error):
+            if not is_transient(error):
                 await self._report(config, error)
             raise
         await self._report(config, extension.handlers)
@@ -139,7 +139,7 @@ class DiscoveryLoop:
             task.cancel()
             del self._secret_watches[config]
         if reference:
-            self._secret_watches[config] = reference, self._runtime.spawn(self._follow_secret(config, reference))
+            self._secret_watches[config] = reference, self._manager.spawn(self._follow_secret(config, reference))
 
     async def _follow_secret(self, config: str, reference: str) -> None:
         """By name, so that the right to read that one Secret is enough."""

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from api.errors import UserError
 from api.objects import Object, Ref, dig, labels_of, name_of
-from reconciler.controllers.extensions.discovery import DiscoveryLoop
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.extensions.discovery import DiscoveryReconciler
+from reconciler.controllers.manager import Manager
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
 from reconciler.kube.queue import Priority
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
@@ -17,10 +17,10 @@ from reconciler.sources.extensions.registry import Registry
 from reconciler.sources.extensions.transport import ClientCertificate, Transport
 
 
-def install(runtime: Runtime, certificate: ClientCertificate | None, *, read_only: bool) -> None:
-    transport, observe = Transport(certificate), runtime.settings.observe
-    caller, registry = Caller(transport), Registry(runtime.client, runtime.caches, runtime.spawn)
-    answers = ExtensionAnswers(registry, caller, runtime.caches, ignoring=not observe)
+def install(manager: Manager, certificate: ClientCertificate | None, *, read_only: bool) -> None:
+    transport, observe = Transport(certificate), manager.settings.observe
+    caller, registry = Caller(transport), Registry(manager.client, manager.caches, manager.spawn)
+    answers = ExtensionAnswers(registry, caller, manager.caches, ignoring=not observe)
 
     async def watch() -> None:
         async with transport:
@@ -33,43 +33,43 @@ def install(runtime: Runtime, certificate: ClientCertificate | None, *, read_onl
 
     def on_change(name: str) -> None:
         answers.release(name)
-        _requeue_users(runtime, name)
+        _requeue_users(manager, name)
 
     registry.on_change = on_change
-    registry.namespaces.subscribe(functools.partial(_requeue_namespace, runtime))
-    runtime.answers.extensions = answers
-    runtime.takes_head_start = False  # Until discovery has run, a new hook would be missed.
-    runtime.services.append(watch)
-    runtime.preparations.append(prepare)
-    runtime.resyncs.append(answers.resync)
+    registry.namespaces.subscribe(functools.partial(_requeue_namespace, manager))
+    manager.answers.extensions = answers
+    manager.takes_head_start = False  # Until discovery has run, a new hook would be missed.
+    manager.services.append(watch)
+    manager.preparations.append(prepare)
+    manager.resyncs.append(answers.resync)
     if not read_only and not observe:
-        discovery = DiscoveryLoop(runtime, registry, caller)
+        discovery = DiscoveryReconciler(manager, registry, caller)
         registry.awaits_discovery = discovery.awaits
-        runtime.leader_services.append(discovery.run)
-        runtime.resyncs.append(discovery.add_all)
-        runtime.queues.append(discovery.queue)
+        manager.leader_services.append(discovery.run)
+        manager.resyncs.append(discovery.add_all)
+        manager.queues.append(discovery.queue)
 
 
-def _requeue_users(runtime: Runtime, extension: str) -> None:
+def _requeue_users(manager: Manager, extension: str) -> None:
     """The classes that name it and their Clusters, and any Cluster that a hook may have held up."""
-    for cls in runtime.caches.all(CLUSTER_CLASS):
+    for cls in manager.caches.all(CLUSTER_CLASS):
         if extension in _extensions_of(cls):
-            runtime.classes.queue.add(Ref.of(cls))
-            runtime.clusters.triggers.add_class(Ref.of(cls))
-    for cluster in runtime.caches.all(CLUSTER):
+            manager.classes.queue.add(Ref.of(cls))
+            manager.clusters.triggers.add_class(Ref.of(cls))
+    for cluster in manager.caches.all(CLUSTER):
         if dig(find(cluster, TOPOLOGY_RECONCILED), "status") == "False":
-            runtime.clusters.triggers.add(cluster, Priority.BACKGROUND)
+            manager.clusters.triggers.add(cluster, Priority.BACKGROUND)
 
 
-def _requeue_namespace(runtime: Runtime, old: Object | None, new: Object | None) -> None:
+def _requeue_namespace(manager: Manager, old: Object | None, new: Object | None) -> None:
     if not old or not new or labels_of(old) == labels_of(new):
         return
-    for cls in runtime.caches.all(CLUSTER_CLASS):
+    for cls in manager.caches.all(CLUSTER_CLASS):
         if cls["metadata"]["namespace"] == name_of(new):
-            runtime.classes.queue.add(Ref.of(cls))
-    for cluster in runtime.caches.all(CLUSTER):
+            manager.classes.queue.add(Ref.of(cls))
+    for cluster in manager.caches.all(CLUSTER):
         if cluster["metadata"]["namespace"] == name_of(new):
-            runtime.clusters.triggers.add(cluster, Priority.BACKGROUND)
+            manager.clusters.triggers.add(cluster, Priority.BACKGROUND)
 
 
 def _extensions_of(cls: Object) -> set[str]:

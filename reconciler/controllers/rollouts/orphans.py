@@ -6,8 +6,8 @@ from api import rollout
 from api.errors import UserError
 from api.objects import Object, Ref, is_deleting
 from reconciler.compat.jsonpatch import merge_patch
-from reconciler.controllers.manager import Runtime
-from reconciler.controllers.rollouts.revisions import Keeper
+from reconciler.controllers.manager import Manager
+from reconciler.controllers.rollouts.revisions import RevisionManager
 from reconciler.controllers.rollouts.store import Store
 from reconciler.core.plan import outcomes
 from reconciler.core.rollout.pins import pin_of, with_pin
@@ -15,26 +15,26 @@ from reconciler.sources.caches import CLUSTER_CLASS
 
 
 class Orphans:
-    def __init__(self, runtime: Runtime, store: Store, keeper: Keeper) -> None:
-        self._runtime, self._store, self._keeper = runtime, store, keeper
+    def __init__(self, manager: Manager, store: Store, revisions: RevisionManager) -> None:
+        self._manager, self._store, self._revisions = manager, store, revisions
         self._warned: dict[Ref, set[tuple[str, str]]] = {}
 
     async def settle(self, cls: Ref) -> None:
-        await self._runtime.caches.load([CLUSTER_CLASS], cls.namespace)
-        directory, current = await self._store.load(cls.namespace, for_pin=True), None
+        await self._manager.caches.load([CLUSTER_CLASS], cls.namespace)
+        index, current = await self._store.load(cls.namespace, for_pin=True), None
         with suppress(UserError):
-            current = self._keeper.current_name(cls)
-        if directory.policies_for(cls) or not current:
+            current = self._revisions.current_name(cls)
+        if index.policies_for(cls) or not current:
             return
-        pinned = [each for each in self._runtime.caches.clusters_of(cls) if pin_of(each) and not is_deleting(each)]
-        held = [each for each in pinned if (pin := directory.binding_pin(each)) and pin.revision != current]
+        pinned = [each for each in self._manager.caches.clusters_of(cls) if pin_of(each) and not is_deleting(each)]
+        held = [each for each in pinned if (pin := index.binding_pin(each)) and pin.revision != current]
         self._warn(cls, held, current)
         # While one is held they all stay, so that a new policy can go on from where the last one stopped.
-        if held or not pinned or not await self._keeper.is_still(cls, current):
+        if held or not pinned or not await self._revisions.is_still(cls, current):
             return
         for cluster in pinned:
             if not outcomes.paused(cluster):
-                await self._runtime.writer.patch(cluster, merge_patch(cluster, with_pin(cluster, None)))
+                await self._manager.writer.patch(cluster, merge_patch(cluster, with_pin(cluster, None)))
 
     def _warn(self, cls: Ref, held: list[Object], current: str) -> None:
         message = (
@@ -46,4 +46,4 @@ class Orphans:
             mark = cluster["metadata"]["uid"], current
             self._warned.setdefault(cls, set()).add(mark)
             if mark not in warned:
-                self._runtime.events.emit(cluster, "ChangeHeld", message, "Warning")
+                self._manager.events.emit(cluster, "ChangeHeld", message, "Warning")

@@ -11,9 +11,9 @@ from api.errors import UserError
 from api.objects import Object, Ref, dig, is_deleting, same
 from reconciler.compat.jsonpatch import merge_patch
 from reconciler.controllers import metrics
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.controllers.rollouts.orphans import Orphans
-from reconciler.controllers.rollouts.revisions import Keeper
+from reconciler.controllers.rollouts.revisions import RevisionManager
 from reconciler.controllers.rollouts.store import POLICY, WHOLE_FLEET, Store
 from reconciler.controllers.rollouts.survey import Survey
 from reconciler.controllers.rollouts.verdicts import RETRY_SECONDS, Verdicts
@@ -21,9 +21,9 @@ from reconciler.core.desired.blueprint import class_of
 from reconciler.core.identity import cluster_of
 from reconciler.core.plan.conditions import find
 from reconciler.core.rollout import status as report
-from reconciler.core.rollout.class_state import Head
+from reconciler.core.rollout.class_state import ClassState
 from reconciler.core.rollout.decision import Decision, Member, decide
-from reconciler.core.rollout.index import Directory
+from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.pins import Pin, key_of, pin_of
 from reconciler.core.rollout.policy import Policy
 from reconciler.kube.errors import ApiError, Conflict, NotFound
@@ -39,16 +39,16 @@ _GATHER_SECONDS = 0.1  # A pass looks at every Cluster of a policy, so changes t
 log = structlog.get_logger()
 
 
-class RolloutLoop:
+class RolloutReconciler:
     """Its queue holds policies, and classes that have pinned Clusters but no policy."""
 
-    def __init__(self, runtime: Runtime, store: Store) -> None:
+    def __init__(self, manager: Manager, store: Store) -> None:
         self.queue: WorkQueue[Ref] = WorkQueue("rollout", CONCURRENCY)
-        self._runtime, self._store, self._caches = runtime, store, runtime.caches
-        self._keeper, self._verdicts = Keeper(runtime, store), Verdicts(runtime, self.queue.aside)
-        self._orphans = Orphans(runtime, store, self._keeper)
-        runtime.caches.subscribe(self._on_change)
-        runtime.classes.subscribe(self._add_class)
+        self._manager, self._store, self._caches = manager, store, manager.caches
+        self._revisions, self._verdicts = RevisionManager(manager, store), Verdicts(manager, self.queue.release_slot)
+        self._orphans = Orphans(manager, store, self._revisions)
+        manager.caches.subscribe(self._on_change)
+        manager.classes.subscribe(self._add_class)
 
     async def run(self) -> None:
         self.add_all()
@@ -62,7 +62,7 @@ class RolloutLoop:
                 self._add_class(cls)
 
     async def reconcile(self, ref: Ref) -> None:
-        if not self._runtime.writer.enabled:
+        if not self._manager.writer.enabled:
             return
         with metrics.RECONCILE_DURATION.labels(self.queue.name).time():
             try:
@@ -76,42 +76,42 @@ class RolloutLoop:
                 self.queue.forget(ref)
 
     async def _run_policy(self, ref: Ref) -> None:
-        directory = await self._store.load(ref.namespace)
+        index = await self._store.load(ref.namespace)
         for informer in self._caches.informers(CLUSTER):
             # Raises for one that cannot be read, whose Clusters would seem to hold no slot and no revision.
             self._caches.informer(*CLUSTER, informer.namespace or "")
-        policy = next((each for each in directory.policies if each.ref == ref), None)
+        policy = next((each for each in index.policies if each.ref == ref), None)
         if not policy or not self._is_ours(policy):
             return
         try:
-            directory.check(policy)
+            index.check(policy)
         except UserError as error:
             await self._record(policy, report.held_status(policy, error, now()))
             return
-        heads = {cls: await self._keeper.head(policy, cls) for cls in policy.classes}
-        await self._keeper.share_ownership(
-            policy, [head.live for head in heads.values() if head.is_active and head.live]
+        states = {cls: await self._revisions.state(policy, cls) for cls in policy.classes}
+        await self._revisions.share_ownership(
+            policy, [state.live for state in states.values() if state.is_active and state.live]
         )
-        await self._roll(policy, heads)
-        for head in heads.values():
-            if head.settles_in or head.problem:
-                self.queue.add(ref, after=head.settles_in or RETRY_SECONDS)
+        await self._roll(policy, states)
+        for state in states.values():
+            if state.settles_in or state.problem:
+                self.queue.add(ref, after=state.settles_in or RETRY_SECONDS)
 
-    async def _roll(self, policy: Policy, heads: Mapping[Ref, Head]) -> None:
+    async def _roll(self, policy: Policy, states: Mapping[Ref, ClassState]) -> None:
         clusters = await self._clusters(policy)
-        directory = self._store.directory(policy.ref.namespace)
-        survey = Survey(policy, directory, heads, self._runtime, self._verdicts)
+        index = self._store.index(policy.ref.namespace)
+        survey = Survey(policy, index, states, self._manager, self._verdicts)
         members = await survey.members(list(clusters.values()))
         pace = policy.pace(len(members))
         decision = decide(members, pace, time.time())
-        if self._is_overtaken(policy, directory):
+        if self._is_overtaken(policy, index):
             self.queue.add(policy.ref)
             return
-        await self._complete(policy, heads, members, clusters)
-        directory = self._store.directory(policy.ref.namespace)
+        await self._complete(policy, states, members, clusters)
+        index = self._store.index(policy.ref.namespace)
         # The ledger goes first. Then a pin that is lost is put back as it was last meant to be, and a pin whose
         # write has no known outcome shows as a difference, in this process or the next.
-        status = report.running_status(policy, directory, heads, members, decision, pace, self._store.share, now())
+        status = report.running_status(policy, index, states, members, decision, pace, self._store.share, now())
         if not (recorded := await self._record(policy, status)):
             return
         if decision.due is not None:
@@ -120,19 +120,19 @@ class RolloutLoop:
             self.queue.add(policy.ref, after=0 if survey.is_partial else RETRY_SECONDS)
         await self._move(survey, members, decision, clusters)
         if _history_inputs(recorded) != _history_inputs(policy):
-            await self._keeper.prune(recorded)
+            await self._revisions.prune(recorded)
 
-    def _is_overtaken(self, policy: Policy, directory: Directory) -> bool:
+    def _is_overtaken(self, policy: Policy, index: RevisionIndex) -> bool:
         """A pause or an undo may have come while the planner worked."""
-        latest = self._store.directory(policy.ref.namespace)
-        before, after = ([each.undone_to for each in view.revisions.values()] for view in (directory, latest))
+        latest = self._store.index(policy.ref.namespace)
+        before, after = ([each.undone_to for each in view.revisions.values()] for view in (index, latest))
         return before != after or not any(each.object is policy.object for each in latest.policies)
 
     def _is_ours(self, policy: Policy) -> bool:
         """A process with a share of the fleet leaves a policy to others unless it has some of its Clusters."""
         if self._store.share in (WHOLE_FLEET, policy.status.share):
             return True
-        is_new = not any(map(self._store.directory(policy.ref.namespace).history, policy.classes))
+        is_new = not any(map(self._store.index(policy.ref.namespace).history, policy.classes))
         return not self._store.is_foreign(policy) and (is_new or any(map(self._caches.clusters_of, policy.classes)))
 
     async def _clusters(self, policy: Policy) -> dict[str, Object]:
@@ -142,17 +142,21 @@ class RolloutLoop:
 
         for name, cluster in cached().items():
             if name in policy.ledger and pin_of(cluster) not in (None, policy.ledger[name]):
-                await self._runtime.writer.refresh(cluster)
+                await self._manager.writer.refresh(cluster)
         return cached()
 
     async def _complete(
-        self, policy: Policy, heads: Mapping[Ref, Head], members: Sequence[Member], clusters: Mapping[str, Object]
+        self,
+        policy: Policy,
+        states: Mapping[Ref, ClassState],
+        members: Sequence[Member],
+        clusters: Mapping[str, Object],
     ) -> None:
         unfinished = {class_of(clusters[each.name]) for each in members if not each.done}
-        for cls, head in heads.items():
-            target = self._store.directory(cls.namespace).target(head.latest)
-            if target and head.is_active and cls not in unfinished and await self._keeper.complete(cls, target):
-                self._runtime.events.emit(policy.object, "RolloutComplete", f"Every Cluster has {target.name}")
+        for cls, state in states.items():
+            target = self._store.index(cls.namespace).target(state.latest)
+            if target and state.is_active and cls not in unfinished and await self._revisions.complete(cls, target):
+                self._manager.events.emit(policy.object, "RolloutComplete", f"Every Cluster has {target.name}")
 
     async def _record(self, policy: Policy, status: Object) -> Policy | None:
         """None if the policy has changed meanwhile, which queues it again."""
@@ -160,24 +164,24 @@ class RolloutLoop:
         if same(before, status):
             return policy
         try:
-            written = await self._runtime.writer.patch(policy.object, {"status": merge_patch(before, status)}, "status")
+            written = await self._manager.writer.patch(policy.object, {"status": merge_patch(before, status)}, "status")
         except (Conflict, NotFound):
-            await self._runtime.writer.refresh(policy.object)
+            await self._manager.writer.refresh(policy.object)
             return None
         was, halted = (find(each, report.HALTED) or {} for each in (policy.object, written))
         if halted.get("status") == "True" != was.get("status"):
-            self._runtime.events.emit(written, "RolloutHalted", halted["message"], "Warning")
+            self._manager.events.emit(written, "RolloutHalted", halted["message"], "Warning")
             log.warning("The rollout is halted", policy=key_of(written), cause=halted["message"])
         return Policy(written)
 
     async def _move(
         self, survey: Survey, members: Sequence[Member], decision: Decision, clusters: Mapping[str, Object]
     ) -> None:
-        seats, failures = asyncio.Semaphore(_WRITES_AT_ONCE), list[UserError]()
+        slots, failures = asyncio.Semaphore(_WRITES_AT_ONCE), list[UserError]()
 
         async def move(member: Member) -> None:
             try:
-                async with seats:
+                async with slots:
                     await self._pin(survey, clusters[member.name], member.pin, decision.pins[member.name])
             except UserError as error:
                 failures.append(error)
@@ -194,7 +198,7 @@ class RolloutLoop:
 
         patch = merge_patch(cluster, survey.moved(cluster, before, after))
         try:
-            written = await self._runtime.writer.edit(cluster, patch_for)
+            written = await self._manager.writer.edit(cluster, patch_for)
         except ApiError as error:
             if not refusals.is_final(error):
                 raise
@@ -204,7 +208,7 @@ class RolloutLoop:
             log.info("Pinned", cluster=key_of(cluster), revision=after.revision, progress=str(after.progress or ""))
 
     def _add_class(self, cls: Ref) -> None:
-        policies = [each.ref for each in self._store.directory(cls.namespace).policies_for(cls)]
+        policies = [each.ref for each in self._store.index(cls.namespace).policies_for(cls)]
         if policies or any(map(pin_of, self._caches.clusters_of(cls))):
             self._add(*policies or [cls])
 
@@ -226,13 +230,13 @@ class RolloutLoop:
             if cluster and (ends_verdict or _is_under_way(cluster)):
                 self._add_cluster(cluster)
         elif kind[0] == rollout.API_VERSION or kind == CLUSTER_CLASS or kind[1].endswith("Template"):
-            self._add(*(each.ref for each in self._store.directory(namespace).policies))
+            self._add(*(each.ref for each in self._store.index(namespace).policies))
             for cls in Policy(old).classes if old and kind == POLICY and dig(new, "spec") != old["spec"] else ():
                 self._add_class(cls)
 
     def _add_cluster(self, cluster: Object) -> None:
         if cls := class_of(cluster):
-            policies = [each.ref for each in self._store.directory(cls.namespace).policies_for(cls)]
+            policies = [each.ref for each in self._store.index(cls.namespace).policies_for(cls)]
             self._add(*policies or ([cls] if pin_of(cluster) else []))
 
 

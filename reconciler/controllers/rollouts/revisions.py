@@ -12,125 +12,125 @@ from api import rollout
 from api.errors import UserError
 from api.objects import Object, Ref, dig, is_deleting, name_of, present
 from api.rollout import ClassStatus
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.controllers.rollouts.store import POLICY, REVISION, Store
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.plan.class_status import owners_with_class
-from reconciler.core.rollout.class_state import Head
+from reconciler.core.rollout.class_state import ClassState
 from reconciler.core.rollout.pins import pin_of
 from reconciler.core.rollout.policy import Policy
 from reconciler.core.rollout.pruning import prunable
 from reconciler.core.rollout.revisions import Revision, content_of, name_for
 from reconciler.kube.errors import Conflict
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
-from reconciler.sources.refusals import is_passing
+from reconciler.sources.refusals import is_transient
 from reconciler.sources.trim import identity_inputs
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class _Candidate:
     blueprint: Blueprint
     content: Object
     name: str
     since: float
 
 
-class Keeper:
-    def __init__(self, runtime: Runtime, store: Store) -> None:
-        self._runtime, self._store, self._caches = runtime, store, runtime.caches
-        self._sightings: dict[Ref, _Sighting] = {}
+class RevisionManager:
+    def __init__(self, manager: Manager, store: Store) -> None:
+        self._manager, self._store, self._caches = manager, store, manager.caches
+        self._candidates: dict[Ref, _Candidate] = {}
         # Each class as its Clusters last followed it, until a policy has taken them on.
-        self._followed: dict[Ref, _Sighting] = {}
-        runtime.classes.subscribe(self._note_followed)
-        runtime.caches.subscribe(self._on_change)
-        runtime.resyncs.append(self._renew_followed)
+        self._followed: dict[Ref, _Candidate] = {}
+        manager.classes.subscribe(self._note_followed)
+        manager.caches.subscribe(self._on_change)
+        manager.resyncs.append(self._renew_followed)
 
     def current_name(self, cls: Ref) -> str | None:
         """What a revision of the class would be called. None while it is being judged; raises if it cannot be used."""
-        sighting = self._sight(cls)
-        return sighting.name if sighting else None
+        candidate = self._candidate(cls)
+        return candidate.name if candidate else None
 
     async def is_still(self, cls: Ref, name: str) -> bool:
         """Whether the server has no edit to the class or a template that is on its way to being another revision."""
-        sighting, live = self._sight(cls), self._store.live_class(cls)
-        if not sighting or not live:
+        candidate, live = self._candidate(cls), self._store.live_class(cls)
+        if not candidate or not live:
             return False
-        for obj in live, *sighting.blueprint.templates.values():
-            await self._runtime.writer.refresh(obj)
-        return self.current_name(cls) == name and not self._has_newer_templates(sighting)
+        for obj in live, *candidate.blueprint.templates.values():
+            await self._manager.writer.refresh(obj)
+        return self.current_name(cls) == name and not self._has_newer_templates(candidate)
 
-    async def head(self, policy: Policy, cls: Ref) -> Head:
+    async def state(self, policy: Policy, cls: Ref) -> ClassState:
         await self._caches.load([CLUSTER_CLASS], cls.namespace)
         status, live = policy.class_status(cls), self._store.live_class(cls)
-        head = Head(live, status.latest if status else None)
+        state = ClassState(live, status.latest if status else None)
         if live is None or is_deleting(live):
-            self._sightings.pop(cls, None)
-            return head
-        if head.paused:
-            return replace(head, problem=f"{cls} is paused")
+            self._candidates.pop(cls, None)
+            return state
+        if state.paused:
+            return replace(state, problem=f"{cls} is paused")
         # A class that the policy takes on is caught as its Clusters have it, without an edit that came alongside.
         is_new = not status and not any(map(pin_of, self._caches.clusters_of(cls)))
         followed = self._followed.get(cls) if is_new else None
         try:
-            if not (sighting := followed or self._sight(cls)):
-                return replace(head, settling=True)
-            if status and (unsettled := self._unsettled(head, sighting)):
+            if not (candidate := followed or self._candidate(cls)):
+                return replace(state, settling=True)
+            if status and (unsettled := self._unsettled(state, candidate)):
                 return unsettled
-            await self._take(live, sighting, _undo_of(status, sighting.name))
+            await self._take(live, candidate, _undo_of(status, candidate.name))
         except UserError as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise
-            return replace(head, problem=str(error))
+            return replace(state, problem=str(error))
         if is_new:
-            await self.complete(cls, self._store.directory(cls.namespace).revisions[sighting.name])
-        return Head(live, sighting.name, settling=followed is not None)
+            await self.complete(cls, self._store.index(cls.namespace).revisions[candidate.name])
+        return ClassState(live, candidate.name, settling=followed is not None)
 
     async def share_ownership(self, policy: Policy, classes: Sequence[Object]) -> None:
         """A class may be deleted as soon as its Clusters name another, while they still wait on its revisions."""
         for cls in policy.classes:
-            for revision in self._store.directory(cls.namespace).history(cls):
-                await self._runtime.writer.edit(revision.object, lambda latest: _owners_patch(latest, classes))
+            for revision in self._store.index(cls.namespace).history(cls):
+                await self._manager.writer.edit(revision.object, lambda latest: _owners_patch(latest, classes))
 
     async def complete(self, cls: Ref, revision: Revision) -> bool:
         """Makes it the revision that new Clusters start on, and says whether that is news."""
-        last = self._store.directory(cls.namespace).last_completed(revision.cls)
+        last = self._store.index(cls.namespace).last_completed(revision.cls)
         if (last and last.name == revision.name) or revision.cls != cls:
             return False
         when = datetime.now(UTC)
         with suppress(ValueError):  # The last leader's clock may have been ahead of ours.
             when = max(when, datetime.fromisoformat(last.completed if last else "") + timedelta(microseconds=1))
         annotations = {rollout.COMPLETED: f"{when:%Y-%m-%dT%H:%M:%S.%fZ}", rollout.UNDONE_TO: None}
-        await self._runtime.writer.patch(revision.object, {"metadata": {"annotations": annotations}})
+        await self._manager.writer.patch(revision.object, {"metadata": {"annotations": annotations}})
         return True
 
     async def prune(self, policy: Policy) -> None:
-        directory = self._store.directory(policy.ref.namespace)
-        doomed = prunable(policy, directory, self._caches.all(CLUSTER))
-        if doomed and self._runtime.settings.selector:  # A Cluster may have left our share with its pin on.
-            doomed = prunable(policy, directory, await self._all_clusters())
+        index = self._store.index(policy.ref.namespace)
+        doomed = prunable(policy, index, self._caches.all(CLUSTER))
+        if doomed and self._manager.settings.selector:  # A Cluster may have left our share with its pin on.
+            doomed = prunable(policy, index, await self._all_clusters())
         for revision in doomed:
-            await self._runtime.writer.delete(revision.object, if_unchanged=True)
+            await self._manager.writer.delete(revision.object, if_unchanged=True)
             log.info(f"Pruned {Ref.of(revision.object)}")
 
     async def _all_clusters(self) -> list[Object]:
-        client, resource = self._runtime.client, self._caches.resource(*CLUSTER)
+        client, resource = self._manager.client, self._caches.resource(*CLUSTER)
         return [
-            each for scope in self._runtime.settings.namespaces or [""] for each in await client.list(resource, scope)
+            each for scope in self._manager.settings.namespaces or [""] for each in await client.list(resource, scope)
         ]
 
     def _note_followed(self, cls: Ref) -> None:
         """From the moment that a policy names the class, no Cluster follows its edits."""
-        policies = self._store.directory(cls.namespace).policies_for(cls)
+        policies = self._store.index(cls.namespace).policies_for(cls)
         with suppress(UserError):  # Nor does any follow a class that cannot be used.
             if not self._store.live_class(cls):
                 self._followed.pop(cls, None)
-                self._sightings.pop(cls, None)
+                self._candidates.pop(cls, None)
             elif any(each.class_status(cls) for each in policies):
                 self._followed.pop(cls, None)
-            elif not policies and (sighting := self._sight(cls)):
-                self._followed[cls] = sighting
+            elif not policies and (candidate := self._candidate(cls)):
+                self._followed[cls] = candidate
 
     def _renew_followed(self) -> None:
         """Cluster API's own controller, which knows no policy, may have been active."""
@@ -144,49 +144,49 @@ class Keeper:
                 for cls in Policy(obj).classes:
                     self._note_followed(cls)
 
-    def _sight(self, cls: Ref) -> _Sighting | None:
-        blueprint, live = self._runtime.classes.blueprint(cls), self._store.live_class(cls)
+    def _candidate(self, cls: Ref) -> _Candidate | None:
+        blueprint, live = self._manager.classes.blueprint(cls), self._store.live_class(cls)
         if not blueprint or not live:
             return None
-        last = self._sightings.get(cls)
+        last = self._candidates.get(cls)
         if not last or last.blueprint is not blueprint:
             content = content_of(live, blueprint)
-            self._sightings[cls] = _Sighting(blueprint, content, name_for(content), time.monotonic())
-        return self._sightings[cls]
+            self._candidates[cls] = _Candidate(blueprint, content, name_for(content), time.monotonic())
+        return self._candidates[cls]
 
-    def _has_newer_templates(self, sighting: _Sighting) -> bool:
-        for template in sighting.blueprint.templates.values():
+    def _has_newer_templates(self, candidate: _Candidate) -> bool:
+        for template in candidate.blueprint.templates.values():
             meta = template["metadata"]
             now = self._caches.get(template["apiVersion"], template["kind"], meta["namespace"], meta["name"])
             if not now or identity_inputs(now) != identity_inputs(template):
                 return True
         return False
 
-    def _unsettled(self, head: Head, sighting: _Sighting) -> Head | None:
+    def _unsettled(self, state: ClassState, candidate: _Candidate) -> ClassState | None:
         """A sync may edit the class first and its templates after, which the class loop would take for two edits."""
-        if self._has_newer_templates(sighting):
-            return replace(head, settling=True)
-        wait = sighting.since + self._runtime.settings.template_quiet_period - time.monotonic()
-        return replace(head, settling=True, settles_in=wait) if wait > 0 and sighting.name != head.latest else None
+        if self._has_newer_templates(candidate):
+            return replace(state, settling=True)
+        wait = candidate.since + self._manager.settings.template_quiet_period - time.monotonic()
+        return replace(state, settling=True, settles_in=wait) if wait > 0 and candidate.name != state.latest else None
 
-    async def _take(self, cls: Object, sighting: _Sighting, annotations: Object) -> None:
+    async def _take(self, cls: Object, candidate: _Candidate, annotations: Object) -> None:
         namespace = cls["metadata"]["namespace"]
-        directory = self._store.directory(namespace)
-        if sighting.name in directory.revisions:
+        index = self._store.index(namespace)
+        if candidate.name in index.revisions:
             return
-        number = 1 + max((each.number for each in directory.history(Ref.of(cls))), default=0)
-        metadata = {"name": sighting.name, "namespace": namespace, **present(annotations=annotations)}
+        number = 1 + max((each.number for each in index.history(Ref.of(cls))), default=0)
+        metadata = {"name": candidate.name, "namespace": namespace, **present(annotations=annotations)}
         revision = {
             "apiVersion": REVISION[0],
             "kind": REVISION[1],
             "metadata": metadata | {"ownerReferences": owners_with_class({"metadata": {}}, cls)},
-            "spec": sighting.content | {"number": number},
+            "spec": candidate.content | {"number": number},
         }
         informer = self._store.revisions(namespace)
         try:
-            informer.record(await self._runtime.client.create(informer.resource, revision))
+            informer.record(await self._manager.client.create(informer.resource, revision))
         except Conflict:
-            if not await informer.refresh(namespace, sighting.name):
+            if not await informer.refresh(namespace, candidate.name):
                 raise
         else:
             log.info(f"Created {Ref.of(revision)}", cluster_class=f"{namespace}/{name_of(cls)}", number=number)

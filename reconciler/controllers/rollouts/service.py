@@ -2,20 +2,20 @@
 
 from prometheus_client import REGISTRY
 
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.controllers.rollouts.blueprints import PinnedBlueprints
 from reconciler.controllers.rollouts.metrics import RolloutCollector
-from reconciler.controllers.rollouts.reconciler import RolloutLoop
+from reconciler.controllers.rollouts.reconciler import RolloutReconciler
 from reconciler.controllers.rollouts.store import Store
 
 
-def install(runtime: Runtime) -> None:
-    store = Store(runtime)
-    runtime.clusters.blueprints = PinnedBlueprints(runtime, store)
-    loop = RolloutLoop(runtime, store)
-    runtime.preparations.append(store.start)
-    runtime.takeovers.append(store.catch_up)
-    runtime.leader_services.append(loop.run)
-    runtime.resyncs.append(loop.add_all)
-    runtime.queues.append(loop.queue)
-    REGISTRY.register(RolloutCollector(runtime.caches))
+def install(manager: Manager) -> None:
+    store = Store(manager)
+    manager.clusters.blueprints = PinnedBlueprints(manager, store)
+    loop = RolloutReconciler(manager, store)
+    manager.preparations.append(store.start)
+    manager.takeovers.append(store.catch_up)
+    manager.leader_services.append(loop.run)
+    manager.resyncs.append(loop.add_all)
+    manager.queues.append(loop.queue)
+    REGISTRY.register(RolloutCollector(manager.caches))

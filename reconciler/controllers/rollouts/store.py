@@ -4,8 +4,8 @@ import asyncio
 
 from api import rollout
 from api.objects import Object, Ref
-from reconciler.controllers.manager import Runtime
-from reconciler.core.rollout.index import Directory
+from reconciler.controllers.manager import Manager
+from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.policy import Policy
 from reconciler.core.rollout.revisions import Compiler
 from reconciler.kube.errors import Unreachable
@@ -18,16 +18,16 @@ WHOLE_FLEET = "all"
 
 
 class Store:
-    def __init__(self, runtime: Runtime) -> None:
-        caches, settings = runtime.caches, runtime.settings
+    def __init__(self, manager: Manager) -> None:
+        caches, settings = manager.caches, manager.settings
         flags = {"namespace": ",".join(settings.namespaces), "cluster-selector": settings.selector}
         self.share = " ".join(f"--{flag}={value}" for flag, value in flags.items() if value) or WHOLE_FLEET
-        self._caches, self._spawn, self._compiler = caches, runtime.spawn, Compiler()
-        self._directories: dict[str, Directory] = {}
+        self._caches, self._spawn, self._compiler = caches, manager.spawn, Compiler()
+        self._indexes: dict[str, RevisionIndex] = {}
         caches.subscribe(self._on_change)
 
     async def start(self) -> None:
-        self._caches.on_catalog_change(self._on_catalog_change)
+        self._caches.on_crd_change(self._on_crd_change)
         await self._watch_policies()
 
     async def catch_up(self) -> None:
@@ -37,25 +37,25 @@ class Store:
 
     def is_installed(self, kind: Kind) -> bool:
         """A CRD that is not established yet can have no objects."""
-        crd = self._caches.catalog.find(rollout.GROUP, kind[1])
+        crd = self._caches.crd_index.find(rollout.GROUP, kind[1])
         return crd is not None and any(version["served"] for version in crd["spec"]["versions"])
 
-    async def load(self, namespace: str, *, for_pin: bool = False) -> Directory:
+    async def load(self, namespace: str, *, for_pin: bool = False) -> RevisionIndex:
         """Raises UserError rather than let a policy go unseen."""
         await self._check(POLICY, namespace)
-        if for_pin or self.directory(namespace).policies:
+        if for_pin or self.index(namespace).policies:
             await self._check(REVISION, namespace)
-        return self.directory(namespace)
+        return self.index(namespace)
 
-    def directory(self, namespace: str) -> Directory:
+    def index(self, namespace: str) -> RevisionIndex:
         """As far as is known. Only `load` says whether that can be trusted."""
-        if namespace not in self._directories:
+        if namespace not in self._indexes:
             policies, revisions = (
                 [each for each in self._caches.all(kind) if each["metadata"]["namespace"] == namespace]
                 for kind in (POLICY, REVISION)
             )
-            self._directories[namespace] = Directory(policies, revisions, self._compiler)
-        return self._directories[namespace]
+            self._indexes[namespace] = RevisionIndex(policies, revisions, self._compiler)
+        return self._indexes[namespace]
 
     def revisions(self, namespace: str) -> Informer:
         return self._caches.informer(*REVISION, namespace)
@@ -71,8 +71,8 @@ class Store:
         if self.is_installed(POLICY):
             await self._caches.load_everywhere([POLICY])
 
-    def _on_catalog_change(self) -> None:
-        self._directories.clear()
+    def _on_crd_change(self) -> None:
+        self._indexes.clear()
         self._spawn(self._watch_policies())
 
     async def _check(self, kind: Kind, namespace: str) -> None:
@@ -86,6 +86,6 @@ class Store:
     def _on_change(self, old: Object | None, new: Object | None) -> None:
         obj = new or old
         if obj and obj["apiVersion"] == rollout.API_VERSION:
-            self._directories.pop(obj["metadata"]["namespace"], None)
+            self._indexes.pop(obj["metadata"]["namespace"], None)
             if old and not new and obj["kind"] == REVISION[1]:
                 self._compiler.forget(old)

@@ -9,23 +9,23 @@ from dataclasses import replace
 from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.controllers.rollouts.verdicts import Verdict, Verdicts
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.plan import outcomes
 from reconciler.core.roles import CONTROL_PLANE
 from reconciler.core.rollout import health
-from reconciler.core.rollout.class_state import Head
+from reconciler.core.rollout.class_state import ClassState
 from reconciler.core.rollout.decision import Effect, Member
 from reconciler.core.rollout.defaults import without_stale_defaults
-from reconciler.core.rollout.index import Directory
+from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.pins import Phase, Pin, key_of, pin_of, with_pin
 from reconciler.core.rollout.policy import Policy
 
 # A pass that planned a whole fleet, or waited on a slow extension for each Cluster, would
 # keep a halt, a pause or a new Cluster waiting.
-VERDICTS_PER_PASS = 50
-SECONDS_PER_PASS = 5.0
+VERDICTS_PER_RECONCILE = 50
+SECONDS_PER_RECONCILE = 5.0
 _PENDING = Verdict(Effect.UNKNOWN)
 
 
@@ -33,7 +33,7 @@ class _Allowance:
     """How much planning one pass may still do."""
 
     def __init__(self) -> None:
-        self._verdicts, self._seconds = VERDICTS_PER_PASS, SECONDS_PER_PASS
+        self._verdicts, self._seconds = VERDICTS_PER_RECONCILE, SECONDS_PER_RECONCILE
 
     def covers(self, pin: Pin) -> bool:
         """A Cluster that is under way is not held to the count, since it would seem unfinished for want of a look."""
@@ -53,11 +53,16 @@ class Survey:
     """One pass's view. `is_partial` calls for another at once, and `has_errors` for one later."""
 
     def __init__(
-        self, policy: Policy, directory: Directory, heads: Mapping[Ref, Head], runtime: Runtime, verdicts: Verdicts
+        self,
+        policy: Policy,
+        index: RevisionIndex,
+        states: Mapping[Ref, ClassState],
+        manager: Manager,
+        verdicts: Verdicts,
     ) -> None:
         self.is_partial = self.has_errors = False
-        self._policy, self._directory, self._heads = policy, directory, heads
-        self._caches, self._writer, self._verdicts = runtime.caches, runtime.writer, verdicts
+        self._policy, self._index, self._states = policy, index, states
+        self._caches, self._writer, self._verdicts = manager.caches, manager.writer, verdicts
         # Apart, so that Clusters which keep failing cannot keep the others from their first verdict.
         self._first_tries, self._retries = _Allowance(), _Allowance()
         self._blueprints: dict[tuple[Ref, str], Blueprint] = {}
@@ -66,7 +71,7 @@ class Survey:
         """Without any Cluster for which there is no revision yet."""
         found = [(member, cluster) for cluster in clusters if (member := self._member(cluster))]
         found.sort(key=lambda each: (not each[0].pin.progress, not each[0].promised, each[0].wave, each[0].name))
-        return [member if member.frozen else await self._judged(member, cluster) for member, cluster in found]
+        return [member if member.frozen else await self._with_verdict(member, cluster) for member, cluster in found]
 
     def moved(self, cluster: Object, before: Pin, after: Pin) -> Object:
         if before.revision != after.revision:
@@ -78,34 +83,34 @@ class Survey:
         cls = class_of(cluster)
         assert cls
         if (cls, revision) not in self._blueprints:
-            self._blueprints[cls, revision] = self._directory.blueprint(cluster, revision, self._heads[cls].live)
+            self._blueprints[cls, revision] = self._index.blueprint(cluster, revision, self._states[cls].live)
         return self._blueprints[cls, revision]
 
     def _member(self, cluster: Object) -> Member | None:
         cls, name = class_of(cluster), key_of(cluster)
         assert cls
-        head = self._heads[cls]
-        if not (pin := pin_of(cluster) or self._directory.due_pin(cluster, self._policy, head.latest)):
+        state = self._states[cls]
+        if not (pin := pin_of(cluster) or self._index.due_pin(cluster, self._policy, state.latest)):
             return None
-        target, recorded = self._directory.target(head.latest), self._policy.ledger.get(name)
+        target, recorded = self._index.target(state.latest), self._policy.ledger.get(name)
         return Member(
             name,
             self._policy.wave_of(cluster),
             pin,
             target.name if target else None,
-            returning=bool(target and target.name != head.latest and target.completed),
+            returning=bool(target and target.name != state.latest and target.completed),
             promised=bool(recorded and recorded.progress and recorded.revision != pin.revision),
-            frozen=self._frozen(cluster, pin, head),
+            frozen=self._frozen(cluster, pin, state),
         )
 
-    def _frozen(self, cluster: Object, pin: Pin, head: Head) -> str:
+    def _frozen(self, cluster: Object, pin: Pin, state: ClassState) -> str:
         if outcomes.paused(cluster):
             return "the Cluster is paused"
-        if head.paused:
+        if state.paused:
             return "its class is paused"
-        return "" if pin.revision in self._directory.revisions else f"its revision {pin.revision} is missing"
+        return "" if pin.revision in self._index.revisions else f"its revision {pin.revision} is missing"
 
-    async def _judged(self, member: Member, cluster: Object) -> Member:
+    async def _with_verdict(self, member: Member, cluster: Object) -> Member:
         progress, fault = member.pin.progress, health.failure(cluster)
         if progress and progress.phase is not Phase.ROLLING:
             member = replace(member, fault=fault or health.unavailability(cluster))
@@ -125,16 +130,16 @@ class Survey:
         verdict, meta = await self._verdict(cluster, pin, pin.revision), cluster["metadata"]
         if verdict.effect is not Effect.IN_PLACE:
             return verdict.obstacle or "the change has not been applied yet"
-        holders = {
+        parents = {
             role: self._caches.get(api_version, kind, meta["namespace"], name)
-            for role, (api_version, kind, name) in verdict.holders.items()
+            for role, (api_version, kind, name) in verdict.parents.items()
         }
-        if (plane := holders.get(CONTROL_PLANE)) and health.needs_conditions(plane):  # The caches keep none.
-            holders[CONTROL_PLANE] = await self._read(plane)
+        if (plane := parents.get(CONTROL_PLANE)) and health.needs_conditions(plane):  # The caches keep none.
+            parents[CONTROL_PLANE] = await self._read(plane)
         machine_sets = self._caches.of_cluster(keys.API_VERSION, "MachineSet", meta["namespace"], meta["name"])
-        if gone := next((role for role, holder in holders.items() if not holder), None):
+        if gone := next((role for role, parent in parents.items() if not parent), None):
             return f"{gone} is gone"
-        return health.unfinished(cluster, {role: each for role, each in holders.items() if each}, machine_sets)
+        return health.unfinished(cluster, {role: each for role, each in parents.items() if each}, machine_sets)
 
     async def _read(self, cached: Object) -> Object | None:
         try:

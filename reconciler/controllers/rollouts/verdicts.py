@@ -9,7 +9,7 @@ import structlog
 from api.errors import UserError
 from api.objects import Object, name_of
 from reconciler.compat.jsonpatch import merge_patch
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.identity import cluster_of
 from reconciler.core.plan.compare import Confirm
@@ -22,7 +22,7 @@ from reconciler.core.simulate.forecast import Forecast, forecast
 from reconciler.core.simulate.machines import has_machines, impact_of
 from reconciler.kube.errors import ApiError, redacted
 from reconciler.sources import refusals, trim
-from reconciler.sources.answers import Aside
+from reconciler.sources.answers import ReleaseSlot
 from reconciler.sources.caches import CHILD_KINDS, CLUSTER
 from reconciler.sources.extensions.strictness import insisting
 
@@ -35,7 +35,7 @@ class Verdict:
     effect: Effect
     obstacle: str = ""
     # The apiVersion, kind and name of the control plane and of each worker.
-    holders: Mapping[Role, tuple[str, str, str]] = field(default_factory=dict)
+    parents: Mapping[Role, tuple[str, str, str]] = field(default_factory=dict)
 
     @property
     def is_error(self) -> bool:
@@ -45,21 +45,21 @@ class Verdict:
 def verdict_of(result: Forecast) -> Verdict:
     """A change that may replace machines counts as one that does, and so does a first machine made from it."""
     if error := result.error:
-        says_nothing = isinstance(error, Unreadable | Missing) or refusals.is_passing(error)
+        says_nothing = isinstance(error, Unreadable | Missing) or refusals.is_transient(error)
         return Verdict(Effect.UNKNOWN if says_nothing else Effect.REFUSED, str(error))
     held = next((hold.cause for hold in result.holds if impact_of(hold.step)), "")
     creates = any(isinstance(step, Create) and has_machines(step.role) for step in result.steps)
-    holders = {
+    parents = {
         role: (obj["apiVersion"], obj["kind"], name_of(obj))
         for role, obj in result.existing.items()
         if has_machines(role)
     }
-    return Verdict(Effect.REPLACES if result.impact or held or creates else Effect.IN_PLACE, held, holders)
+    return Verdict(Effect.REPLACES if result.impact or held or creates else Effect.IN_PLACE, held, parents)
 
 
 class Verdicts:
-    def __init__(self, runtime: Runtime, aside: Aside) -> None:
-        self._runtime, self._aside = runtime, aside
+    def __init__(self, manager: Manager, release_slot: ReleaseSlot) -> None:
+        self._manager, self._release_slot = manager, release_slot
         self._known: dict[str, dict[Blueprint, tuple[Verdict, float]]] = {}
         self._refused: set[str] = set()
 
@@ -70,16 +70,16 @@ class Verdicts:
 
     async def ask(self, cluster: Object, moved: Object, blueprint: Blueprint) -> Verdict:
         """`moved` is the Cluster as it would be with that blueprint's pin."""
-        meta, caches = cluster["metadata"], self._runtime.caches
+        meta, caches = cluster["metadata"], self._manager.caches
         # An input that changes from here on takes this table away, and the answer with it.
         known = self._known.setdefault(key_of(cluster), {})
         latest = caches.cluster(meta["namespace"], meta["name"])
         await caches.load([*CHILD_KINDS, *blueprint.kinds], meta["namespace"])
         try:
-            asking = forecast(moved, blueprint, caches, self._runtime.settings.gates, Confirm.REPLACEMENTS)
+            asking = forecast(moved, blueprint, caches, self._manager.settings.gates, Confirm.REPLACEMENTS)
             # Without an extension's patches a revision could seem harmless, and replace every machine once it is back.
             with insisting():
-                verdict = verdict_of(await self._runtime.answers.resolve(asking, moved, self._aside))
+                verdict = verdict_of(await self._manager.answers.resolve(asking, moved, self._release_slot))
             if key_of(cluster) in self._refused:
                 verdict = await self._refusal(cluster, moved) or verdict
         except Exception as error:  # One malformed Cluster must not stall the policy's others.
@@ -99,10 +99,10 @@ class Verdicts:
         self._known.pop(key_of(cluster), None)
 
     async def _refusal(self, cluster: Object, moved: Object) -> Verdict | None:
-        meta, resource = cluster["metadata"], self._runtime.caches.resource(*CLUSTER)
+        meta, resource = cluster["metadata"], self._manager.caches.resource(*CLUSTER)
         try:
             patch = merge_patch(cluster, moved)
-            await self._runtime.client.merge_patch(resource, meta["namespace"], meta["name"], patch, dry_run=True)
+            await self._manager.client.merge_patch(resource, meta["namespace"], meta["name"], patch, dry_run=True)
         except UserError as error:
             if isinstance(error, ApiError) and refusals.is_final(error):
                 return Verdict(Effect.REFUSED, str(refusals.explain(error, cluster, cluster)))

@@ -13,7 +13,7 @@ from reconciler.core.desired.definitions import Definition, check_conflicts, com
 from reconciler.core.desired.inline import InlinePatch, compile_patch
 from reconciler.core.gates import Gates
 from reconciler.core.questions import Asking
-from reconciler.core.reader import Missing, World
+from reconciler.core.reader import Missing, Reader
 from reconciler.core.roles import (
     BOOTSTRAP,
     CONTROL_PLANE,
@@ -112,12 +112,12 @@ def made_from(role: Role, template: Object) -> tuple[str, str]:
     )
 
 
-def read_templates(cls: ClusterClass, world: World) -> dict[TemplateRef, Object]:
+def read_templates(cls: ClusterClass, reader: Reader) -> dict[TemplateRef, Object]:
     """All of them, also those of worker classes that no Cluster uses."""
     templates = {}
     for _, path, ref in template_refs(cls):
         wanted = Ref(ref.group, ref.kind, cls.metadata.namespace, ref.name)
-        template = world.get(ref.api_version, ref.kind, wanted.namespace, ref.name)
+        template = reader.get(ref.api_version, ref.kind, wanted.namespace, ref.name)
         if template is None:
             raise Missing(cls.ref, path, ref.api_version, wanted)
         if template["apiVersion"] != ref.api_version:
@@ -138,9 +138,9 @@ def control_plane_kind(cls: ClusterClass, templates: Mapping[TemplateRef, Object
     return made_from(CONTROL_PLANE, templates[cls.spec.control_plane.template_ref])
 
 
-def build(cls: ClusterClass, world: World, gates: Gates, contract_of: Callable[[str, str], str]) -> Asking[Blueprint]:
+def build(cls: ClusterClass, reader: Reader, gates: Gates, contract_of: Callable[[str, str], str]) -> Asking[Blueprint]:
     """From scratch. The class loop takes the same steps one by one, since it reports on each."""
-    templates = read_templates(cls, world)
+    templates = read_templates(cls, reader)
     variables = yield from discover(cls, gates)
     return compile_class(cls, templates, variables, contract_of(*control_plane_kind(cls, templates)))
 

@@ -5,22 +5,22 @@ from collections.abc import Mapping
 from api import keys
 from api.objects import Object, annotations_of, dig, labels_of, name_of, present
 from reconciler.core.desired.draft import Draft
-from reconciler.core.desired.scope import Layout, Member
+from reconciler.core.desired.scope import Member, Scope
 from reconciler.core.roles import BOOTSTRAP, CONTROL_PLANE, DEPLOYMENT, INFRASTRUCTURE, Role
 
 # A file has no uid until it is applied.
 _UID_PLACEHOLDER = "00000000-0000-0000-0000-000000000000"
 
 
-def of_cluster(layout: Layout, cluster: Object) -> Object:
-    network, cls = layout.cluster.spec.cluster_network, layout.blueprint.cls.metadata
+def of_cluster(scope: Scope, cluster: Object) -> Object:
+    network, cls = scope.cluster.spec.cluster_network, scope.blueprint.cls.metadata
     fields = present(
-        name=layout.name,
-        namespace=layout.namespace,
-        uid=layout.cluster.metadata.uid or _UID_PLACEHOLDER,
+        name=scope.name,
+        namespace=scope.namespace,
+        uid=scope.cluster.metadata.uid or _UID_PLACEHOLDER,
         metadata=_metadata(cluster),
         topology={
-            "version": layout.topology.version,
+            "version": scope.topology.version,
             "classRef": {"name": cls.name, "namespace": cls.namespace},
             "class": cls.name,
             "classNamespace": cls.namespace,

@@ -17,7 +17,7 @@ from reconciler.core import references
 from reconciler.core.desired.definitions import INLINE
 from reconciler.core.desired.draft import Draft, Layer, Source
 from reconciler.core.desired.patch_items import Item
-from reconciler.core.desired.scope import Layout
+from reconciler.core.desired.scope import Scope
 from reconciler.core.desired.variables import value_lists
 from reconciler.core.questions import Asking, CallExtension
 from reconciler.core.roles import CONTROL_PLANE_MACHINES, Role
@@ -28,9 +28,9 @@ _PATH_PART = re.compile(r"(?<=/)[^/ ]+")
 
 
 class Extensions:
-    def __init__(self, layout: Layout, builtin: Object, drafts: Mapping[Role, Draft], items: Sequence[Item]) -> None:
-        self._layout, self._builtin, self._drafts, self._items = layout, builtin, drafts, items
-        self._cls = layout.blueprint.cls
+    def __init__(self, scope: Scope, builtin: Object, drafts: Mapping[Role, Draft], items: Sequence[Item]) -> None:
+        self._scope, self._builtin, self._drafts, self._items = scope, builtin, drafts, items
+        self._cls = scope.blueprint.cls
 
     def generate(self, index: int) -> Asking[None]:
         patch = self._cls.spec.patches[index]
@@ -49,7 +49,7 @@ class Extensions:
                     raise PatchError("it names a uid that was not in the request")
                 _apply(item, answer, source)
         except PatchError as error:
-            cause = _without_values(str(error), self._layout.object)
+            cause = _without_values(str(error), self._scope.object)
             raise self._failure(index, f"the answer of extension {handler} cannot be applied: {cause}") from None
 
     def validate(self) -> Asking[None]:
@@ -63,12 +63,12 @@ class Extensions:
 
     def _call(self, hook: str, index: int, handler: str, source: str, items: list[Object]) -> Asking[Object]:
         external = self._cls.spec.patches[index].external
-        if not self._layout.gates.runtime_sdk:
+        if not self._scope.gates.runtime_sdk:
             raise self._failure(index, f"extension {handler} needs gate RuntimeSDK")
-        request = {"variables": self._variables(self._layout.topology.variables, source, self._builtin), "items": items}
+        request = {"variables": self._variables(self._scope.topology.variables, source, self._builtin), "items": items}
         try:
             response: Object = yield CallExtension(
-                hook, handler, self._layout.ref, request, external.settings if external else {}
+                hook, handler, self._scope.ref, request, external.settings if external else {}
             )
         except UserError as error:
             raise self._failure(index, str(error)) from None
@@ -80,7 +80,7 @@ class Extensions:
         )
 
     def _variables(self, variables: Sequence[Variable], source: str, builtin: Object) -> list[Object]:
-        values = self._layout.values(variables, source) | {"builtin": builtin}
+        values = self._scope.values(variables, source) | {"builtin": builtin}
         return [{"name": name, "value": value} for name, value in values.items()]
 
     def _request_item(self, item: Item, source: str) -> Object:
@@ -90,23 +90,23 @@ class Extensions:
         return present(holderReference=self._holder(item.draft.role), object=item.document, variables=variables)
 
     def _holder(self, role: Role) -> Object:
-        layout = self._layout
+        scope = self._scope
         path: tuple[str, ...]
         if role in references.CLUSTER_PATHS:
-            api_version, kind, name, path = keys.API_VERSION, "Cluster", layout.name, references.CLUSTER_PATHS[role]
+            api_version, kind, name, path = keys.API_VERSION, "Cluster", scope.name, references.CLUSTER_PATHS[role]
         else:
-            holder = self._drafts[role.holder].object
+            holder = self._drafts[role.parent].object
             api_version, kind, name = holder["apiVersion"], holder["kind"], name_of(holder)
             in_plane = role == CONTROL_PLANE_MACHINES
             path = (
-                references.machine_template_path(layout.blueprint.contract)
+                references.machine_template_path(scope.blueprint.contract)
                 if in_plane
                 else references.WORKER_PATHS[role.part]
             )
         return {
             "apiVersion": api_version,
             "kind": kind,
-            "namespace": layout.namespace,
+            "namespace": scope.namespace,
             "name": name,
             "fieldPath": ".".join(path),
         }

@@ -20,7 +20,7 @@ BEFORE_DELETE = "BeforeClusterDelete"
 _ANNOTATION_RETRY_SECONDS = 1200
 
 
-def owed_by(cluster: Object) -> set[str]:
+def pending_hooks(cluster: Object) -> set[str]:
     return set(filter(None, annotations_of(cluster).get(keys.PENDING_HOOKS, "").split(",")))
 
 
@@ -47,12 +47,12 @@ class Hooks:
 
     def __init__(self, cluster: Object, *, enabled: bool) -> None:
         self._cluster, self.enabled = cluster, enabled
-        self.owed = owed_by(cluster) if enabled else set()
+        self.pending = pending_hooks(cluster) if enabled else set()
         self.blocking: dict[str, HookAnswer] = {}
 
-    def owe(self, *hooks: str) -> None:
+    def add_pending(self, *hooks: str) -> None:
         if self.enabled:
-            self.owed.update(hooks)
+            self.pending.update(hooks)
 
     def blocks(self, hook: str, **fields: Json) -> Asking[bool]:
         """Calls the hook."""
@@ -63,11 +63,11 @@ class Hooks:
                 self.blocking[hook] = answer
         return hook in self.blocking
 
-    def still_owed(self, hook: str, **fields: Json) -> Asking[bool]:
+    def still_pending(self, hook: str, **fields: Json) -> Asking[bool]:
         """Calls the hook if it is owed, and strikes it unless it blocks."""
-        if hook in self.owed and not (yield from self.blocks(hook, **fields)):
-            self.owed.remove(hook)
-        return hook in self.owed
+        if hook in self.pending and not (yield from self.blocks(hook, **fields)):
+            self.pending.remove(hook)
+        return hook in self.pending
 
     def annotation_blocks_upgrade(self) -> bool:
         found = sorted(key for key in annotations_of(self._cluster) if key.startswith(keys.BEFORE_UPGRADE_PREFIX))
@@ -80,9 +80,9 @@ class Hooks:
 
     def marked(self, cluster: Object) -> Object:
         """The Cluster with the annotation that lists what is owed now."""
-        if not self.enabled or self.owed == owed_by(cluster):
+        if not self.enabled or self.pending == pending_hooks(cluster):
             return cluster
-        return annotate(cluster, {keys.PENDING_HOOKS: ",".join(sorted(self.owed)) or None})
+        return annotate(cluster, {keys.PENDING_HOOKS: ",".join(sorted(self.pending)) or None})
 
 
 def annotate(obj: Object, changes: Mapping[str, str | None]) -> Object:

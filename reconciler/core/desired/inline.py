@@ -55,7 +55,7 @@ def selects(selector: PatchSelector, role: Role, worker_class: str) -> bool:
     resources = selector.match_resources
     if role == INFRASTRUCTURE_CLUSTER:
         return bool(resources.infrastructure_cluster)
-    if role.holder == CONTROL_PLANE:
+    if role.parent == CONTROL_PLANE:
         return bool(resources.control_plane)
     classes = resources.machine_deployment_class if role.kind == DEPLOYMENT else resources.machine_pool_class
     return any(name_matches(pattern, worker_class) for pattern in classes.names)

@@ -7,7 +7,7 @@ from api.errors import InvalidObject
 from api.objects import Object, Ref, dig, drop, group_of, name_of, without
 from reconciler.core import identity
 from reconciler.core.desired.draft import Draft, Layer, Source
-from reconciler.core.desired.scope import Layout, Member
+from reconciler.core.desired.scope import Member, Scope
 from reconciler.core.roles import CONTROL_PLANE, CONTROL_PLANE_MACHINES, NAME_LABELS, Role
 
 OWN = ("metadata",)
@@ -28,66 +28,66 @@ def system_labels(cluster: str, role: Role) -> dict[str, str]:
     return {**labels, NAME_LABELS[role.kind]: role.name} if role.kind in NAME_LABELS else labels
 
 
-def health_check_selector(holder: Role) -> dict[str, str]:
-    if holder == CONTROL_PLANE:
+def health_check_selector(parent: Role) -> dict[str, str]:
+    if parent == CONTROL_PLANE:
         return {keys.OWNED: "", keys.CONTROL_PLANE: ""}
-    return {keys.OWNED: "", keys.DEPLOYMENT_NAME: holder.name}
+    return {keys.OWNED: "", keys.DEPLOYMENT_NAME: parent.name}
 
 
-def of_provider_object(draft: Draft, layout: Layout) -> None:
+def of_provider_object(draft: Draft, scope: Scope) -> None:
     """For whatever is made from a class template."""
-    role, template = draft.role, layout.templates[draft.role]
+    role, template = draft.role, scope.templates[draft.role]
     _from_template(draft, template, OWN if role.is_copy else ("spec", "template", "metadata"))
-    if role == CONTROL_PLANE or (role.part and layout.gates.template_metadata):
-        _from_class_and_topology(draft, OWN, layout, layout.members[role.holder])
-    draft.merge((*OWN, "labels"), system_labels(layout.name, role))
+    if role == CONTROL_PLANE or (role.part and scope.gates.template_metadata):
+        _from_class_and_topology(draft, OWN, scope, scope.members[role.parent])
+    draft.merge((*OWN, "labels"), system_labels(scope.name, role))
     group_kind = f"{template['kind']}.{group_of(template['apiVersion'])}"
     draft.merge(
         (*OWN, "annotations"), {keys.CLONED_FROM_NAME: name_of(template), keys.CLONED_FROM_GROUP_KIND: group_kind}
     )
     if role.part:
-        _owned_by_cluster(draft, layout)
+        _owned_by_cluster(draft, scope)
 
 
-def of_control_plane_machines(draft: Draft, layout: Layout) -> None:
+def of_control_plane_machines(draft: Draft, scope: Scope) -> None:
     for field in "labels", "annotations":
         path = (*_CONTROL_PLANE_MACHINES, field)
-        if not _string_map(layout.templates[CONTROL_PLANE], ("spec", "template", *path)):
+        if not _string_map(scope.templates[CONTROL_PLANE], ("spec", "template", *path)):
             draft.object = drop(draft.object, path)
-    _from_class_and_topology(draft, _CONTROL_PLANE_MACHINES, layout, layout.members[CONTROL_PLANE])
-    draft.merge((*_CONTROL_PLANE_MACHINES, "labels"), system_labels(layout.name, CONTROL_PLANE))
+    _from_class_and_topology(draft, _CONTROL_PLANE_MACHINES, scope, scope.members[CONTROL_PLANE])
+    draft.merge((*_CONTROL_PLANE_MACHINES, "labels"), system_labels(scope.name, CONTROL_PLANE))
 
 
-def of_worker(draft: Draft, layout: Layout) -> None:
+def of_worker(draft: Draft, scope: Scope) -> None:
     for at in OWN, _WORKER_MACHINES:
-        _from_class_and_topology(draft, at, layout, layout.members[draft.role])
-        draft.merge((*at, "labels"), system_labels(layout.name, draft.role))
+        _from_class_and_topology(draft, at, scope, scope.members[draft.role])
+        draft.merge((*at, "labels"), system_labels(scope.name, draft.role))
 
 
-def of_health_check(draft: Draft, layout: Layout) -> None:
-    draft.merge((*OWN, "labels"), system_labels(layout.name, CONTROL_PLANE))
-    _owned_by_cluster(draft, layout)
+def of_health_check(draft: Draft, scope: Scope) -> None:
+    draft.merge((*OWN, "labels"), system_labels(scope.name, CONTROL_PLANE))
+    _owned_by_cluster(draft, scope)
 
 
-def keep_shim_owner(draft: Draft, layout: Layout, current: Object | None) -> None:
+def keep_shim_owner(draft: Draft, scope: Scope, current: Object | None) -> None:
     """Upstream's interim owner stays until the garbage collector takes it, so that a hand-over changes nothing."""
     owners = dig(current, "metadata", "ownerReferences") or []
-    shims = [owner for owner in owners if (owner["kind"], owner["name"]) == ("Secret", f"{layout.name}-shim")]
+    shims = [owner for owner in owners if (owner["kind"], owner["name"]) == ("Secret", f"{scope.name}-shim")]
     draft.set((*OWN, "ownerReferences"), shims or None)
 
 
-def identify(draft: Draft, layout: Layout) -> None:
+def identify(draft: Draft, scope: Scope) -> None:
     """Runs after the patches, so that none can see the annotation, and turning the gate on rotates nothing."""
     places: list[tuple[str, ...]] = [OWN]
     if draft.role.is_worker:
         places.append(_WORKER_MACHINES)
-    elif draft.role == CONTROL_PLANE and CONTROL_PLANE_MACHINES in layout.templates:
+    elif draft.role == CONTROL_PLANE and CONTROL_PLANE_MACHINES in scope.templates:
         places.append(_CONTROL_PLANE_MACHINES)
     for at in places:
         # One that a user's metadata brought along would hand the object to another Cluster.
         draft.object = drop(draft.object, (*at, "annotations", keys.IDENTITY))
-        if layout.gates.identity_annotation:
-            value = identity.annotation(layout.namespace, layout.name, draft.role)
+        if scope.gates.identity_annotation:
+            value = identity.annotation(scope.namespace, scope.name, draft.role)
             draft.merge((*at, "annotations"), {keys.IDENTITY: value})
 
 
@@ -109,11 +109,11 @@ def _from_template(draft: Draft, template: Object, at: tuple[str, ...]) -> None:
         draft.merge((*OWN, field), without(entries, (keys.LAST_APPLIED,) if at == OWN else ()), source.below(field))
 
 
-def _from_class_and_topology(draft: Draft, at: tuple[str, ...], layout: Layout, member: Member) -> None:
+def _from_class_and_topology(draft: Draft, at: tuple[str, ...], scope: Scope, member: Member) -> None:
     hidden: Collection[str] = _UPGRADE_ANNOTATIONS if member.role.is_worker else ()
     for metadata, source in (
-        (member.cls.metadata, Source(Layer.CLASS, layout.blueprint.cls.ref, member.class_path)),
-        (member.topology.metadata, Source(Layer.TOPOLOGY, layout.ref, member.topology_path)),
+        (member.cls.metadata, Source(Layer.CLASS, scope.blueprint.cls.ref, member.class_path)),
+        (member.topology.metadata, Source(Layer.TOPOLOGY, scope.ref, member.topology_path)),
     ):
         if metadata.labels:
             draft.merge((*at, "labels"), metadata.labels, source.below("metadata", "labels"))
@@ -123,7 +123,7 @@ def _from_class_and_topology(draft: Draft, at: tuple[str, ...], layout: Layout, 
             )
 
 
-def _owned_by_cluster(draft: Draft, layout: Layout) -> None:
-    if uid := layout.cluster.metadata.uid:
-        owner = {"apiVersion": keys.API_VERSION, "kind": "Cluster", "name": layout.name, "uid": uid}
+def _owned_by_cluster(draft: Draft, scope: Scope) -> None:
+    if uid := scope.cluster.metadata.uid:
+        owner = {"apiVersion": keys.API_VERSION, "kind": "Cluster", "name": scope.name, "uid": uid}
         draft.set((*OWN, "ownerReferences"), [owner])

@@ -8,7 +8,7 @@ from api.common import Naming
 from api.errors import InvalidObject
 from api.objects import FieldPath, Object
 from reconciler.compat import gotemplate
-from reconciler.core.desired.scope import Layout
+from reconciler.core.desired.scope import Scope
 from reconciler.core.roles import DEPLOYMENT, INFRASTRUCTURE_CLUSTER, POOL, Role
 
 PROBES = 16
@@ -20,32 +20,32 @@ _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = re.compile(rf"{_LABEL}(\.{_LABEL})*")
 
 
-def candidate(layout: Layout, role: Role, probe: int, succeeds: str = "") -> str:
+def candidate(scope: Scope, role: Role, probe: int, succeeds: str = "") -> str:
     """The name to try for a new object in `role`, after `probe` others were taken.
 
     Changing how a name is derived would orphan what an interrupted pass of an earlier release left behind.
     """
-    seed = f"{layout.cluster.metadata.uid or layout.ref}\n{role}\n{succeeds}\n{probe}"
-    prefix = f"{layout.name}-{role.name}-" if role.name else f"{layout.name}-"
+    seed = f"{scope.cluster.metadata.uid or scope.ref}\n{role}\n{succeeds}\n{probe}"
+    prefix = f"{scope.name}-{role.name}-" if role.name else f"{scope.name}-"
     if role.part:
         return prefix[: _MAX_LENGTH - _SUFFIX] + _suffix(seed)
-    naming, path = _naming(layout, role)
+    naming, path = _naming(scope, role)
     if not naming.template:
         return _shorten(prefix + _suffix(seed), seed)
     try:
-        return render(naming.template, layout.name, role, seed)
+        return render(naming.template, scope.name, role, seed)
     except (gotemplate.TemplateError, ValueError) as error:
-        raise InvalidObject(layout.blueprint.cls.ref, (*path, "naming", "template"), str(error)) from None
+        raise InvalidObject(scope.blueprint.cls.ref, (*path, "naming", "template"), str(error)) from None
 
 
-def check_template(layout: Layout, role: Role) -> None:
+def check_template(scope: Scope, role: Role) -> None:
     """As upstream, a naming template that cannot be rendered fails a Cluster even if it has that object already."""
-    naming, path = _naming(layout, role)
+    naming, path = _naming(scope, role)
     try:
         if naming.template:
-            _parse(naming.template).render(_arguments(layout.name, role, ""))
+            _parse(naming.template).render(_arguments(scope.name, role, ""))
     except gotemplate.TemplateError as error:
-        raise InvalidObject(layout.blueprint.cls.ref, (*path, "naming", "template"), str(error)) from None
+        raise InvalidObject(scope.blueprint.cls.ref, (*path, "naming", "template"), str(error)) from None
 
 
 def render(template: str, cluster: str, role: Role, seed: str) -> str:
@@ -61,10 +61,10 @@ def _arguments(cluster: str, role: Role, seed: str) -> Object:
     return {"cluster": {"name": cluster}, "random": _suffix(seed), **worker}
 
 
-def _naming(layout: Layout, role: Role) -> tuple[Naming, FieldPath]:
+def _naming(scope: Scope, role: Role) -> tuple[Naming, FieldPath]:
     if role == INFRASTRUCTURE_CLUSTER:
-        return layout.blueprint.cls.spec.infrastructure.naming, ("spec", "infrastructure")
-    return layout.members[role].cls.naming, layout.members[role].class_path
+        return scope.blueprint.cls.spec.infrastructure.naming, ("spec", "infrastructure")
+    return scope.members[role].cls.naming, scope.members[role].class_path
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,9 +9,9 @@ from api.objects import FieldPath, Object, Ref, dig, group_of, is_deleting, labe
 from reconciler.core import references
 from reconciler.core.desired import names
 from reconciler.core.desired.blueprint import made_from
-from reconciler.core.desired.scope import Layout
+from reconciler.core.desired.scope import Scope
 from reconciler.core.identity import belongs_to, is_ours, whose
-from reconciler.core.reader import Missing, Unreadable, World
+from reconciler.core.reader import Missing, Reader, Unreadable
 from reconciler.core.roles import (
     BOOTSTRAP,
     CONTROL_PLANE,
@@ -29,8 +29,8 @@ from reconciler.core.roles import (
 class Observed:
     """Reads a Cluster's objects once. Raises InvalidObject where they are broken or cannot follow the class."""
 
-    def __init__(self, layout: Layout, world: World) -> None:
-        self.layout, self.world = layout, world
+    def __init__(self, scope: Scope, reader: Reader) -> None:
+        self.scope, self.reader = scope, reader
         self.objects: dict[Role, Object] = {}
         self.names: dict[Role, str] = {}
         # Objects in `objects` that an interrupted pass made, and that nothing refers to yet.
@@ -40,10 +40,10 @@ class Observed:
         self._claimed: set[tuple[str, str]] = set()
         self._read_workers()
         for role, path in references.CLUSTER_PATHS.items():
-            self._follow(role, layout.object, path, references.target(layout.object, path))
+            self._follow(role, scope.object, path, references.target(scope.object, path))
         self._read_machine_template()
-        for role in INFRASTRUCTURE_CLUSTER, *layout.members:
-            names.check_template(layout, role)
+        for role in INFRASTRUCTURE_CLUSTER, *scope.members:
+            names.check_template(scope, role)
             if role.is_worker:
                 self._read_worker_parts(role)
         for role in [role for role in (CONTROL_PLANE, *self.workers()) if role in self.objects and role.kind != POOL]:
@@ -56,38 +56,38 @@ class Observed:
     def kind(self, role: Role) -> tuple[str, str]:
         if role.part == HEALTH_CHECK:
             return keys.API_VERSION, "MachineHealthCheck"
-        return (keys.API_VERSION, role.kind) if role.is_worker else made_from(role, self.layout.templates[role])
+        return (keys.API_VERSION, role.kind) if role.is_worker else made_from(role, self.scope.templates[role])
 
     def of_cluster(self, api_version: str, kind: str) -> Collection[Object]:
-        return self.world.of_cluster(api_version, kind, self.layout.namespace, self.layout.name)
+        return self.reader.of_cluster(api_version, kind, self.scope.namespace, self.scope.name)
 
     def available_names(self, role: Role, succeeds: str = "") -> Iterator[tuple[str, Object | None]]:
         """Names that a new object may take: each is free, or comes with the leftover of ours that has it."""
         api_version, kind = self.kind(role)
         for probe in range(names.PROBES):
-            name = names.candidate(self.layout, role, probe, succeeds)
-            holder = self.world.get(api_version, kind, self.layout.namespace, name)
+            name = names.candidate(self.scope, role, probe, succeeds)
+            existing = self.reader.get(api_version, kind, self.scope.namespace, name)
             if (kind, name) in self._claimed or Ref(
-                group_of(api_version), kind, self.layout.namespace, name
+                group_of(api_version), kind, self.scope.namespace, name
             ) in self.referred:
                 continue
-            if holder is None or (
-                not role.is_worker and is_ours(holder, self.layout.object) and not is_deleting(holder)
+            if existing is None or (
+                not role.is_worker and is_ours(existing, self.scope.object) and not is_deleting(existing)
             ):
                 self._claimed.add((kind, name))
-                yield name, holder
-        raise InvalidObject(self.layout.ref, (), f"{role} cannot be created: {kind} {name} exists or is still in use")
+                yield name, existing
+        raise InvalidObject(self.scope.ref, (), f"{role} cannot be created: {kind} {name} exists or is still in use")
 
     @functools.cached_property
     def referred(self) -> set[Ref]:
         """What is in use. A name counts even if its object is gone, since a MachineSet's clean-up goes by name."""
         machine_sets = self.of_cluster(keys.API_VERSION, "MachineSet")
-        holders = [self.layout.object, *machine_sets, *(self.objects[role] for role in self.workers())]
-        holders += self.of_cluster(*self.kind(CONTROL_PLANE))
+        referrers = [self.scope.object, *machine_sets, *(self.objects[role] for role in self.workers())]
+        referrers += self.of_cluster(*self.kind(CONTROL_PLANE))
         deployments = filter(None, (labels_of(each).get(keys.MACHINE_SET_DEPLOYMENT) for each in machine_sets))
         return {
-            *(ref for holder in holders for ref in references.targets(holder)),
-            *(Ref(keys.GROUP, DEPLOYMENT, self.layout.namespace, name) for name in deployments),
+            *(ref for referrer in referrers for ref in references.targets(referrer)),
+            *(Ref(keys.GROUP, DEPLOYMENT, self.scope.namespace, name) for name in deployments),
         }
 
     def _take(self, role: Role, obj: Object) -> None:
@@ -104,7 +104,7 @@ class Observed:
             try:
                 found = self.of_cluster(keys.API_VERSION, kind)
             except Unreadable:
-                if kind == POOL and not self.layout.topology.workers.machine_pools:
+                if kind == POOL and not self.scope.topology.workers.machine_pools:
                     continue  # Pools are optional in Cluster API, and so is the permission to read them.
                 raise
             for obj in sorted(found, key=name_of):
@@ -117,12 +117,12 @@ class Observed:
 
     def _read_machine_template(self) -> None:
         plane = self.objects.get(CONTROL_PLANE)
-        if CONTROL_PLANE_MACHINES not in self.layout.templates:
+        if CONTROL_PLANE_MACHINES not in self.scope.templates:
             self._check_no_machine_template(plane)
         elif plane is None:
             self._name_new(CONTROL_PLANE_MACHINES)
         else:
-            path = references.machine_template_path(self.layout.blueprint.contract)
+            path = references.machine_template_path(self.scope.blueprint.contract)
             self._follow_required(CONTROL_PLANE_MACHINES, plane, path, references.machine_template(plane))
 
     def _check_no_machine_template(self, plane: Object | None) -> None:
@@ -130,8 +130,8 @@ class Observed:
         ref = references.machine_template(plane) if plane else None
         labels = dig(plane, "spec", "machineTemplate", "metadata", "labels") or {}
         if ref and keys.OWNED in labels:
-            cause = f"is required, as {self.layout.ref} has a control plane with {ref.kind} machines"
-            raise InvalidObject(self.layout.blueprint.cls.ref, ("spec", "controlPlane", "machineInfrastructure"), cause)
+            cause = f"is required, as {self.scope.ref} has a control plane with {ref.kind} machines"
+            raise InvalidObject(self.scope.blueprint.cls.ref, ("spec", "controlPlane", "machineInfrastructure"), cause)
 
     def _read_worker_parts(self, role: Role) -> None:
         worker = self.objects.get(role)
@@ -146,18 +146,18 @@ class Observed:
             else:
                 self._follow_required(role.with_part(part), worker, path, ref)
 
-    def _read_health_check(self, holder: Role) -> None:
-        role = holder.with_part(HEALTH_CHECK)
-        check = self.world.get(*self.kind(role), self.layout.namespace, self.names[holder])
-        if check and belongs_to(check, self.layout.object):
+    def _read_health_check(self, referrer: Role) -> None:
+        role = referrer.with_part(HEALTH_CHECK)
+        check = self.reader.get(*self.kind(role), self.scope.namespace, self.names[referrer])
+        if check and belongs_to(check, self.scope.object):
             self._take(role, check)
 
-    def _follow_required(self, role: Role, holder: Object, path: FieldPath, ref: Ref | None) -> None:
+    def _follow_required(self, role: Role, referrer: Object, path: FieldPath, ref: Ref | None) -> None:
         if ref is None:
-            raise InvalidObject(Ref.of(holder), path, "is not set")
-        self._follow(role, holder, path, ref)
+            raise InvalidObject(Ref.of(referrer), path, "is not set")
+        self._follow(role, referrer, path, ref)
 
-    def _follow(self, role: Role, holder: Object, path: FieldPath, ref: Ref | None) -> None:
+    def _follow(self, role: Role, referrer: Object, path: FieldPath, ref: Ref | None) -> None:
         if ref is None:
             self._name_new(role)
             return
@@ -167,10 +167,10 @@ class Observed:
                 self.other_kinds[role], self.names[role] = ref, ref.name
                 return
             cause = f"{role} is a {ref.kind}.{ref.group}, and cannot become the {kind}.{group_of(api_version)} of"
-            raise InvalidObject(Ref.of(holder), path, f"{cause} {self.layout.blueprint.cls.ref}")
-        obj = self.world.get(api_version, kind, ref.namespace, ref.name)
+            raise InvalidObject(Ref.of(referrer), path, f"{cause} {self.scope.blueprint.cls.ref}")
+        obj = self.reader.get(api_version, kind, ref.namespace, ref.name)
         if obj is None:
-            raise Missing(Ref.of(holder), path, api_version, ref, "; it is never created again, so restore it")
-        if not belongs_to(obj, self.layout.object):
-            raise InvalidObject(Ref.of(holder), path, f"{ref} is not managed by this Cluster's topology")
+            raise Missing(Ref.of(referrer), path, api_version, ref, "; it is never created again, so restore it")
+        if not belongs_to(obj, self.scope.object):
+            raise InvalidObject(Ref.of(referrer), path, f"{ref} is not managed by this Cluster's topology")
         self._take(role, obj)

@@ -39,7 +39,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Scope:
     object: Object  # The Cluster, with its variables defaulted.
     cluster: Cluster
     topology: Topology
@@ -70,7 +70,7 @@ class Layout:
         return {v.name: v.value for v in given if v.name in definitions and source in definitions[v.name].sources}
 
 
-def lay_out(obj: Object, blueprint: Blueprint, gates: Gates) -> Layout:
+def build_scope(obj: Object, blueprint: Blueprint, gates: Gates) -> Scope:
     """Raises InvalidObject if the Cluster does not fit the class."""
     cluster = parse(Cluster, obj)
     defaulted = variables.with_defaults(obj, blueprint.definitions)
@@ -86,7 +86,7 @@ def lay_out(obj: Object, blueprint: Blueprint, gates: Gates) -> Layout:
         if member.role.is_worker:
             for part in BOOTSTRAP, INFRASTRUCTURE:
                 templates[member.role.with_part(part)] = by_class[Role(member.role.kind, member.class_name, part)]
-    return Layout(defaulted, cluster, topology, blueprint, gates, members, templates)
+    return Scope(defaulted, cluster, topology, blueprint, gates, members, templates)
 
 
 def _members(cluster: Ref, topology: Topology, blueprint: Blueprint) -> Iterator[Member]:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from api.objects import Json, Object, dig, present, without
 from reconciler.core.desired import metadata
 from reconciler.core.desired.draft import Draft, Layer, Source
-from reconciler.core.desired.scope import Layout, Member
+from reconciler.core.desired.scope import Member, Scope
 from reconciler.core.desired.variables import TOPOLOGY
 from reconciler.core.roles import DEPLOYMENT
 
@@ -18,13 +18,13 @@ _NODE_STARTUP_SECONDS = 600
 class Settings:
     """A member's entries in the class and in the topology."""
 
-    def __init__(self, layout: Layout, member: Member) -> None:
+    def __init__(self, scope: Scope, member: Member) -> None:
         self.cls = (
-            layout.blueprint.entries[member.class_path],
-            Source(Layer.CLASS, layout.blueprint.cls.ref, member.class_path),
+            scope.blueprint.entries[member.class_path],
+            Source(Layer.CLASS, scope.blueprint.cls.ref, member.class_path),
         )
-        self.topology = member.topology.wire(), Source(Layer.TOPOLOGY, layout.ref, member.topology_path)
-        self.version_source = Source(Layer.TOPOLOGY, layout.ref, (*TOPOLOGY, "version"))
+        self.topology = member.topology.wire(), Source(Layer.TOPOLOGY, scope.ref, member.topology_path)
+        self.version_source = Source(Layer.TOPOLOGY, scope.ref, (*TOPOLOGY, "version"))
 
     def given(self, *field: str) -> list[tuple[Json, Source]]:
         """The values that are set, the one that wins last."""
@@ -83,7 +83,7 @@ def health_check(settings: Settings) -> tuple[Object, Source] | None:
 
 def fill_health_check(draft: Draft, block: Object, source: Source, cluster: str) -> None:
     draft.set(("spec", "clusterName"), cluster)
-    draft.set(("spec", "selector", "matchLabels"), metadata.health_check_selector(draft.role.holder))
+    draft.set(("spec", "selector", "matchLabels"), metadata.health_check_selector(draft.role.parent))
     draft.set(("spec", "checks", "nodeStartupTimeoutSeconds"), _NODE_STARTUP_SECONDS)
     for section in "checks", "remediation":
         for field, value in without(block.get(section, {}), ("maxInFlight",)).items():

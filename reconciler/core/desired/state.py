@@ -29,12 +29,12 @@ class Desired:
 
 def compute(observed: Observed, cluster: Object, versions: Mapping[Role, str]) -> Asking[Desired]:
     """Templates keep their present names here: whether one must rotate is known only afterwards."""
-    layout = observed.layout
-    drafts = {role: _from_template(observed, role) for role in layout.templates}
+    scope = observed.scope
+    drafts = {role: _from_template(observed, role) for role in scope.templates}
     for role in references.CLUSTER_PATHS:
-        metadata.keep_shim_owner(drafts[role], layout, observed.objects.get(role))
-    for role, member in layout.members.items():
-        settings = specs.Settings(layout, member)
+        metadata.keep_shim_owner(drafts[role], scope, observed.objects.get(role))
+    for role, member in scope.members.items():
+        settings = specs.Settings(scope, member)
         if role == CONTROL_PLANE:
             _finish_control_plane(observed, drafts, settings, versions[role])
         else:
@@ -42,45 +42,45 @@ def compute(observed: Observed, cluster: Object, versions: Mapping[Role, str]) -
         has_machines = role.kind != POOL and (role.is_worker or CONTROL_PLANE_MACHINES in drafts)
         if has_machines and (defined := specs.health_check(settings)):
             check = drafts[role.with_part(HEALTH_CHECK)] = _blank(observed, role.with_part(HEALTH_CHECK))
-            metadata.of_health_check(check, layout)
-            specs.fill_health_check(check, *defined, layout.name)
+            metadata.of_health_check(check, scope)
+            specs.fill_health_check(check, *defined, scope.name)
 
     cluster = put(
-        cluster, ("metadata", "labels"), {**labels_of(cluster), **metadata.system_labels(layout.name, CLUSTER)}
+        cluster, ("metadata", "labels"), {**labels_of(cluster), **metadata.system_labels(scope.name, CLUSTER)}
     )
     for role, path in references.CLUSTER_PATHS.items():
         cluster = put(cluster, path, references.reference_to(drafts[role].object))
 
-    if layout.blueprint.patches:
-        yield from apply_patches(layout, cluster, drafts)
+    if scope.blueprint.patches:
+        yield from apply_patches(scope, cluster, drafts)
     for role, draft in drafts.items():
-        metadata.identify(draft, layout)
+        metadata.identify(draft, scope)
         if role in (INFRASTRUCTURE_CLUSTER, CONTROL_PLANE):
             _leave_endpoint_to_provider(draft)
     return Desired(cluster, drafts)
 
 
 def _blank(observed: Observed, role: Role) -> Draft:
-    name = observed.names[role.holder if role.part == HEALTH_CHECK else role]
-    return Draft(role, *observed.kind(role), observed.layout.namespace, name)
+    name = observed.names[role.parent if role.part == HEALTH_CHECK else role]
+    return Draft(role, *observed.kind(role), observed.scope.namespace, name)
 
 
 def _from_template(observed: Observed, role: Role) -> Draft:
-    draft, template = _blank(observed, role), observed.layout.templates[role]
+    draft, template = _blank(observed, role), observed.scope.templates[role]
     body = ("spec",) if role.is_copy else ("spec", "template", "spec")
     draft.set(("spec",), dig(template, *body), Source(Layer.TEMPLATE, Ref.of(template), body))
-    metadata.of_provider_object(draft, observed.layout)
+    metadata.of_provider_object(draft, observed.scope)
     return draft
 
 
 def _finish_control_plane(
     observed: Observed, drafts: Mapping[Role, Draft], settings: specs.Settings, version: str
 ) -> None:
-    draft, contract = drafts[CONTROL_PLANE], observed.layout.blueprint.contract
+    draft, contract = drafts[CONTROL_PLANE], observed.scope.blueprint.contract
     specs.fill_control_plane(draft, settings, version, contract)
     if CONTROL_PLANE_MACHINES not in drafts:
         return
-    metadata.of_control_plane_machines(draft, observed.layout)
+    metadata.of_control_plane_machines(draft, observed.scope)
     template, path = drafts[CONTROL_PLANE_MACHINES].object, references.machine_template_path(contract)
     if contract != "v1beta1":
         draft.set(path, references.reference_to(template))
@@ -88,7 +88,7 @@ def _finish_control_plane(
     # The control plane's controller may have raised the version in the reference; putting it back would start a fight.
     current = dig(observed.objects.get(CONTROL_PLANE), *path, "apiVersion") or ""
     api_version = current if group_of(current) == group_of(template["apiVersion"]) else template["apiVersion"]
-    namespace = observed.layout.namespace
+    namespace = observed.scope.namespace
     draft.set(
         path, {"apiVersion": api_version, "kind": template["kind"], "name": name_of(template), "namespace": namespace}
     )
@@ -98,8 +98,8 @@ def _worker(
     observed: Observed, role: Role, drafts: Mapping[Role, Draft], settings: specs.Settings, version: str
 ) -> Draft:
     draft = _blank(observed, role)
-    metadata.of_worker(draft, observed.layout)
-    specs.fill_worker(draft, settings, version, observed.layout.name)
+    metadata.of_worker(draft, observed.scope)
+    specs.fill_worker(draft, settings, version, observed.scope.name)
     for part, path in references.WORKER_PATHS.items():
         draft.set(path, references.reference_to(drafts[role.with_part(part)].object))
     return draft

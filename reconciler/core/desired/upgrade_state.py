@@ -10,9 +10,9 @@ from api.objects import Json, Object, Ref, dig, labels_of, present
 from reconciler.core.desired import upgrade_plans
 from reconciler.core.desired.hooks import Hooks, for_extension
 from reconciler.core.desired.observed import Observed
-from reconciler.core.desired.scope import Layout
+from reconciler.core.desired.scope import Scope
 from reconciler.core.desired.upgrade_plans import Span, UpgradePlans
-from reconciler.core.desired.upgrades import ControlPlaneState, Situation, WorkerState
+from reconciler.core.desired.upgrades import ControlPlaneState, UpgradeState, WorkerState
 from reconciler.core.questions import Asking, CallExtension, KubeletVersions
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, POOL, Role
 from reconciler.core.versions import VersionError, parse_version
@@ -20,37 +20,37 @@ from reconciler.core.versions import VersionError, parse_version
 WORKER_VERSION = ("spec", "template", "spec", "version")
 
 
-def is_braked(layout: Layout) -> bool:
-    return any(keys.BRAKE in each.metadata.annotations for each in (layout.cluster, layout.blueprint.cls))
+def is_braked(scope: Scope) -> bool:
+    return any(keys.BRAKE in each.metadata.annotations for each in (scope.cluster, scope.blueprint.cls))
 
 
-def assess(observed: Observed, hooks: Hooks) -> Asking[tuple[Situation, dict[Role, str]]]:
+def read_upgrade_state(observed: Observed, hooks: Hooks) -> Asking[tuple[UpgradeState, dict[Role, str]]]:
     """Also gives the workers of which it could not learn whether they roll, with the cause. They count as rolling."""
-    layout = observed.layout
-    annotations = layout.cluster.metadata.annotations
-    parse_version(layout.topology.version)
+    scope = observed.scope
+    annotations = scope.cluster.metadata.annotations
+    parse_version(scope.topology.version)
     versions = {role: dig(observed.objects[role], *WORKER_VERSION) or "" for role in observed.workers()}
     plane, lowest, plans = None, None, UpgradePlans()
     if CONTROL_PLANE in observed.objects:
         plane = control_plane_state(observed.objects[CONTROL_PLANE])
         lowest = upgrade_plans.lowest(filter(None, versions.values()), plane.version)
-        plans = yield from _plans(layout, Span(plane.version, lowest, layout.topology.version))
+        plans = yield from _plans(scope, Span(plane.version, lowest, scope.topology.version))
     rolling, unknown = yield from _rolling(
-        observed, upgrading=bool(plans or hooks.owed) or _was_upgrading(layout.object)
+        observed, upgrading=bool(plans or hooks.pending) or _was_upgrading(scope.object)
     )
-    situation = Situation(
-        target=layout.topology.version,
+    state = UpgradeState(
+        target=scope.topology.version,
         control_plane=plane,
-        workers=list(_workers(layout, versions)),
+        workers=list(_workers(scope, versions)),
         rolling=frozenset({*rolling, *unknown}),
         lowest_worker=lowest,
         plans=plans,
         concurrency=_concurrency(annotations.get(keys.UPGRADE_CONCURRENCY, "")),
         recorded_step=annotations.get(keys.UPGRADE_STEP),
-        braked=is_braked(layout),
+        braked=is_braked(scope),
         creating=CONTROL_PLANE in observed.leftovers,
     )
-    return situation, unknown
+    return state, unknown
 
 
 def control_plane_state(plane: Object) -> ControlPlaneState:
@@ -112,7 +112,7 @@ def _rolling(observed: Observed, *, upgrading: bool) -> Asking[tuple[set[Role], 
         if rolls is None and upgrading:
             nodes = tuple(node["name"] for node in worker["status"]["nodeRefs"])
             try:
-                rolls = (yield KubeletVersions(observed.layout.ref, nodes)) != {dig(worker, *WORKER_VERSION)}
+                rolls = (yield KubeletVersions(observed.scope.ref, nodes)) != {dig(worker, *WORKER_VERSION)}
             except UserError as error:
                 unknown[role] = str(error)
         if rolls:
@@ -126,21 +126,21 @@ def _was_upgrading(cluster: Object) -> bool:
     return any(each["type"] == "TopologyReconciled" and "Upgrad" in each["reason"] for each in conditions)
 
 
-def _plans(layout: Layout, span: Span) -> Asking[UpgradePlans]:
+def _plans(scope: Scope, span: Span) -> Asking[UpgradePlans]:
     if span.is_empty:
         return UpgradePlans()
-    spec = layout.blueprint.cls.spec
+    spec = scope.blueprint.cls.spec
     if not (handler := spec.upgrade.external.generate_upgrade_plan_extension):
         return upgrade_plans.complete(span, upgrade_plans.control_plane_steps(span, spec.kubernetes_versions))
-    if not layout.gates.runtime_sdk:
-        raise InvalidObject(layout.blueprint.cls.ref, ("spec", "upgrade", "external"), "needs gate RuntimeSDK")
+    if not scope.gates.runtime_sdk:
+        raise InvalidObject(scope.blueprint.cls.ref, ("spec", "upgrade", "external"), "needs gate RuntimeSDK")
     request = present(
-        cluster=for_extension(layout.object),
+        cluster=for_extension(scope.object),
         fromControlPlaneKubernetesVersion=span.control_plane,
         fromWorkersKubernetesVersion=span.workers,
         toKubernetesVersion=span.target,
     )
-    response = yield CallExtension("GenerateUpgradePlan", handler, layout.ref, request, {})
+    response = yield CallExtension("GenerateUpgradePlan", handler, scope.ref, request, {})
     try:
         return upgrade_plans.complete(
             span, *(_steps(response.get(f"{who}Upgrades")) for who in ("controlPlane", "workers"))
@@ -155,9 +155,9 @@ def _steps(steps: Json) -> list[str]:
     return [str(dig(step, "version")) for step in steps or []]
 
 
-def _workers(layout: Layout, versions: dict[Role, str]) -> Iterator[WorkerState]:
+def _workers(scope: Scope, versions: dict[Role, str]) -> Iterator[WorkerState]:
     held_kinds = set()
-    for role, member in layout.members.items():
+    for role, member in scope.members.items():
         if role.is_worker:
             annotations = member.topology.metadata.annotations
             if keys.HOLD_UPGRADE_SEQUENCE in annotations:

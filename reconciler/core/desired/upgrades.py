@@ -27,7 +27,7 @@ class WorkerState:
 
 
 @dataclass(frozen=True)
-class Situation:
+class UpgradeState:
     target: str
     control_plane: ControlPlaneState | None
     workers: Sequence[WorkerState] = ()  # Those in the topology, in its order.
@@ -61,7 +61,7 @@ class _Move(Enum):
     STEP = 3
 
 
-def decide(now: Situation, hooks: Hooks) -> Asking[Decision]:
+def decide(now: UpgradeState, hooks: Hooks) -> Asking[Decision]:
     """The control plane first, then the workers in order."""
     versions, marks = {CONTROL_PLANE: now.target}, {}
     plane, move = now.control_plane, _Move.STAY
@@ -86,7 +86,7 @@ def decide(now: Situation, hooks: Hooks) -> Asking[Decision]:
     return Decision(versions, marks)
 
 
-def _control_plane(now: Situation, plane: ControlPlaneState, hooks: Hooks) -> Asking[_Move]:
+def _control_plane(now: UpgradeState, plane: ControlPlaneState, hooks: Hooks) -> Asking[_Move]:
     current, plans = plane.version, plan_fields(now.plans)
     following = now.plans.control_plane[:1]
     reached = {"kubernetesVersion": current, **plans}
@@ -97,37 +97,37 @@ def _control_plane(now: Situation, plane: ControlPlaneState, hooks: Hooks) -> As
     if plane.provisioning or plane.upgrading:
         return _Move.STAY
     # A pass that ended between recording a step and taking it: the hooks that it owes belong after that step.
-    if following == (now.recorded_step,) and hook.AFTER_CONTROL_PLANE in hooks.owed:
+    if following == (now.recorded_step,) and hook.AFTER_CONTROL_PLANE in hooks.pending:
         return _Move.STAY if now.braked or now.rolling else _Move.STEP
-    if (yield from hooks.still_owed(hook.AFTER_CONTROL_PLANE, **reached)):
+    if (yield from hooks.still_pending(hook.AFTER_CONTROL_PLANE, **reached)):
         return _Move.STAY
-    if (yield from hooks.still_owed(hook.BEFORE_WORKERS, **moving(now.lowest_worker, current))):
+    if (yield from hooks.still_pending(hook.BEFORE_WORKERS, **moving(now.lowest_worker, current))):
         return _Move.STAY
     if now.plans.workers[:1] == (current,):
         return _Move.WAIT_FOR_WORKERS
     if now.rolling:
         return _Move.STAY
-    if (yield from hooks.still_owed(hook.AFTER_WORKERS, **reached)):
+    if (yield from hooks.still_pending(hook.AFTER_WORKERS, **reached)):
         return _Move.STAY
     if current == now.target or now.braked:
         return _Move.STAY
     if not following:
         raise VersionError(f"the control plane has {current}, the same version spelt another way; use that spelling")
-    if hook.AFTER_UPGRADE not in hooks.owed:
+    if hook.AFTER_UPGRADE not in hooks.pending:
         if hooks.annotation_blocks_upgrade() or (
             yield from hooks.blocks(hook.BEFORE_UPGRADE, **moving(current, now.target))
         ):
             return _Move.STAY
-        hooks.owe(hook.AFTER_UPGRADE)
+        hooks.add_pending(hook.AFTER_UPGRADE)
     if (yield from hooks.blocks(hook.BEFORE_CONTROL_PLANE, **moving(current, following[0]))):
         return _Move.STAY
-    hooks.owe(hook.AFTER_CONTROL_PLANE)
+    hooks.add_pending(hook.AFTER_CONTROL_PLANE)
     if now.plans.workers[:1] == following:
-        hooks.owe(hook.BEFORE_WORKERS, hook.AFTER_WORKERS)
+        hooks.add_pending(hook.BEFORE_WORKERS, hook.AFTER_WORKERS)
     return _Move.STEP
 
 
-def _worker(now: Situation, worker: WorkerState, may_create: bool, may_upgrade: bool) -> tuple[str, Mark | None]:
+def _worker(now: UpgradeState, worker: WorkerState, may_create: bool, may_upgrade: bool) -> tuple[str, Mark | None]:
     if worker.version is None:
         return now.target, None if may_create else Mark.PENDING_CREATE
     if worker.version == now.target:

@@ -84,8 +84,8 @@ def _check(
         yield replace(fault, path=(*path, "value", *fault.path), message=f"variable {name}: {fault.message}")
 
 
-def _default_list(holder: Object, path: tuple[str, ...], definitions: Mapping[str, Definition]) -> Object:
-    return _replace_items(holder, path, [_default_value(each, definitions) for each in dig(holder, *path) or []])
+def _default_list(parent: Object, path: tuple[str, ...], definitions: Mapping[str, Definition]) -> Object:
+    return _replace_items(parent, path, [_default_value(each, definitions) for each in dig(parent, *path) or []])
 
 
 def _default_value(variable: Object, definitions: Mapping[str, Definition]) -> Object:
@@ -96,6 +96,6 @@ def _default_value(variable: Object, definitions: Mapping[str, Definition]) -> O
     return variable if value is given else {**variable, "value": value}
 
 
-def _replace_items(holder: Object, path: tuple[str, ...], items: list[Object]) -> Object:
-    unchanged = all(new is old for new, old in zip(items, dig(holder, *path) or [], strict=True))
-    return holder if unchanged else put(holder, path, items)
+def _replace_items(parent: Object, path: tuple[str, ...], items: list[Object]) -> Object:
+    unchanged = all(new is old for new, old in zip(items, dig(parent, *path) or [], strict=True))
+    return parent if unchanged else put(parent, path, items)

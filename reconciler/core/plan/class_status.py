@@ -7,14 +7,14 @@ from api import keys
 from api.clusterclass import ClusterClass
 from api.errors import UserError
 from api.objects import Object, annotations_of, name_of, present, same, version_of, without
-from reconciler.core.crd_index import Catalog
+from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired.blueprint import template_refs
 from reconciler.core.identity import owners
 from reconciler.core.plan.conditions import Outcome, with_condition
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ClassResult:
     """What became of a class's references and of its variables."""
 
     references: Outcome
@@ -22,7 +22,7 @@ class Verdict:
     variables_error: UserError | None
 
 
-def references_outcome(cls: ClusterClass, catalog: Catalog, error: UserError | None) -> Outcome:
+def references_outcome(cls: ClusterClass, crd_index: CrdIndex, error: UserError | None) -> Outcome:
     """`error` is whatever went wrong in reading or owning the templates."""
     if error:
         return Outcome("Unknown", "InternalError", str(error))
@@ -30,7 +30,7 @@ def references_outcome(cls: ClusterClass, catalog: Catalog, error: UserError | N
     outdated = [
         f"\n* {ref.kind} {ref.name}: current: {version_of(ref.api_version)}, latest: {version_of(latest)}"
         for ref in refs
-        if (latest := catalog.latest(ref.group, ref.kind)) != ref.api_version
+        if (latest := crd_index.latest(ref.group, ref.kind)) != ref.api_version
     ]
     if not outdated:
         return Outcome("True", "RefVersionsUpToDate")
@@ -38,24 +38,24 @@ def references_outcome(cls: ClusterClass, catalog: Catalog, error: UserError | N
     return Outcome("False", "RefVersionsNotUpToDate", message)
 
 
-def class_status(obj: Object, verdict: Verdict | None, now: str) -> Object | None:
+def class_status(obj: Object, result: ClassResult | None, now: str) -> Object | None:
     """The new status, or None if the class has it already. A paused class gets no verdict."""
     before, generation = obj.get("status") or {}, obj["metadata"]["generation"]
     paused = Outcome("False", "NotPaused")
     if keys.PAUSED in annotations_of(obj):
         paused = Outcome("True", "Paused", f"ClusterClass has the {keys.PAUSED} annotation")
     status = with_condition(before, "Paused", paused, generation, now)
-    if verdict:
+    if result:
         variables = Outcome("True", "VariablesReady")
-        if verdict.variables_error:
+        if result.variables_error:
             variables = Outcome(
-                "False", "VariableDiscoveryFailed", f"VariableDiscovery failed: {verdict.variables_error}"
+                "False", "VariableDiscoveryFailed", f"VariableDiscovery failed: {result.variables_error}"
             )
-        status = with_condition(status, "RefVersionsUpToDate", verdict.references, generation, now)
+        status = with_condition(status, "RefVersionsUpToDate", result.references, generation, now)
         status = with_condition(status, "VariablesReady", variables, generation, now)
-        if verdict.variables is not None:
-            status = without(status, ("variables",)) | present(variables=list(verdict.variables))
-        if verdict.references.status != "Unknown" and not verdict.variables_error:
+        if result.variables is not None:
+            status = without(status, ("variables",)) | present(variables=list(result.variables))
+        if result.references.status != "Unknown" and not result.variables_error:
             status = {**status, "observedGeneration": generation}
     return None if same(before, status) else status
 

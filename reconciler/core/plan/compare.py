@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from api import keys
 from api.objects import Json, Object, dig, present, put, same
-from reconciler.core.crd_index import Catalog
+from reconciler.core.crd_index import CrdIndex
 from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, beyond_defaults, differences, value_differences
 from reconciler.core.plan.impact import worst
 from reconciler.core.questions import Asking, DryRun
@@ -44,9 +44,9 @@ def lasting_differences(request: Object, stored: Object) -> frozenset[bytes]:
 
 
 class Comparer:
-    def __init__(self, harmless: Mapping[str, frozenset[bytes]], catalog: Catalog | None = None) -> None:
-        self._known, self._catalog = harmless, catalog or Catalog()
-        self.harmless: dict[str, frozenset[bytes]] = {}  # Only for the objects compared, so that it cannot grow.
+    def __init__(self, known_no_ops: Mapping[str, frozenset[bytes]], crd_index: CrdIndex | None = None) -> None:
+        self._known, self._crd_index = known_no_ops, crd_index or CrdIndex()
+        self.known_no_ops: dict[str, frozenset[bytes]] = {}  # Only for the objects compared, so that it cannot grow.
 
     def changes(self, role: Role, desired: Object, current: Object, confirm: Confirm) -> Asking[list[Change]]:
         """What applying `desired` would change. For a template, a new value in its spec has the server's word."""
@@ -54,9 +54,9 @@ class Comparer:
         if not apparent:
             return []
         key = memory_key(role, desired, current)
-        known = self.harmless.setdefault(key, self._known.get(key, frozenset()))
+        known = self.known_no_ops.setdefault(key, self._known.get(key, frozenset()))
         changes = [change for change in apparent if change.digest not in known]
-        if changes and (schema := self._catalog.spec_defaults(desired["apiVersion"], desired["kind"])):
+        if changes and (schema := self._crd_index.spec_defaults(desired["apiVersion"], desired["kind"])):
             changes = beyond_defaults(changes, desired, current, schema)
         if not changes or confirm < _needs(role, desired, changes):
             return changes
@@ -75,7 +75,7 @@ class Comparer:
             return not (role.is_copy and change.in_spec) and not same(before, after)
 
         learnt = frozenset(change.digest for change in apparent if not is_real(change))
-        self.harmless[key] = known | learnt if role.is_copy else learnt  # Templates may share a key.
+        self.known_no_ops[key] = known | learnt if role.is_copy else learnt  # Templates may share a key.
         real = list(filter(is_real, changes))
         # The server found the spec the same, so all that is left to change there is who owns a field.
         return [change._replace(after=change.before) if role.is_copy and change.in_spec else change for change in real]

@@ -61,7 +61,7 @@ _DEADLINES = (("spec", "rollout", "after"), ("spec", "rolloutAfter"))
 
 
 def impact(role: Role, obj: Object, change: Change) -> Impact:
-    """What one change to `obj` does to the machines of `role.holder`."""
+    """What one change to `obj` does to the machines of `role.parent`."""
     if (
         not change.in_spec
         or not change.alters_value

@@ -8,7 +8,7 @@ from api.objects import Object, annotations_of, dig, drop, format_path, put, sam
 from reconciler.core.desired.hooks import AFTER_UPGRADE, Hooks
 from reconciler.core.desired.observed import Observed
 from reconciler.core.desired.upgrade_plans import UpgradePlans
-from reconciler.core.desired.upgrades import Decision, Mark, Situation
+from reconciler.core.desired.upgrades import Decision, Mark, UpgradeState
 from reconciler.core.plan import conditions
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, Outcome
 from reconciler.core.plan.steps import Create, Delete, Hold
@@ -55,12 +55,12 @@ def held(holds: Iterable[Hold]) -> Outcome | None:
 
 
 def progress(
-    observed: Observed, now: Situation, decision: Decision, hooks: Hooks, unknown: Mapping[Role, str]
+    observed: Observed, now: UpgradeState, decision: Decision, hooks: Hooks, unknown: Mapping[Role, str]
 ) -> Outcome:
     plane_moves = decision.marks.get(CONTROL_PLANE) is Mark.STARTING or bool(
         now.control_plane and now.control_plane.upgrading
     )
-    if observed.layout.is_new or not (plane_moves or decision.marks or now.rolling or AFTER_UPGRADE in hooks.owed):
+    if observed.scope.is_new or not (plane_moves or decision.marks or now.rolling or AFTER_UPGRADE in hooks.pending):
         return SUCCEEDED
     step, plane, reason = decision.versions[CONTROL_PLANE], observed.kind(CONTROL_PLANE)[1], UPGRADING
     lines = _blocking(hooks, "upgrade")
@@ -76,7 +76,7 @@ def progress(
         if only_deferred and reason == UPGRADING and not (hooks.blocking or plane_moves):
             reason = f"{kind}sUpgradeDeferred"
     lines += [f"cannot tell whether {role} has finished: {cause}" for role, cause in unknown.items()]
-    lines += _earlier_refusal(observed.layout.object, decision)
+    lines += _earlier_refusal(observed.scope.object, decision)
     return Outcome("False", reason, _BULLET.join([f"Cluster is upgrading to {now.target}", *lines]))
 
 

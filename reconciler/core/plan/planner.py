@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from api import keys
 from api.errors import InvalidObject
 from api.objects import Object, annotations_of, dig, is_deleting, same
-from reconciler.core.crd_index import Catalog
+from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import hooks as hook
 from reconciler.core.desired import state as desired_state
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.hooks import Hooks, annotate
 from reconciler.core.desired.observed import Observed
-from reconciler.core.desired.scope import lay_out
-from reconciler.core.desired.upgrade_state import WORKER_VERSION, assess
-from reconciler.core.desired.upgrades import Decision, Mark, Situation, decide
+from reconciler.core.desired.scope import build_scope
+from reconciler.core.desired.upgrade_state import WORKER_VERSION, read_upgrade_state
+from reconciler.core.desired.upgrades import Decision, Mark, UpgradeState, decide
 from reconciler.core.gates import Gates
 from reconciler.core.plan import conditions, outcomes
 from reconciler.core.plan.changes import Change
@@ -22,13 +22,13 @@ from reconciler.core.plan.compare import Comparer, Confirm
 from reconciler.core.plan.impact import worst
 from reconciler.core.plan.repair import needs_repair
 from reconciler.core.plan.steps import Delete, Hold, PatchCluster, Plan, Repair, Step, Update
-from reconciler.core.plan.writes import Restraint, Writes
+from reconciler.core.plan.writes import Restriction, Writes
 from reconciler.core.questions import Asking
-from reconciler.core.reader import World
+from reconciler.core.reader import Reader
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, INFRASTRUCTURE_CLUSTER, POOL, Role
 from reconciler.core.versions import VersionError
 
-_BRAKE = Restraint(f"annotation {keys.BRAKE} holds what would replace or delete machines", total=False)
+_BRAKE = Restriction(f"annotation {keys.BRAKE} holds what would replace or delete machines", total=False)
 _NODE_POLL_SECONDS = 30
 
 
@@ -36,9 +36,11 @@ _NODE_POLL_SECONDS = 30
 class Options:
     gates: Gates = field(default_factory=Gates)
     confirm: Confirm = Confirm.ROTATIONS
-    harmless: Mapping[str, frozenset[bytes]] = field(default_factory=dict)  # From the last plan, and from writes since.
+    known_no_ops: Mapping[str, frozenset[bytes]] = field(
+        default_factory=dict
+    )  # From the last plan, and from writes since.
     stopped: Mapping[Role, str] = field(default_factory=dict)  # Objects to leave alone, to end a loop, and why.
-    catalog: Catalog | None = None  # Its CRDs' defaults spare a dry run or a write.
+    crd_index: CrdIndex | None = None  # Its CRDs' defaults spare a dry run or a write.
 
 
 def plan_without_class(cluster: Object, gates: Gates) -> Asking[Plan | None]:
@@ -57,40 +59,40 @@ def plan_without_class(cluster: Object, gates: Gates) -> Asking[Plan | None]:
     return Plan(outcomes.deleting(hooks), (PatchCluster(annotate(cluster, {keys.OK_TO_DELETE: ""}), cluster),))
 
 
-def plan_cluster(cluster: Object, blueprint: Blueprint, world: World, options: Options) -> Asking[Plan]:
+def plan_cluster(cluster: Object, blueprint: Blueprint, reader: Reader, options: Options) -> Asking[Plan]:
     """Raises UserError for an input that is invalid, and then nothing may be written but the condition."""
-    layout = lay_out(cluster, blueprint, options.gates)
-    observed, hooks = Observed(layout, world), Hooks(layout.object, enabled=options.gates.runtime_sdk)
-    if layout.is_new and (yield from hooks.blocks(hook.BEFORE_CREATE)):
-        defaults = _patch(cluster, layout.object)
+    scope = build_scope(cluster, blueprint, options.gates)
+    observed, hooks = Observed(scope, reader), Hooks(scope.object, enabled=options.gates.runtime_sdk)
+    if scope.is_new and (yield from hooks.blocks(hook.BEFORE_CREATE)):
+        defaults = _patch(cluster, scope.object)
         return Plan(outcomes.creation_blocked(hooks), defaults, recheck_after=_retry_after(hooks))
     try:
-        situation, unknown = yield from assess(observed, hooks)
-        decision = yield from decide(situation, hooks)
+        state, unknown = yield from read_upgrade_state(observed, hooks)
+        decision = yield from decide(state, hooks)
     except VersionError as error:
-        raise InvalidObject(layout.ref, ("spec", "topology", "version"), str(error)) from None
+        raise InvalidObject(scope.ref, ("spec", "topology", "version"), str(error)) from None
 
     desired = yield from desired_state.compute(
-        observed, _annotated(layout.object, situation, decision, hooks), decision.versions
+        observed, _annotated(scope.object, state, decision, hooks), decision.versions
     )
-    yield from _late_hooks(observed, situation, decision, hooks)
-    desired = replace(desired, cluster=_annotated(desired.cluster, situation, decision, hooks))
+    yield from _late_hooks(observed, state, decision, hooks)
+    desired = replace(desired, cluster=_annotated(desired.cluster, state, decision, hooks))
 
-    restraints = _restraints(observed, situation, decision, stuck=bool(unknown))
-    comparer = Comparer(options.harmless, options.catalog)
-    writes = Writes(observed, desired, comparer, options.confirm, restraints, options.stopped)
+    restrictions = _restrictions(observed, state, decision, stuck=bool(unknown))
+    comparer = Comparer(options.known_no_ops, options.crd_index)
+    writes = Writes(observed, desired, comparer, options.confirm, restrictions, options.stopped)
     # What is owed and which step is being taken are on the Cluster before the write that they belong to.
-    linked = layout.cluster.spec.infrastructure_ref and layout.cluster.spec.control_plane_ref
+    linked = scope.cluster.spec.infrastructure_ref and scope.cluster.spec.control_plane_ref
     writes.steps += _patch(cluster, desired.cluster) if linked else ()
     yield from writes.single(INFRASTRUCTURE_CLUSTER)
     yield from writes.member(CONTROL_PLANE)
     writes.steps += () if linked else _patch(cluster, desired.cluster)
     yield from writes.workers()
 
-    holds = (*_held_versions(observed, situation, decision), *writes.holds)
+    holds = (*_held_versions(observed, state, decision), *writes.holds)
     repairs = [Repair(role, obj) for role, obj in {CLUSTER: cluster, **observed.objects}.items() if needs_repair(obj)]
-    polls = any(role.kind == POOL for role in situation.rolling)
-    outcome = outcomes.held(holds) or outcomes.progress(observed, situation, decision, hooks, unknown)
+    polls = any(role.kind == POOL for role in state.rolling)
+    outcome = outcomes.held(holds) or outcomes.progress(observed, state, decision, hooks, unknown)
     at_rest = outcome == outcomes.SUCCEEDED and not (holds or repairs or hooks.enabled)
     return Plan(
         outcome=outcome,
@@ -98,11 +100,11 @@ def plan_cluster(cluster: Object, blueprint: Blueprint, world: World, options: O
         # Nothing else is decided on managedFields that are known to be wrong.
         steps=tuple(repairs or writes.steps),
         holds=holds,
-        upgrade_plans=situation.plans,
+        upgrade_plans=state.plans,
         recheck_after=_retry_after(hooks, *([_NODE_POLL_SECONDS] if polls else [])),
         desired=desired.drafts,
         observed=observed.objects,
-        harmless=comparer.harmless,
+        known_no_ops=comparer.known_no_ops,
     )
 
 
@@ -120,9 +122,9 @@ def _retry_after(hooks: Hooks, *others: float) -> float | None:
     return min((*(answer.retry_after for answer in hooks.blocking.values()), *others), default=None)
 
 
-def _annotated(cluster: Object, now: Situation, decision: Decision, hooks: Hooks) -> Object:
+def _annotated(cluster: Object, now: UpgradeState, decision: Decision, hooks: Hooks) -> Object:
     """Cluster API's other controllers read the step, to allow Machines at a version on the way."""
-    under_way = hook.AFTER_UPGRADE in hooks.owed if hooks.enabled else bool(now.plans)
+    under_way = hook.AFTER_UPGRADE in hooks.pending if hooks.enabled else bool(now.plans)
     step = decision.versions[CONTROL_PLANE] if under_way else None
     cluster = hooks.marked(cluster)
     return (
@@ -132,28 +134,28 @@ def _annotated(cluster: Object, now: Situation, decision: Decision, hooks: Hooks
     )
 
 
-def _late_hooks(observed: Observed, now: Situation, decision: Decision, hooks: Hooks) -> Asking[None]:
-    if observed.layout.is_new:
-        hooks.owe(hook.AFTER_INITIALIZED)
-    elif dig(conditions.find(observed.layout.object, "ControlPlaneInitialized"), "status") == "True":
-        yield from hooks.still_owed(hook.AFTER_INITIALIZED)
+def _late_hooks(observed: Observed, now: UpgradeState, decision: Decision, hooks: Hooks) -> Asking[None]:
+    if observed.scope.is_new:
+        hooks.add_pending(hook.AFTER_INITIALIZED)
+    elif dig(conditions.find(observed.scope.object, "ControlPlaneInitialized"), "status") == "True":
+        yield from hooks.still_pending(hook.AFTER_INITIALIZED)
     plane = now.control_plane
     at_rest = plane and not (plane.provisioning or plane.upgrading or decision.marks or now.rolling)
-    if at_rest and not hooks.owed & {hook.AFTER_CONTROL_PLANE, hook.AFTER_WORKERS}:
-        yield from hooks.still_owed(hook.AFTER_UPGRADE, kubernetesVersion=now.target)
+    if at_rest and not hooks.pending & {hook.AFTER_CONTROL_PLANE, hook.AFTER_WORKERS}:
+        yield from hooks.still_pending(hook.AFTER_UPGRADE, kubernetesVersion=now.target)
 
 
-def _restraints(observed: Observed, now: Situation, decision: Decision, *, stuck: bool) -> dict[Role, Restraint]:
+def _restrictions(observed: Observed, now: UpgradeState, decision: Decision, *, stuck: bool) -> dict[Role, Restriction]:
     """All changes wait for a pending version, so that they share its rollout; but not if that may never come."""
-    restraints = dict.fromkeys([CONTROL_PLANE, *observed.workers()], _BRAKE) if now.braked else {}
+    restrictions = dict.fromkeys([CONTROL_PLANE, *observed.workers()], _BRAKE) if now.braked else {}
     for role, mark in decision.marks.items():
         if mark is Mark.PENDING_CREATE or (mark is not Mark.STARTING and not now.braked):
             total = not stuck or mark is not Mark.PENDING
-            restraints[role] = Restraint(f"{role} {mark.value}", total, by_upgrade=True)
-    return restraints
+            restrictions[role] = Restriction(f"{role} {mark.value}", total, by_upgrade=True)
+    return restrictions
 
 
-def _held_versions(observed: Observed, now: Situation, decision: Decision) -> list[Hold]:
+def _held_versions(observed: Observed, now: UpgradeState, decision: Decision) -> list[Hold]:
     holds = []
     for role, mark in decision.marks.items():
         if mark in (Mark.PENDING, Mark.DEFERRED):

@@ -76,4 +76,4 @@ class Plan:
     desired: Mapping[Role, Draft] = field(default_factory=dict)
     observed: Mapping[Role, Object] = field(default_factory=dict)
     # By `memory_key`, digests of differences that the server has shown to be none. The next pass takes them in.
-    harmless: Mapping[str, frozenset[bytes]] = field(default_factory=dict)
+    known_no_ops: Mapping[str, frozenset[bytes]] = field(default_factory=dict)

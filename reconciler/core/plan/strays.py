@@ -8,7 +8,7 @@ from reconciler.core import references
 from reconciler.core.identity import applied_entry, owners
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, POOL
 
-HOLDER_KINDS = (DEPLOYMENT, POOL, "MachineSet")
+REFERRER_KINDS = (DEPLOYMENT, POOL, "MachineSet")
 
 
 def find_strays(cluster: Object | None, members: Iterable[Object]) -> list[Object]:
@@ -35,5 +35,5 @@ def find_strays(cluster: Object | None, members: Iterable[Object]) -> list[Objec
 
 def _could_stray(ref: Ref, obj: Object) -> bool:
     controlled = any(owner.get("controller") for owner in obj["metadata"].get("ownerReferences") or ())
-    is_holder = ref.group == keys.GROUP and ref.kind in HOLDER_KINDS
-    return bool(applied_entry(obj)) and not (controlled or is_holder or owners(obj, "ClusterClass"))
+    is_referrer = ref.group == keys.GROUP and ref.kind in REFERRER_KINDS
+    return bool(applied_entry(obj)) and not (controlled or is_referrer or owners(obj, "ClusterClass"))

@@ -23,7 +23,7 @@ _OWN_NAME = "a patch puts the template's own name into it, so it would rotate fo
 
 
 @dataclass(frozen=True)
-class Restraint:
+class Restriction:
     """Why an object may not change freely."""
 
     cause: str
@@ -37,7 +37,7 @@ class Writes:
     desired: Desired
     comparer: Comparer
     confirm: Confirm
-    restraints: Mapping[Role, Restraint]  # On the control plane or a worker, with its parts.
+    restrictions: Mapping[Role, Restriction]  # On the control plane or a worker, with its parts.
     stopped: Mapping[Role, str]  # On single objects.
     steps: list[Step] = field(default_factory=list)
     holds: list[Hold] = field(default_factory=list)
@@ -62,7 +62,7 @@ class Writes:
             self._retire_machine_templates()
 
     def workers(self) -> Asking[None]:
-        existing, members = self.observed.objects, self.observed.layout.members
+        existing, members = self.observed.objects, self.observed.scope.members
         for kind in WORKER_KINDS:
             for role in sorted((role for role in members if role.kind == kind), key=lambda role: role in existing):
                 yield from self.member(role)
@@ -73,68 +73,68 @@ class Writes:
     def _parts(self, role: Role) -> Mapping[str, tuple[str, ...]]:
         if role.is_worker:
             return references.WORKER_PATHS
-        path = references.machine_template_path(self.observed.layout.blueprint.contract)
+        path = references.machine_template_path(self.observed.scope.blueprint.contract)
         return {CONTROL_PLANE_MACHINES.part: path} if CONTROL_PLANE_MACHINES in self.desired.drafts else {}
 
-    def _restraint(self, role: Role) -> Restraint | None:
+    def _restriction(self, role: Role) -> Restriction | None:
         """A health check follows the topology while its holder waits, unless that holder is not there at all."""
-        if cause := self.stopped.get(role) or self.stopped.get(role.holder):
-            return Restraint(cause, total=True)
-        if role.part == HEALTH_CHECK and role.holder in self.observed.objects:
+        if cause := self.stopped.get(role) or self.stopped.get(role.parent):
+            return Restriction(cause, total=True)
+        if role.part == HEALTH_CHECK and role.parent in self.observed.objects:
             return None
-        return self.restraints.get(role.holder)
+        return self.restrictions.get(role.parent)
 
-    def _hold(self, step: Create | Update | Delete, restraint: Restraint) -> None:
-        self.holds.append(Hold(step, restraint.cause, restraint.by_upgrade))
+    def _hold(self, step: Create | Update | Delete, restriction: Restriction) -> None:
+        self.holds.append(Hold(step, restriction.cause, restriction.by_upgrade))
 
     def _object(self, role: Role, obj: Object) -> Asking[None]:
         """One that changes in place."""
-        current, restraint = self.observed.objects.get(role), self._restraint(role)
+        current, restriction = self.observed.objects.get(role), self._restriction(role)
         if current is None:
-            if restraint and restraint.total:
-                self._hold(Create(role, obj), restraint)
+            if restriction and restriction.total:
+                self._hold(Create(role, obj), restriction)
             else:
                 self.steps.append(Create(role, obj))
             return
-        changes = yield from self.comparer.changes(role, obj, current, self._care(restraint))
-        if restraint and (waiting := _waiting(role, obj, changes, restraint)):
-            self._hold(Update(role, obj, current, tuple(waiting)), restraint)
+        changes = yield from self.comparer.changes(role, obj, current, self._confirm_level(restriction))
+        if restriction and (waiting := _waiting(role, obj, changes, restriction)):
+            self._hold(Update(role, obj, current, tuple(waiting)), restriction)
             changes = [change for change in changes if change not in waiting]
             for change in waiting if changes else ():
                 obj = revert(obj, change)
         if changes:
             self.steps.append(Update(role, obj, current, tuple(changes)))
 
-    def _care(self, restraint: Restraint | None) -> Confirm:
+    def _confirm_level(self, restriction: Restriction | None) -> Confirm:
         """Nothing is asked about an object that waits for an upgrade. One that is braked must not be held in error."""
-        if restraint is None:
+        if restriction is None:
             return self.confirm
-        return Confirm.NOTHING if restraint.total else max(self.confirm, Confirm.REPLACEMENTS)
+        return Confirm.NOTHING if restriction.total else max(self.confirm, Confirm.REPLACEMENTS)
 
     def _part(self, role: Role) -> Asking[str | None]:
         """Gives the name of the template's successor, if it rotates."""
         obj, current = self.desired.drafts[role].object, self.observed.objects.get(role)
-        restraint = self._restraint(role)
+        restriction = self._restriction(role)
         if old := self.observed.other_kinds.get(role):
             forced = [Change(("kind",), old.kind, obj["kind"])]
         elif current and role.is_copy:
-            changes = yield from self.comparer.changes(role, obj, current, self._care(restraint))
+            changes = yield from self.comparer.changes(role, obj, current, self._confirm_level(restriction))
             if not (forced := [change for change in changes if change.in_spec and change.alters_value]):
                 update = Update(role, obj, current, tuple(changes))
-                if changes and restraint and restraint.total:
-                    self._hold(update, restraint)
+                if changes and restriction and restriction.total:
+                    self._hold(update, restriction)
                 elif changes:
                     self.steps.append(update)
                 return None
         else:
             yield from self._object(role, obj)
             return None
-        if role in self.observed.leftovers and not (restraint and restraint.total):
-            restraint = None  # No machine was ever made from it.
-        elif not restraint and _is_about_own_name(forced, name_of(obj)):
-            restraint = Restraint(_OWN_NAME, total=False)
-        if restraint:
-            self._hold(Create(role, obj, name_of(obj), tuple(forced)), restraint)
+        if role in self.observed.leftovers and not (restriction and restriction.total):
+            restriction = None  # No machine was ever made from it.
+        elif not restriction and _is_about_own_name(forced, name_of(obj)):
+            restriction = Restriction(_OWN_NAME, total=False)
+        if restriction:
+            self._hold(Create(role, obj, name_of(obj), tuple(forced)), restriction)
             return None
         return (yield from self._rotate(role, obj, forced))
 
@@ -150,21 +150,21 @@ class Writes:
                 break
         return name
 
-    def _health_check(self, holder: Role) -> Asking[None]:
-        role, layout = holder.with_part(HEALTH_CHECK), self.observed.layout
+    def _health_check(self, parent: Role) -> Asking[None]:
+        role, scope = parent.with_part(HEALTH_CHECK), self.observed.scope
         draft, current = self.desired.drafts.get(role), self.observed.objects.get(role)
         if draft is None:
             self.steps += [Delete(role, current)] if current and not is_deleting(current) else []
             return
-        if not current and self.observed.world.get(*self.observed.kind(role), layout.namespace, name_of(draft.object)):
+        if not current and self.observed.reader.get(*self.observed.kind(role), scope.namespace, name_of(draft.object)):
             raise InvalidObject(Ref.of(draft.object), (), f"has the name that {role} needs, but is not this Cluster's")
         yield from self._object(role, draft.object)
 
     def _remove(self, role: Role) -> None:
         """The worker's finalizer sees to its templates."""
         worker, check = self.observed.objects[role], self.observed.objects.get(role.with_part(HEALTH_CHECK))
-        if (restraint := self.restraints.get(role)) and not is_deleting(worker):
-            self._hold(Delete(role, worker), restraint)
+        if (restriction := self.restrictions.get(role)) and not is_deleting(worker):
+            self._hold(Delete(role, worker), restriction)
             return
         for part, obj in (role.with_part(HEALTH_CHECK), check), (role, worker):
             if obj and not is_deleting(obj):
@@ -179,12 +179,12 @@ class Writes:
             if template is current or not identity or identity.worker or is_deleting(template):
                 continue
             successors = (
-                names.candidate(observed.layout, role, probe, name_of(template)) for probe in range(names.PROBES)
+                names.candidate(observed.scope, role, probe, name_of(template)) for probe in range(names.PROBES)
             )
             if (
                 name_of(current) in successors
                 and Ref.of(template) not in observed.referred
-                and is_ours(template, observed.layout.object)
+                and is_ours(template, observed.scope.object)
             ):
                 self.steps.append(Delete(role, template))
         planes = [step.object for step in self.steps if step.role == CONTROL_PLANE]
@@ -194,10 +194,10 @@ class Writes:
                 self.steps.append(Delete(role, current))
 
 
-def _waiting(role: Role, obj: Object, changes: list[Change], restraint: Restraint) -> list[Change]:
+def _waiting(role: Role, obj: Object, changes: list[Change], restriction: Restriction) -> list[Change]:
     # At a new apiVersion we cannot tell which fields an apply would take away, so all of it waits.
     moves = any(change.path == API_VERSION and change.before is not ABSENT for change in changes)
-    if restraint.total or (moves and not role.is_worker):
+    if restriction.total or (moves and not role.is_worker):
         return changes
     return [change for change in changes if impact(role, obj, change)]
 

@@ -7,7 +7,7 @@ from api.objects import Object, annotations_of, is_deleting
 
 
 @dataclass(frozen=True)
-class Head:
+class ClassState:
     """Where one class stands. While it settles or cannot be used, `latest` is the revision that it last was."""
 
     live: Object | None

@@ -17,16 +17,16 @@ _OVERRIDES = ("variables", "overrides")
 def without_stale_defaults(cluster: Object, left: Blueprint, entered: Blueprint) -> Object:
     old, new = _schemas(left), _schemas(entered)
 
-    def cleaned(holder: Object, path: tuple[str, ...]) -> Object:
-        given = dig(holder, *path) or []
+    def cleaned(parent: Object, path: tuple[str, ...]) -> Object:
+        given = dig(parent, *path) or []
         kept = [
             {**each, "value": _pruned(each.get("value"), old[name], new[name])} if name in old and name in new else each
             for each in given
             if (name := each["name"]) in new or not _is_default(each.get("value"), old.get(name))
         ]
         if same(kept, given):
-            return holder
-        return put(holder, path, kept) if kept else drop(holder, path)
+            return parent
+        return put(parent, path, kept) if kept else drop(parent, path)
 
     cluster = cleaned(cleaned(cluster, VARIABLES), (*TOPOLOGY, "controlPlane", *_OVERRIDES))
     for field in LIST_FIELDS.values():

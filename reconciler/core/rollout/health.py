@@ -31,10 +31,10 @@ def unavailability(cluster: Object) -> str:
     return "" if dig(find(cluster, "Available"), "status") == "True" else "the Cluster is not Available"
 
 
-def unfinished(cluster: Object, holders: Mapping[Role, Object], machine_sets: Collection[Object]) -> str:
-    """`holders` are its control plane and workers, which must have the change in their specs already."""
-    for role, holder in holders.items():
-        if lag := _lag(role, holder) or (role.kind == DEPLOYMENT and _old_machines(holder, machine_sets)):
+def unfinished(cluster: Object, parents: Mapping[Role, Object], machine_sets: Collection[Object]) -> str:
+    """`parents` are its control plane and workers, which must have the change in their specs already."""
+    for role, parent in parents.items():
+        if lag := _lag(role, parent) or (role.kind == DEPLOYMENT and _old_machines(parent, machine_sets)):
             return f"{role} {lag}"
     if dig(find(cluster, "Available"), "observedGeneration", default=0) < cluster["metadata"]["generation"]:
         return "the Cluster has not reported Available since it last changed"
@@ -57,12 +57,12 @@ def _is_up_to_date_by_condition(plane: Object) -> bool:
     return any((each.get("type"), each.get("status")) in _UP_TO_DATE.items() for each in current)
 
 
-def _lag(role: Role, holder: Object) -> str:
-    spec, status = holder.get("spec") or {}, holder.get("status") or {}
-    is_hosted = role == CONTROL_PLANE and _is_hosted(holder)
-    generation = holder["metadata"]["generation"]
-    if role == CONTROL_PLANE and needs_conditions(holder):
-        if not _is_up_to_date_by_condition(holder):
+def _lag(role: Role, parent: Object) -> str:
+    spec, status = parent.get("spec") or {}, parent.get("status") or {}
+    is_hosted = role == CONTROL_PLANE and _is_hosted(parent)
+    generation = parent["metadata"]["generation"]
+    if role == CONTROL_PLANE and needs_conditions(parent):
+        if not _is_up_to_date_by_condition(parent):
             return "has no status.observedGeneration, nor MachinesUpToDate=True or RollingOut=False at its generation"
     elif status.get("observedGeneration", generation if is_hosted else 0) < generation:
         return "has not reported since the change"

@@ -16,7 +16,7 @@ class Conflicting(UserError):
     """Several policies name one class."""
 
 
-class Directory:
+class RevisionIndex:
     def __init__(self, policies: Iterable[Object], revisions: Iterable[Object], compiler: Compiler) -> None:
         self.policies = sorted(map(Policy, policies), key=lambda each: each.ref)
         self.revisions = {each.name: each for each in sorted(map(Revision, revisions), key=lambda each: each.number)}

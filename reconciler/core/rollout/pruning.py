@@ -5,42 +5,37 @@ from collections.abc import Iterable
 from api.objects import Object
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.desired.variables import value_lists
-from reconciler.core.rollout.index import Directory
+from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.pins import pin_of
 from reconciler.core.rollout.policy import Policy
 from reconciler.core.rollout.revisions import Revision
 
 
-def prunable(policy: Policy, directory: Directory, clusters: Iterable[Object]) -> list[Revision]:
+def prunable(policy: Policy, index: RevisionIndex, clusters: Iterable[Object]) -> list[Revision]:
     """The unused ones beyond the policy's limit, and any that it keeps alive for a class that it no longer names."""
-    used, doomed = _in_use(policy, directory, clusters), []
+    used, doomed = _in_use(policy, index, clusters), []
     for cls in policy.classes:
-        unused = [each for each in reversed(directory.history(cls)) if each.name not in used]
+        unused = [each for each in reversed(index.history(cls)) if each.name not in used]
         doomed += unused[policy.spec.revision_history_limit :]
     names = {cls.name for cls in policy.classes}
-    inherited = (each for each in directory.revisions.values() if each.owners & names)
-    return [*doomed, *(each for each in inherited if each.name not in used and not directory.policies_for(each.cls))]
+    inherited = (each for each in index.revisions.values() if each.owners & names)
+    return [*doomed, *(each for each in inherited if each.name not in used and not index.policies_for(each.cls))]
 
 
-def _in_use(policy: Policy, directory: Directory, clusters: Iterable[Object]) -> set[str]:
+def _in_use(policy: Policy, index: RevisionIndex, clusters: Iterable[Object]) -> set[str]:
     used = {pin.revision for pin in policy.ledger.values()}
     for status in policy.status.classes:
         used.update(filter(None, (status.latest, status.target, status.stable)))
     ignored: set[str] = set()
     for cluster in clusters:
         pin, cls = pin_of(cluster), class_of(cluster)
-        if (
-            pin
-            and cls
-            and cls.namespace == policy.ref.namespace
-            and (revision := directory.revisions.get(pin.revision))
-        ):
+        if pin and cls and cls.namespace == policy.ref.namespace and (revision := index.revisions.get(pin.revision)):
             used.add(pin.revision)
             given = {each["name"] for _, _, values in value_lists(cluster) for each in values}
             ignored |= given - revision.variables
-    used |= {each.undone_to for each in directory.revisions.values() if each.name in used and each.undone_to}
+    used |= {each.undone_to for each in index.revisions.values() if each.name in used and each.undone_to}
     # A Cluster may set a variable that its own revision lacks only while another revision defines it.
-    family = [each for cls in policy.classes for each in reversed(directory.history(cls))]
+    family = [each for cls in policy.classes for each in reversed(index.history(cls))]
     for name in ignored:
         definers = [each.name for each in family if name in each.variables]
         if not used.intersection(definers):

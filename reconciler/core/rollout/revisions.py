@@ -13,7 +13,7 @@ from api.objects import Object, Ref, annotations_of, labels_of, name_of, present
 from api.rollout import ClassRevision
 from reconciler.core.desired.blueprint import Blueprint, compile_class, read_templates
 from reconciler.core.identity import owners
-from reconciler.core.reader import Snapshot
+from reconciler.core.reader import ObjectSet
 
 _DIGEST_LENGTH = 10
 _LONGEST_PREFIX = 253 - _DIGEST_LENGTH - 1
@@ -101,5 +101,5 @@ def _compile(revision: Revision) -> Blueprint:
     cls = parse(
         ClusterClass, {"apiVersion": keys.API_VERSION, "kind": ref.kind, "metadata": metadata, "spec": spec.class_spec}
     )
-    world = Snapshot(put(each, ("metadata", "namespace"), ref.namespace) for each in spec.templates)
-    return compile_class(cls, read_templates(cls, world), spec.variables, spec.contract)
+    reader = ObjectSet(put(each, ("metadata", "namespace"), ref.namespace) for each in spec.templates)
+    return compile_class(cls, read_templates(cls, reader), spec.variables, spec.contract)

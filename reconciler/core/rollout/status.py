@@ -7,9 +7,9 @@ from api.errors import UserError
 from api.objects import Object, Ref, dig
 from api.rollout import ClassStatus, ClusterProgress, Pins, RolloutPolicyStatus, WaveStatus
 from reconciler.core.plan.conditions import Outcome, with_condition
-from reconciler.core.rollout.class_state import Head
+from reconciler.core.rollout.class_state import ClassState
 from reconciler.core.rollout.decision import Decision, Member, Pace, State
-from reconciler.core.rollout.index import Conflicting, Directory
+from reconciler.core.rollout.index import Conflicting, RevisionIndex
 from reconciler.core.rollout.pins import Phase
 from reconciler.core.rollout.policy import Policy
 
@@ -30,8 +30,8 @@ def held_status(policy: Policy, cause: UserError, now: str) -> Object:
 
 def running_status(
     policy: Policy,
-    directory: Directory,
-    heads: Mapping[Ref, Head],
+    index: RevisionIndex,
+    states: Mapping[Ref, ClassState],
     members: Sequence[Member],
     decision: Decision,
     pace: Pace,
@@ -48,12 +48,12 @@ def running_status(
         rolling=sum(bool(pin.progress and pin.progress.phase is Phase.ROLLING) for pin in decision.pins.values()),
         budget=pace.budget,
         wave=None if decision.wave is None else policy.wave_names[decision.wave],
-        classes=[_class(cls, head, directory) for cls, head in heads.items() if head.latest],
+        classes=[_class(cls, state, index) for cls, state in states.items() if state.latest],
         waves=[WaveStatus(name=name, clusters=sizes[n], updated=done[n]) for n, name in enumerate(policy.wave_names)],
         active=_active(decision),
         pins=_ledger(decision),
     )
-    ready = _ready(heads, directory)
+    ready = _ready(states, index)
     conditions = {
         READY: ready,
         PROGRESSING: _progressing(status, ready, decision, pace),
@@ -69,13 +69,13 @@ def _is_behind(member: Member, decision: Decision) -> bool:
     return decision.pins[member.name].revision != member.target
 
 
-def _class(cls: Ref, head: Head, directory: Directory) -> ClassStatus:
-    target, stable = directory.target(head.latest), directory.stable(cls, head.latest)
+def _class(cls: Ref, state: ClassState, index: RevisionIndex) -> ClassStatus:
+    target, stable = index.target(state.latest), index.stable(cls, state.latest)
     return ClassStatus(
         name=cls.name,
-        generation=dig(head.live, "metadata", "generation"),
-        settling=head.settling or None,
-        latest=head.latest,
+        generation=dig(state.live, "metadata", "generation"),
+        settling=state.settling or None,
+        latest=state.latest,
         target=target.name if target else None,
         stable=stable.name if stable else None,
     )
@@ -101,18 +101,18 @@ def _ledger(decision: Decision) -> list[Pins]:
     return [Pins(revision=revision, clusters=sorted(clusters[revision])) for revision in sorted(clusters)]
 
 
-def _ready(heads: Mapping[Ref, Head], directory: Directory) -> Outcome:
-    if problems := [head.problem for head in heads.values() if head.problem]:
+def _ready(states: Mapping[Ref, ClassState], index: RevisionIndex) -> Outcome:
+    if problems := [state.problem for state in states.values() if state.problem]:
         return Outcome("False", "ClassUnusable", "; ".join(problems))
-    absent = "; ".join(f"{cls} not found" for cls, head in heads.items() if not head.live)
-    if not any(head.live for head in heads.values()):
+    absent = "; ".join(f"{cls} not found" for cls, state in states.items() if not state.live)
+    if not any(state.live for state in states.values()):
         return Outcome("False", "ClassNotFound", absent)
-    for head in heads.values():
-        latest = directory.revisions.get(head.latest or "")
-        if latest and not directory.target(latest.name):
+    for state in states.values():
+        latest = index.revisions.get(state.latest or "")
+        if latest and not index.target(latest.name):
             message = f"revision {latest.name} was undone to {latest.undone_to}, which is missing"
             return Outcome("False", "RevisionNotFound", message)
-    if any(head.live and not head.latest for head in heads.values()):
+    if any(state.live and not state.latest for state in states.values()):
         return Outcome("Unknown", "Starting", "a class has no revision yet")
     return Outcome("True", "Ready", absent)
 

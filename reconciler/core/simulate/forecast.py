@@ -21,8 +21,8 @@ from reconciler.core.plan.describe import fields_of
 from reconciler.core.plan.impact import Impact
 from reconciler.core.plan.planner import Options, plan_cluster, plan_without_class
 from reconciler.core.plan.steps import Hold, Plan, Step, Update
-from reconciler.core.questions import Asking, Breathe, CallExtension, CallHook, DryRun, HookAnswer, Question
-from reconciler.core.reader import Unreadable, World
+from reconciler.core.questions import Asking, CallExtension, CallHook, Checkpoint, DryRun, HookAnswer, Question
+from reconciler.core.reader import Reader, Unreadable
 from reconciler.core.roles import Role
 from reconciler.core.simulate.holds import with_holds_confirmed
 from reconciler.core.simulate.machines import Machines, count, impact_of
@@ -30,7 +30,7 @@ from reconciler.core.simulate.overlay import Overlay
 
 __all__ = ["Forecast", "Machines", "forecast"]
 T = TypeVar("T")
-Harmless: TypeAlias = Mapping[str, frozenset[bytes]]  # As in a plan: what a server has shown to be no change.
+KnownNoOps: TypeAlias = Mapping[str, frozenset[bytes]]  # As in a plan: what a server has shown to be no change.
 
 # An upgrade writes to each worker once for each version on its way. Anything else settles in two or three passes.
 MAX_WRITES_PER_OBJECT = 6
@@ -39,8 +39,8 @@ MAX_WRITES_PER_OBJECT = 6
 @dataclass(frozen=True)
 class Forecast:
     passes: tuple[Plan, ...]  # The first is what the controller would do now. Empty if that one fails.
-    cluster: Object  # After the last pass, as is `world`.
-    world: Overlay
+    cluster: Object  # After the last pass, as is `reader`.
+    reader: Overlay
     error: UserError | None = None  # Why the pass after the last would fail.
     unknown: bool = False  # The error is that something could not be read or called, so the controller may fare better.
 
@@ -61,36 +61,38 @@ class Forecast:
     @property
     def impact(self) -> Impact:
         """The worst that happens to a control plane or worker that exists now, even one with no machines."""
-        impacts = (impact_of(step) for step in self.steps if step.role.holder in self.existing)
+        impacts = (impact_of(step) for step in self.steps if step.role.parent in self.existing)
         return max(impacts, default=Impact.IN_PLACE)
 
     @functools.cached_property
-    def machines_by_holder(self) -> Mapping[Role, Machines]:
+    def machines_by_parent(self) -> Mapping[Role, Machines]:
         return count(self.steps, self.existing)
 
     @property
     def machines(self) -> Machines:
-        return sum(self.machines_by_holder.values(), Machines())
+        return sum(self.machines_by_parent.values(), Machines())
 
 
 def forecast(
     cluster: Object,
     blueprint: Blueprint,
-    world: World,
+    reader: Reader,
     gates: Gates,
     confirm: Confirm = Confirm.ROTATIONS,
-    harmless: Harmless | None = None,
+    known_no_ops: KnownNoOps | None = None,
 ) -> Asking[Forecast]:
     """Raises no UserError: it becomes the result's `error`. A Cluster that is paused or being deleted has no steps."""
-    overlay, passes = Overlay(world), list[Plan]()
+    overlay, passes = Overlay(reader), list[Plan]()
     relay = _Relay(overlay)
     if idle := (yield from relay.ask(plan_without_class(cluster, gates))):
         return Forecast((Plan(idle.outcome),), cluster, overlay)
-    harmless = harmless or {}
+    known_no_ops = known_no_ops or {}
     writes: dict[tuple[Role, str], int] = {}
     try:
         while True:
-            plan = yield from relay.ask(plan_cluster(cluster, blueprint, overlay, Options(gates, confirm, harmless)))
+            plan = yield from relay.ask(
+                plan_cluster(cluster, blueprint, overlay, Options(gates, confirm, known_no_ops))
+            )
             _check_progress(plan, writes)
             passes.append(plan)
             for step in plan.steps:
@@ -98,7 +100,7 @@ def forecast(
             if _is_last(passes):
                 passes[-1] = yield from relay.ask(with_holds_confirmed(plan, confirm))
                 return Forecast(tuple(passes), cluster, overlay)
-            harmless = _learnt(plan, overlay)
+            known_no_ops = _learnt(plan, overlay)
             if not plan.steps:
                 overlay.play_providers(plan.observed.items())
     except UserError as error:
@@ -106,13 +108,13 @@ def forecast(
         return Forecast(tuple(passes), cluster, overlay, error, unknown)
 
 
-def _learnt(plan: Plan, overlay: Overlay) -> Harmless:
+def _learnt(plan: Plan, overlay: Overlay) -> KnownNoOps:
     """As the controller does, it takes whatever still differs after a write for no change."""
-    harmless = dict(plan.harmless)
+    known_no_ops = dict(plan.known_no_ops)
     for step in (step for step in plan.steps if isinstance(step, Update)):
         if stored := overlay.get(step.object["apiVersion"], *Ref.of(step.object)[1:]):
-            harmless[memory_key(step.role, step.object, stored)] = lasting_differences(step.object, stored)
-    return harmless
+            known_no_ops[memory_key(step.role, step.object, stored)] = lasting_differences(step.object, stored)
+    return known_no_ops
 
 
 def _is_last(passes: list[Plan]) -> bool:
@@ -154,7 +156,7 @@ class _Relay:
             result: T = end.value
             return result
 
-    def _reply(self, question: Question | Breathe) -> Asking[object]:
+    def _reply(self, question: Question | Checkpoint) -> Asking[object]:
         if isinstance(question, CallHook):
             return HookAnswer()
         if isinstance(question, DryRun) and Ref.of(question.request) in self.overlay.simulated:

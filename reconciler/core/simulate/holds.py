@@ -14,7 +14,7 @@ def with_holds_confirmed(plan: Plan, confirm: Confirm) -> Asking[Plan]:
         step, current = hold.step, plan.observed.get(hold.step.role)
         is_version = isinstance(step, Update) and step.object is step.current
         if hold.by_upgrade and current and not is_version and not isinstance(step, Delete) and step.changes:
-            real = yield from Comparer(plan.harmless).changes(step.role, step.object, current, confirm)
+            real = yield from Comparer(plan.known_no_ops).changes(step.role, step.object, current, confirm)
             real = [change for change in real if any(map(change.overlaps, step.changes))]  # The others go ahead.
             if isinstance(step, Create):
                 real = [change for change in real if change.in_spec and change.alters_value]
@@ -27,4 +27,4 @@ def with_holds_confirmed(plan: Plan, confirm: Confirm) -> Asking[Plan]:
 def hold_cause(hold: Hold, plan: Plan) -> str:
     """A hook that blocks an upgrade is named only in the outcome."""
     hooks = [line for line in plan.outcome.message.split("\n  * ") if line.startswith("Following hooks")]
-    return hooks[0] if hold.by_upgrade and hooks else hold.cause.replace(f"{hold.step.role.holder} ", "it ", 1)
+    return hooks[0] if hold.by_upgrade and hooks else hold.cause.replace(f"{hold.step.role.parent} ", "it ", 1)

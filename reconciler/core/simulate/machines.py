@@ -60,11 +60,11 @@ def default_replicas(role: Role, obj: Object, before: int) -> int:
 
 def count(steps: Iterable[Step], existing: Mapping[Role, Object]) -> dict[Role, Machines]:
     """For the control plane and each worker that the steps touch. `existing` are the objects before them."""
-    by_holder: dict[Role, list[Step]] = {}
+    by_parent: dict[Role, list[Step]] = {}
     for step in steps:
-        if has_machines(step.role.holder):
-            by_holder.setdefault(step.role.holder, []).append(step)
-    return {role: _count(role, own, existing.get(role)) for role, own in by_holder.items()}
+        if has_machines(step.role.parent):
+            by_parent.setdefault(step.role.parent, []).append(step)
+    return {role: _count(role, own, existing.get(role)) for role, own in by_parent.items()}
 
 
 def _count(role: Role, steps: list[Step], current: Object | None) -> Machines:

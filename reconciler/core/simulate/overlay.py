@@ -7,24 +7,24 @@ from api.objects import Json, Object, Ref, dig, drop, group_of, is_deleting, put
 from reconciler.core.identity import applied_entry
 from reconciler.core.plan.repair import repaired
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Repair, Step, Update
-from reconciler.core.reader import Snapshot, World
+from reconciler.core.reader import ObjectSet, Reader
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, POOL, Role
 
 _APPLIED_METADATA = ("labels", "annotations", "ownerReferences")
 
 
 class Overlay:
-    """A `World`. It plays the API server and the providers as far as the planner can tell."""
+    """A `Reader`. It plays the API server and the providers as far as the planner can tell."""
 
-    def __init__(self, base: World) -> None:
-        self._base, self._written = base, Snapshot()
+    def __init__(self, base: Reader) -> None:
+        self._base, self._written = base, ObjectSet()
         self._hidden: set[Ref] = set()
         self._rolled = False
         self.simulated: set[Ref] = set()  # What a step has written, and so no server has seen.
 
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None:
-        world = self._written if Ref(group_of(api_version), kind, namespace, name) in self._hidden else self._base
-        return world.get(api_version, kind, namespace, name)
+        reader = self._written if Ref(group_of(api_version), kind, namespace, name) in self._hidden else self._base
+        return reader.get(api_version, kind, namespace, name)
 
     def of_cluster(self, api_version: str, kind: str, namespace: str, cluster: str) -> Collection[Object]:
         if self._rolled and (api_version, kind) == (keys.API_VERSION, "Machine"):

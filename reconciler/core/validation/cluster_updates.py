@@ -58,7 +58,7 @@ def check_version_step(old: Cluster, new: Cluster, cls: ClusterClass) -> Iterato
     elif not has_plan and (after.major, after.minor) > (before.major, before.minor + 1):
         cause = f"cannot skip a minor version from {before} to {after}, unless the class lists kubernetesVersions"
         yield Finding("version-skipped", VERSION, cause)
-    elif AFTER_UPGRADE in _owed(new.metadata.annotations):
+    elif AFTER_UPGRADE in _pending(new.metadata.annotations):
         yield Finding("upgrade-under-way", VERSION, f"cannot be changed until hook {AFTER_UPGRADE} has let go")
 
 
@@ -92,7 +92,7 @@ def _version(cluster: Cluster) -> Version | None:
         return None
 
 
-def _owed(annotations: Mapping[str, str]) -> list[str]:
+def _pending(annotations: Mapping[str, str]) -> list[str]:
     return annotations.get(keys.PENDING_HOOKS, "").split(",")
 
 

@@ -90,8 +90,8 @@ def _selector(cls: ClusterClass, selector: PatchSelector, path: FieldPath) -> It
     )
     if not any(given for _, given, _ in (*flags, *lists)):
         yield Finding("patch-selector", path, "matches nothing: matchResources enables no part of the class")
-    for field, enabled, holder in flags:
-        if enabled and not any(role.holder == holder for role in roles):
+    for field, enabled, parent in flags:
+        if enabled and not any(role.parent == parent for role in roles):
             cause = f"matches nothing: the class has no {wanted} there"
             yield Finding("patch-selector", (*path, "matchResources", field), cause)
     for field, patterns, kind in lists:

@@ -14,7 +14,7 @@ from api.objects import Json, Object, dig
 from reconciler.core.desired.variables import value_lists
 from reconciler.core.plan.redact import redact
 from reconciler.sources.extensions import protocol
-from reconciler.sources.extensions.protocol import Extension, Verdict
+from reconciler.sources.extensions.protocol import CommonResponse, Extension
 from reconciler.sources.extensions.transport import NoAnswer, Transport
 
 CALLS_AT_ONCE = 50  # For each handler.
@@ -67,19 +67,17 @@ class Caller:
         labels = extension.name, handler.request_hook.hook
         try:
             response = await self._transport.post(extension, handler, request)
-            verdict = _verdict(response)
+            common = _common(response)
         except UserError:
             CALLS.labels(*labels, "error").inc()
             raise
-        message = verdict.message and redact(verdict.message, *_values_in(request))
-        if verdict.status != "Success":
+        message = common.message and redact(common.message, *_values_in(request))
+        if common.status != "Success":
             CALLS.labels(*labels, "failure").inc()
-            cause = (
-                "it answered Failure" if verdict.status == "Failure" else "its status is neither Success nor Failure"
-            )
+            cause = "it answered Failure" if common.status == "Failure" else "its status is neither Success nor Failure"
             raise UserError(f"{cause}: {message}" if message else cause)
-        CALLS.labels(*labels, "blocking" if verdict.retry_after_seconds else "success").inc()
-        return Reply(response, verdict.retry_after_seconds, message)
+        CALLS.labels(*labels, "blocking" if common.retry_after_seconds else "success").inc()
+        return Reply(response, common.retry_after_seconds, message)
 
     @asynccontextmanager
     async def _turn(self, handler: Handler) -> AsyncIterator[None]:
@@ -96,9 +94,9 @@ class Caller:
             turns.release()
 
 
-def _verdict(response: Object) -> Verdict:
+def _common(response: Object) -> CommonResponse:
     try:
-        return protocol.read(Verdict, response)
+        return protocol.read(CommonResponse, response)
     except UserError as error:
         raise NoAnswer(str(error)) from None
 

@@ -57,7 +57,7 @@ class Extension:
         return {"apiVersion": API_VERSION, "kind": f"{hook}Request", **present(settings=merged), **request}
 
 
-class Verdict(Model):
+class CommonResponse(Model):
     """The part that all responses share."""
 
     status: str = ""

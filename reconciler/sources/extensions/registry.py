@@ -109,7 +109,7 @@ class Registry:
             for obj in await self._client.list(CONFIGS):
                 self.configs.record(obj)
         except NotFound:
-            if self._caches.catalog.find(GROUP, CONFIGS.kind):
+            if self._caches.crd_index.find(GROUP, CONFIGS.kind):
                 raise
         self.update()
 

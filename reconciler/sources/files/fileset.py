@@ -13,14 +13,14 @@ from api.conversion import is_convertible, source_path, to_v1beta2
 from api.errors import InvalidObject, UserError
 from api.objects import FieldPath, Json, Object, Ref, dig, format_path, same, version_of
 from reconciler.compat.schema import Schema
-from reconciler.core.crd_index import Catalog
+from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import blueprint as blueprints
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.definitions import definition_faults
 from reconciler.core.desired.metadata import is_string_map
 from reconciler.core.gates import Gates
 from reconciler.core.questions import Question, answer_offline, resolve
-from reconciler.core.reader import Missing, Snapshot
+from reconciler.core.reader import Missing, ObjectSet
 from reconciler.sources.files import Document
 
 Answerer = Callable[[Question], Any]
@@ -35,24 +35,24 @@ class FileSet:
             first = self.documents.setdefault(Ref.of(document.object), document)
             if not same(first.object, document.object):
                 raise UserError(f"{document.where()}: {Ref.of(first.object)} is also at {first.where()}, and differs")
-        self.catalog = Catalog(map(_checked_crd, self._of_kind("apiextensions.k8s.io", "CustomResourceDefinition")))
+        self.crd_index = CrdIndex(map(_checked_crd, self._of_kind("apiextensions.k8s.io", "CustomResourceDefinition")))
         self._schemas: dict[tuple[str, str], Schema | None] = {}
         self._blueprints: dict[Ref, Blueprint] = {}
 
     @functools.cached_property
-    def world(self) -> Snapshot:
+    def reader(self) -> ObjectSet:
         with self.locating():
-            return Snapshot(self._stored(document.object) for document in self.documents.values())
+            return ObjectSet(self._stored(document.object) for document in self.documents.values())
 
     def clusters(self) -> list[Object]:
         """Those with a topology."""
-        clusters = (obj for ref, obj in self.world.objects.items() if ref[:2] == (keys.GROUP, "Cluster"))
+        clusters = (obj for ref, obj in self.reader.objects.items() if ref[:2] == (keys.GROUP, "Cluster"))
         return [cluster for cluster in clusters if dig(cluster, "spec", "topology") is not None]
 
     def schema(self, api_version: str, kind: str) -> Schema | None:
         """From its CRD, if that is among the files."""
         if (api_version, kind) not in self._schemas:
-            versions = dig(self.catalog.find(api_version.rpartition("/")[0], kind), "spec", "versions") or []
+            versions = dig(self.crd_index.find(api_version.rpartition("/")[0], kind), "spec", "versions") or []
             found = [
                 dig(each, "schema", "openAPIV3Schema") for each in versions if each["name"] == version_of(api_version)
             ]
@@ -63,16 +63,16 @@ class FileSet:
         """For a Cluster that is known to parse."""
         ref = blueprints.class_of(cluster)
         assert ref
-        if ref not in self.world.objects:
+        if ref not in self.reader.objects:
             raise Missing(Ref.of(cluster), ("spec", "topology", "classRef"), keys.API_VERSION, ref)
         return self.blueprint(ref)
 
     def blueprint(self, ref: Ref) -> Blueprint:
         if ref not in self._blueprints:
-            cls = parse(ClusterClass, self.world.objects[ref])
+            cls = parse(ClusterClass, self.reader.objects[ref])
             for path, _, message in definition_faults(cls.spec.variables):
                 raise InvalidObject(ref, ("spec", "variables", *path), message)
-            building = blueprints.build(cls, self.world, gates_for(cls, Gates()), self._contract)
+            building = blueprints.build(cls, self.reader, gates_for(cls, Gates()), self._contract)
             self._blueprints[ref] = resolve(building, self.answer)
         return self._blueprints[ref]
 
@@ -123,8 +123,8 @@ class FileSet:
         return defaulted
 
     def _contract(self, api_version: str, kind: str) -> str:
-        if self.catalog.find(api_version.rpartition("/")[0], kind):
-            return self.catalog.contract(api_version, kind)
+        if self.crd_index.find(api_version.rpartition("/")[0], kind):
+            return self.crd_index.contract(api_version, kind)
         contract = "v1beta2" if version_of(api_version) == "v1beta2" else "v1beta1"
         note = f"no CRD for {kind} was given, so contract {contract} is inferred from its apiVersion"
         self.notes += [] if note in self.notes else [note]

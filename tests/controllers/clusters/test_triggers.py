@@ -40,11 +40,11 @@ def test_a_change_during_our_write(old, new, expected):
     queued, listeners = [], []
     triggers = Triggers(
         SimpleNamespace(add=lambda key, _: queued.append(key)),
-        SimpleNamespace(subscribe=listeners.append, on_catalog_change=id, cluster=lambda *_: obj("Cluster")),
+        SimpleNamespace(subscribe=listeners.append, on_crd_change=id, cluster=lambda *_: obj("Cluster")),
         SimpleNamespace(is_writing=lambda _: True),
     )
     triggers.enabled = True
-    with triggers.during_pass(KEY) as written:
+    with triggers.during_reconcile(KEY) as written:
         listeners[0](old, new)
         written.add("ours")
     assert queued == expected

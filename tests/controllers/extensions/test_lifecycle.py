@@ -10,7 +10,15 @@ from reconciler.core.plan.conditions import find
 from reconciler.sandbox.roles import reconciled_condition
 from tests.support import example
 from tests.support.extension import HOOKS_VERSION
-from tests.support.extension_setup import GATE, LIFECYCLE, discovery, initialize, may_be_deleted, owed, start_deleting
+from tests.support.extension_setup import (
+    GATE,
+    LIFECYCLE,
+    discovery,
+    initialize,
+    may_be_deleted,
+    pending,
+    start_deleting,
+)
 from tests.support.waiting import eventually
 
 STEPS = ["v1.34.0", "v1.35.0"]
@@ -92,10 +100,10 @@ def test_each_hook_holds_what_follows_it_through_a_chained_upgrade(api, controll
     api.create(example.cluster())
     passes(0, "ClusterCreating", (None, None))
     demo.reconciled()
-    assert owed(demo) == "AfterControlPlaneInitialized"
+    assert pending(demo) == "AfterControlPlaneInitialized"
     demo.add_machine("general")
     initialize(api, demo)
-    eventually(lambda: not owed(demo))  # This one cannot block.
+    eventually(lambda: not pending(demo))  # This one cannot block.
 
     key = f"{keys.BEFORE_UPGRADE_PREFIX}/backup"
     api.merge("Cluster", "demo", {"metadata": {"annotations": {key: ""}}})
@@ -107,7 +115,7 @@ def test_each_hook_holds_what_follows_it_through_a_chained_upgrade(api, controll
     for first, before, step in (3, "v1.33.0", "v1.34.0"), (7, "v1.34.0", "v1.35.0"):
         passes(first, "ClusterUpgrading", (before, before))
         demo.wait_for("ClusterUpgrading", f"ExampleControlPlane upgrading to version {step}")
-        assert owed(demo) == "AfterClusterUpgrade,AfterControlPlaneUpgrade,AfterWorkersUpgrade,BeforeWorkersUpgrade"
+        assert pending(demo) == "AfterClusterUpgrade,AfterControlPlaneUpgrade,AfterWorkersUpgrade,BeforeWorkersUpgrade"
         demo.report_control_plane()
         passes(first + 1, "ClusterUpgrading", (step, before))
         passes(first + 2, "ClusterUpgrading", (step, before))

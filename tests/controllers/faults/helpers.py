@@ -7,7 +7,7 @@ from collections import Counter
 
 from api import keys
 from api.objects import name_of
-from reconciler.controllers.manager import Runtime
+from reconciler.controllers.manager import Manager
 from reconciler.kube import config
 from reconciler.kube.client import Client
 from reconciler.sandbox.provider import BOOTSTRAP, INFRASTRUCTURE
@@ -94,16 +94,16 @@ def wait_for_image(demo, image):
 
 
 @contextlib.contextmanager
-def in_process(kubeconfig, settings, install=lambda runtime: None):
+def in_process(kubeconfig, settings, install=lambda manager: None):
     """The loops in a thread of this process, for settings that have no flag. Their metrics are in REGISTRY."""
     started, failures = [], []
 
     async def run():
         async with Client(await config.load(str(kubeconfig), None)) as client:
-            runtime = Runtime(client, settings)
-            install(runtime)
-            started.append((asyncio.get_running_loop(), runtime))
-            await runtime.run()
+            manager = Manager(client, settings)
+            install(manager)
+            started.append((asyncio.get_running_loop(), manager))
+            await manager.run()
 
     def main():
         try:
@@ -115,11 +115,11 @@ def in_process(kubeconfig, settings, install=lambda runtime: None):
     thread.start()
     eventually(lambda: started or failures)
     assert not failures
-    loop, runtime = started[0]
+    loop, manager = started[0]
     try:
-        yield runtime
+        yield manager
     finally:
         if thread.is_alive():
-            loop.call_soon_threadsafe(runtime.stop)
+            loop.call_soon_threadsafe(manager.stop)
         thread.join()
         assert not failures

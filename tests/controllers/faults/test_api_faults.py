@@ -204,7 +204,7 @@ def test_a_silent_watch_is_replaced(api, proxy, topology, monkeypatch):
     monkeypatch.setattr(caches, "Informer", functools.partial(caches.Informer, idle_timeout=3))
     api.create_all([*example.class_objects(), example.cluster()])
     demo, series = topology(), ("topologist_watch_restarts_total", {"resource": CLUSTERS, "reason": "silent"})
-    with in_process(proxy.kubeconfig, Settings(namespaces=(api.namespace,))) as runtime:
+    with in_process(proxy.kubeconfig, Settings(namespaces=(api.namespace,))) as manager:
         demo.reconciled()
         before = REGISTRY.get_sample_value(*series) or 0
         proxy.silence("clusters")
@@ -212,7 +212,7 @@ def test_a_silent_watch_is_replaced(api, proxy, topology, monkeypatch):
         eventually(lambda: REGISTRY.get_sample_value("topologist_watch_staleness_seconds", {"resource": CLUSTERS}) > 1)
         wait_for_image(demo, "noble")
         eventually(lambda: (REGISTRY.get_sample_value(*series) or 0) > before)
-        assert runtime.liveness_fault() is None
+        assert manager.liveness_fault() is None
     assert created(proxy) == CREATION + ROTATION
 
 
@@ -222,8 +222,8 @@ def test_liveness_fails_while_a_pass_is_stuck(api, proxy, topology, monkeypatch)
     proxy.after(answered.wait, is_write=True, resource="exampleclusters")
     api.create_all([*example.class_objects(), example.cluster()])
 
-    def with_probes(runtime):
-        runtime.services.append(functools.partial(serve_probes, Address("", "127.0.0.1", port), runtime))
+    def with_probes(manager):
+        manager.services.append(functools.partial(serve_probes, Address("", "127.0.0.1", port), manager))
 
     with in_process(proxy.kubeconfig, Settings(namespaces=(api.namespace,)), with_probes):
         try:

@@ -34,9 +34,9 @@ def settings(api, *, gate, age):
 
 def wait_for_rounds(monkeypatch):
     """Until the loop has begun its third search from now, and so has finished two."""
-    find, rounds = strays.StrayLoop._find, []
+    find, rounds = strays.StraySweeper._find, []
     with monkeypatch.context() as patch:
-        patch.setattr(strays.StrayLoop, "_find", lambda loop: rounds.append(loop) or find(loop))
+        patch.setattr(strays.StraySweeper, "_find", lambda loop: rounds.append(loop) or find(loop))
         eventually(lambda: len(rounds) >= 3)
 
 

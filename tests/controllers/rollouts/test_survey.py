@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from reconciler.controllers.rollouts import survey, verdicts
 from reconciler.controllers.rollouts.verdicts import Verdict
-from reconciler.core.rollout.class_state import Head
+from reconciler.core.rollout.class_state import ClassState
 from reconciler.core.rollout.decision import Effect
 from reconciler.sources.rollouts import Rollouts
 from tests.core.rollout.test_rules import HISTORY, cluster, policy
@@ -24,11 +24,11 @@ async def test_a_pass_waits_on_few_slow_clusters_and_their_retries_starve_no_oth
             self._known[f"n/{name}"] = {blueprint: (verdict, clock.now)}
             return verdict
 
-    directory, judge = Rollouts([policy()], HISTORY).directory("n"), Slow(None, None)
-    [named], clusters = directory.policies, [cluster(name, "r1") for name in ("a", "b", "c", "d", "sound")]
+    index, judge = Rollouts([policy()], HISTORY).index("n"), Slow(None, None)
+    [named], clusters = index.policies, [cluster(name, "r1") for name in ("a", "b", "c", "d", "sound")]
     for _ in clusters:
-        began, runtime = clock.now, SimpleNamespace(caches=None, writer=None)
-        view = survey.Survey(named, directory, {named.classes[0]: Head(None, "r2")}, runtime, judge)
+        began, manager = clock.now, SimpleNamespace(caches=None, writer=None)
+        view = survey.Survey(named, index, {named.classes[0]: ClassState(None, "r2")}, manager, judge)
         members = await view.members(clusters)
         assert clock.now - began <= 60
     assert [each.effect for each in members] == [*[Effect.REFUSED] * 4, Effect.IN_PLACE]

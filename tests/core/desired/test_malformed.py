@@ -9,7 +9,7 @@ from api.objects import put
 from reconciler.core.gates import Gates
 from reconciler.sources import files
 from reconciler.sources.files.fileset import FileSet
-from reconciler.sources.files.render import first_pass
+from reconciler.sources.files.render import first_reconcile
 from tests.support import example
 
 PLANE = "ExampleControlPlaneTemplate"
@@ -18,7 +18,7 @@ PLANE = "ExampleControlPlaneTemplate"
 def render(path):
     inputs = FileSet(files.read([str(path)], namespace="team"))
     with inputs.locating():
-        first_pass(inputs, inputs.clusters()[0], Gates())
+        first_reconcile(inputs, inputs.clusters()[0], Gates())
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from reconciler.core.desired import upgrade_plans
 from reconciler.core.desired.hooks import Hooks
 from reconciler.core.desired.upgrade_plans import Span, UpgradePlans
 from reconciler.core.desired.upgrade_state import control_plane_state, pool_rolls
-from reconciler.core.desired.upgrades import ControlPlaneState, Mark, Situation, WorkerState, decide
+from reconciler.core.desired.upgrades import ControlPlaneState, Mark, UpgradeState, WorkerState, decide
 from reconciler.core.questions import resolve
 from reconciler.core.roles import CONTROL_PLANE, WORKER_KINDS, Role
 from reconciler.core.versions import VersionError, parse_version
@@ -25,8 +25,8 @@ def plans_for(control_plane, workers, target, listed=()):
     )
 
 
-def decision_for(situation):
-    return resolve(decide(situation, Hooks({"metadata": {}}, enabled=False)))
+def decision_for(state):
+    return resolve(decide(state, Hooks({"metadata": {}}, enabled=False)))
 
 
 @pytest.mark.parametrize(
@@ -143,8 +143,8 @@ OLD, TARGET = "v1.30.0", "v1.31.0"
 )
 def test_decision(plane, options, marks):
     workers = [WorkerState(A, OLD), WorkerState(B, OLD), WorkerState(NEW, None)]
-    situation = Situation(TARGET, plane, workers, plans=plans_for(plane.version, OLD, TARGET), **options)
-    assert decision_for(situation).marks == {role: Mark[name] for role, name in marks.items()}
+    state = UpgradeState(TARGET, plane, workers, plans=plans_for(plane.version, OLD, TARGET), **options)
+    assert decision_for(state).marks == {role: Mark[name] for role, name in marks.items()}
 
 
 class Fleet:
@@ -163,7 +163,7 @@ class Fleet:
     def reconcile(self):
         plane = self.told[CONTROL_PLANE]
         lowest = upgrade_plans.lowest([version for role, version in self.told.items() if role.is_worker], plane)
-        situation = Situation(
+        state = UpgradeState(
             self.target,
             ControlPlaneState(plane, upgrading=plane != self.running[CONTROL_PLANE]),
             [WorkerState(role, self.told.get(role), role in self.deferred) for role in self.wanted],
@@ -173,7 +173,7 @@ class Fleet:
             self.concurrency,
             braked=self.braked,
         )
-        decision, before = decision_for(situation), self.told
+        decision, before = decision_for(state), self.told
         self.told = {
             role: v for role, v in decision.versions.items() if decision.marks.get(role) is not Mark.PENDING_CREATE
         }

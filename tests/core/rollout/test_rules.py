@@ -18,7 +18,7 @@ WORKER = Role(DEPLOYMENT, "a")
 WELL = {"observedGeneration": 2, "replicas": 2, "upToDateReplicas": 2, "availableReplicas": 2}
 
 
-def holder(template="new", replicas=2, **status):
+def parent(template="new", replicas=2, **status):
     metadata = {"name": "a", "generation": 2, "labels": {keys.MACHINE_SET_DEPLOYMENT: "a"}}
     spec = {"replicas": replicas, "template": {"spec": {"infrastructureRef": {"kind": "T", "name": template}}}}
     return {"metadata": metadata, "spec": spec, "status": status}
@@ -40,13 +40,13 @@ def available(status="True", generation=1):
     ],
 )
 def test_a_worker_is_judged_on_status_newer_than_the_change(status, cause):
-    assert health.unfinished(available(), {WORKER: holder(**WELL | status)}, []) == cause
+    assert health.unfinished(available(), {WORKER: parent(**WELL | status)}, []) == cause
 
 
 def test_counts_that_look_finished_are_not_believed_while_an_old_machine_set_has_machines():
-    holders = {WORKER: holder(**WELL)}
-    assert "still has machines" in health.unfinished(available(), holders, [holder("old")])
-    assert not health.unfinished(available(), holders, [holder("old", replicas=0), holder("new")])
+    parents = {WORKER: parent(**WELL)}
+    assert "still has machines" in health.unfinished(available(), parents, [parent("old")])
+    assert not health.unfinished(available(), parents, [parent("old", replicas=0), parent("new")])
 
 
 def test_the_cluster_must_be_available_at_its_generation():
@@ -62,10 +62,10 @@ def test_a_failure_from_before_the_pin_is_given_a_moment_to_clear(since, now, st
 
 def test_a_control_plane_may_be_hosted_or_of_the_old_contract():
     hosted = {"metadata": {"generation": 2}, "spec": {"version": "v1"}}
-    old = put(holder(), ("status",), {"observedGeneration": 2, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2})
+    old = put(parent(), ("status",), {"observedGeneration": 2, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2})
     verdicts = [
         health.unfinished(available(), {CONTROL_PLANE: each}, [])
-        for each in (hosted, old, holder(observedGeneration=1))
+        for each in (hosted, old, parent(observedGeneration=1))
     ]
     assert verdicts == ["", "", "ControlPlane has not reported since the change"]
 
@@ -87,7 +87,7 @@ def saying(kind, status, generation=2):
     ],
 )
 def test_a_control_plane_without_an_observed_generation_is_dated_by_a_condition(status, finished):
-    plane = holder(**without(WELL, ["observedGeneration"]) | status)
+    plane = parent(**without(WELL, ["observedGeneration"]) | status)
     assert (not health.unfinished(available(), {CONTROL_PLANE: plane}, [])) == finished
 
 
@@ -158,8 +158,8 @@ def cluster(name, pin=None, built=True, **variables):
 )
 def test_pruning(limit, clusters, doomed):
     revisions = [revision(1), revision(2), revision(3, "extra"), revision(4), revision(5, undone_to="r2")]
-    directory = Rollouts([policy(latest="r5", revisionHistoryLimit=limit)], revisions).directory("n")
-    assert [each.name for each in prunable(directory.policies[0], directory, clusters)] == doomed
+    index = Rollouts([policy(latest="r5", revisionHistoryLimit=limit)], revisions).index("n")
+    assert [each.name for each in prunable(index.policies[0], index, clusters)] == doomed
 
 
 UNUSABLE = {"type": "Ready", "status": "False", "reason": "ClassUnusable", "message": ""}
@@ -176,13 +176,13 @@ HISTORY = [revision(1, completed="1"), revision(2)]
     ],
 )
 def test_the_pin_of_a_cluster_that_has_none(status, obj, pin):
-    directory = Rollouts([policy(status=status)], HISTORY).directory("n")
-    assert directory.due_pin(obj, directory.policies[0], "r2") == Pin(pin)
+    index = Rollouts([policy(status=status)], HISTORY).index("n")
+    assert index.due_pin(obj, index.policies[0], "r2") == Pin(pin)
 
 
 @pytest.mark.parametrize(("most", "budget"), [(3, 3), ("25%", 2), ("1%", 1), ("100%", 10)])
 def test_a_percentage_is_rounded_down_but_not_to_nothing(most, budget):
-    assert Rollouts([policy(maxConcurrent=most)]).directory("n").policies[0].pace(10).budget == budget
+    assert Rollouts([policy(maxConcurrent=most)]).index("n").policies[0].pace(10).budget == budget
 
 
 @pytest.mark.parametrize(
@@ -227,7 +227,7 @@ def test_a_change_may_be_held_where_a_pin_is_lost_or_the_policy_is_not_ready():
 def test_only_a_rebase_to_a_class_that_never_had_a_policy_sheds_a_pin():
     rebased = put(cluster("a", "r1"), ("spec", "topology", "classRef", "name"), "next")
     pins = [
-        Rollouts([], each).directory("n").binding_pin(rebased)
+        Rollouts([], each).index("n").binding_pin(rebased)
         for each in (HISTORY, [*HISTORY, revision(3, cls="next")], [])
     ]
     assert pins == [None, Pin("r1"), Pin("r1")]
