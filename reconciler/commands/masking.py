@@ -6,8 +6,8 @@ from enum import Enum
 from api import keys
 from api.objects import FieldPath, Json, same
 from reconciler.core.desired.draft import Draft, Source
-from reconciler.core.desired.provenance import chain, in_force, value_at, variables_read
 from reconciler.core.plan.changes import ABSENT
+from reconciler.core.plan.provenance import chain, in_force, value_at, variables_read
 from reconciler.core.roles import BOOTSTRAP, CLUSTER, CONTROL_PLANE, HEALTH_CHECK, Role
 
 

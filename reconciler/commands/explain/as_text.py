@@ -13,8 +13,8 @@ from reconciler.commands.plan.effects import Locator
 from reconciler.commands.screen import show_value, text
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.desired.draft import Draft, Source
-from reconciler.core.desired.provenance import Link, chain, in_force, name_source, value_at, variables_read
 from reconciler.core.plan.changes import ABSENT
+from reconciler.core.plan.provenance import Link, chain, in_force, name_source, value_at, variables_read
 from reconciler.core.roles import CLUSTER, Role
 
 _VERBS = {"set": "sets", "merge": "sets", "add": "adds", "replace": "replaces", "remove": "removes"}

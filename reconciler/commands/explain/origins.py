@@ -8,8 +8,8 @@ from api.objects import FieldPath, Json, Object, format_path, same
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.draft import Draft
-from reconciler.core.desired.provenance import value_at
 from reconciler.core.plan.changes import ABSENT
+from reconciler.core.plan.provenance import value_at
 from reconciler.core.roles import CLUSTER, Role
 
 _MAX_MATCHES = 10

@@ -11,9 +11,9 @@ from api.objects import FieldPath, Json, Ref, same
 from reconciler.commands import masking
 from reconciler.commands.plan.report import Action, Effect, Field
 from reconciler.core.desired.draft import Draft, Layer, Source
-from reconciler.core.desired.provenance import Link, chain, in_force, name_source, variables_read
 from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, value_differences
 from reconciler.core.plan.impact import Impact, impact
+from reconciler.core.plan.provenance import Link, chain, in_force, name_source, variables_read
 from reconciler.core.plan.steps import Create, Delete, Update
 from reconciler.core.roles import CLUSTER, HEALTH_CHECK, Role
 from reconciler.core.simulate import machines
