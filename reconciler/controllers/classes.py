@@ -62,9 +62,6 @@ class ClassReconciler:
         """Each class then counts as edited, so its templates are read from the server before it is used again."""
         self._compiled = {ref: _Compiled(None, compiled.result) for ref, compiled in self._compiled.items()}
 
-    def forget_all(self) -> None:
-        self._compiled.clear()
-
     def add_all(self) -> None:
         for obj in self._caches.all(CLUSTER_CLASS):
             self.queue.add(Ref.of(obj))

@@ -64,8 +64,6 @@ class UpstreamGuard:
     async def _prepare(self) -> None:
         for answered in self._answered.values():
             await answered.wait()
-        if self._gated_on:  # Whether a watch filter keeps it away depends on every worker of the fleet.
-            await self._caches.complete()
         self._note_blindness()
         self._caches.subscribe(self._on_change)
         self._review()

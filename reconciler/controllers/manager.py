@@ -12,7 +12,6 @@ from reconciler.controllers.classes import ClassReconciler
 from reconciler.controllers.cleanup import CleanupReconciler
 from reconciler.controllers.clusters.observer import Observer
 from reconciler.controllers.clusters.reconciler import ClusterReconciler
-from reconciler.controllers.head_start import head_start
 from reconciler.controllers.strays import StraySweeper
 from reconciler.controllers.writer import Writer
 from reconciler.kube.client import Client
@@ -50,8 +49,6 @@ class Manager:
         self.cleanup = CleanupReconciler(client, self.caches, self.writer)
         self.strays = StraySweeper(client, self.caches, self.writer, self.clusters, settings)
         self.synced = asyncio.Event()
-        # A standby lists everything while it waits. A feature that a pass needs running turns it off too.
-        self.takes_head_start = not elector and not settings.observe
 
         self.services: list[Service] = []  # Run from the start, in a standby too.
         self.preparations: list[Service] = []  # Awaited once the Clusters are in, before any class is judged.
@@ -92,7 +89,7 @@ class Manager:
                     self.spawn(service())
                 main = self.spawn(self._main())
                 await self._stopping.wait()
-                if self.writer.leading or self.clusters.triggers.enabled:
+                if self.clusters.triggers.enabled:
                     await main
                 for task in self._running:
                     task.cancel()
@@ -100,16 +97,9 @@ class Manager:
             raise failures.exceptions[0] from None
 
     async def _main(self) -> None:
-        if self.takes_head_start:
-            self.caches.defer()
         await self._sync()
         for prepare in self.preparations:
             await prepare()
-        if self.caches.deferred:
-            await head_start(self.caches, self.writer, self.classes, self.clusters)
-            if self._stopping.is_set():
-                return
-        await self.caches.complete()
         log.info("Caches are synced", clusters=len(self.caches.all(CLUSTER)))
         self.spawn(self.classes.queue.run(self.classes.reconcile))
         self.synced.set()

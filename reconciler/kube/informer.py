@@ -84,8 +84,6 @@ class Informer(Cache):
     ) -> None:
         super().__init__(resource, namespace, selector, trim, indexes)
         self.error: Exception | None = None
-        self.peeked: set[str] = set()
-        self._peeking = asyncio.Lock()
         self._client, self._page_size, self._idle_timeout = client, page_size, idle_timeout
         self._last_good = time.monotonic()
         self._failures = 0
@@ -111,14 +109,6 @@ class Informer(Cache):
         if self._interruption and not self._interruption.expired():
             self._interruption.reschedule(0)
         await listed
-
-    async def peek(self, namespace: str) -> None:
-        """Lists one namespace ahead of `run`. Nothing keeps that up to date, and the first list replaces it."""
-        async with self._peeking:
-            if namespace not in self.peeked:
-                for obj in await self._client.list(self.resource, namespace, selector=self.selector):
-                    self.record(obj)
-                self.peeked.add(namespace)
 
     async def refresh(self, namespace: str, name: str) -> Object | None:
         """Asks the server about one object. None if it is gone, or outside this cache's namespace or selector."""

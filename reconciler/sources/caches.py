@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from api import keys, rollout
+from api import keys
 from api.errors import UserError
 from api.objects import Object
 from reconciler.core.crd_index import CrdIndex, UnknownKind
@@ -33,11 +33,6 @@ CHILD_KINDS: tuple[Kind, ...] = tuple(
 CRD_PAGE_SIZE = 25  # A CRD can be a megabyte.
 
 
-def _can_wait(kind: Kind) -> bool:
-    """The others tell which Clusters are due, and which version of their class each takes."""
-    return kind not in (CLUSTER, CLUSTER_CLASS) and kind[0] != rollout.API_VERSION
-
-
 def _by_cluster(obj: Object) -> Iterator[tuple[str, str]]:
     if cluster := cluster_of(obj):
         yield obj["metadata"]["namespace"], cluster
@@ -45,6 +40,11 @@ def _by_cluster(obj: Object) -> Iterator[tuple[str, str]]:
 
 def _by_class(cluster: Object) -> Iterator[object]:
     return filter(None, [class_of(cluster)])
+
+
+async def _first_list(informer: Informer) -> None:
+    with suppress(UserError):  # The informer keeps its error, for whoever reads from it.
+        await informer.wait_synced()
 
 
 class Caches:
@@ -62,8 +62,6 @@ class Caches:
         self._listeners: list[Listener] = []
         self._crd_listeners: list[Callable[[], None]] = []
         self._index_is_due = False
-        self._released = asyncio.Event()
-        self._released.set()
 
     def subscribe(self, listener: Listener) -> None:
         """Hears of every change to an object of any kind, as `listener(old, new)`."""
@@ -80,24 +78,10 @@ class Caches:
         self._index_crds()
         await self.load_everywhere([CLUSTER, CLUSTER_CLASS, *CHILD_KINDS])
 
-    @property
-    def deferred(self) -> bool:
-        return not self._released.is_set()
-
-    def defer(self) -> None:
-        """Before `start`. Until `complete`, the Clusters' objects are listed only in namespaces that `load` names."""
-        self._released.clear()
-
-    async def complete(self) -> None:
-        self._released.set()
-        for informer in self.informers():
-            informer.peeked.clear()
-        await self.load_everywhere(CHILD_KINDS)
-
     async def load(self, kinds: Iterable[Kind], namespace: str) -> None:
         """Waits until each kind has been listed, or has failed to be."""
         if pending := [each for each in self.watch(kinds, namespace) if not each.synced]:
-            await asyncio.gather(*(self._load(informer, namespace) for informer in pending))
+            await asyncio.gather(*map(_first_list, pending))
 
     def watch(self, kinds: Iterable[Kind], namespace: str) -> list[Informer]:
         """Starts those that are not watched yet, and skips any that no CRD serves."""
@@ -113,7 +97,6 @@ class Caches:
         return informers
 
     async def load_everywhere(self, kinds: Collection[Kind]) -> None:
-        kinds = [kind for kind in kinds if not self._is_deferred(kind)]
         await asyncio.gather(*(self.load(kinds, namespace) for namespace in self._settings.namespaces or [""]))
 
     def informers(self, kind: Kind | None = None) -> list[Informer]:
@@ -128,7 +111,7 @@ class Caches:
         if informer is None:
             self.resource(api_version, kind)
             raise Unreadable(f"{kind} is not being watched yet")
-        if not (informer.synced or namespace in informer.peeked) or isinstance(informer.error, Forbidden | NotFound):
+        if not informer.synced or isinstance(informer.error, Forbidden | NotFound):
             cause = informer.error if isinstance(informer.error, UserError) else "its first list has not finished"
             raise Unreadable(f"cannot read {kind}: {cause}")
         return informer
@@ -160,24 +143,6 @@ class Caches:
     def _scope(self, namespace: str) -> str | None:
         return namespace if self._settings.namespaces else None
 
-    def _is_deferred(self, kind: Kind) -> bool:
-        return self.deferred and _can_wait(kind)
-
-    async def _load(self, informer: Informer, namespace: str) -> None:
-        if self._is_deferred(informer.resource[:2]):
-            try:
-                await informer.peek(namespace)
-                return
-            except UserError:
-                self._released.set()  # An informer that runs keeps its error, for the Clusters' conditions.
-        with suppress(UserError):
-            await informer.wait_synced()
-
-    async def _run(self, informer: Informer) -> None:
-        if _can_wait(informer.resource[:2]):
-            await self._released.wait()
-        await informer.run()
-
     def _start(self, resource: Resource, namespace: str | None) -> Informer:
         kind = resource[:2]
         indexes: dict[str, Indexer] = {"class": _by_class} if kind == CLUSTER else {"cluster": _by_cluster}
@@ -191,7 +156,7 @@ class Caches:
             indexes=indexes,
         )
         informer.subscribe(self._announce)
-        self._tasks[informer] = self._spawn(self._run(informer))
+        self._tasks[informer] = self._spawn(informer.run())
         return informer
 
     def _announce(self, old: Object | None, new: Object | None) -> None:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from api import keys
 from api.errors import UserError
 from api.objects import Json, Object, Ref, annotations_of, dig, drop, put, same, without
-from reconciler.commands.plan.parallel import NeedsServer, is_forked
 from reconciler.core.plan.changes import ABSENT, Change, value_differences
 from reconciler.core.questions import CallExtension, CallHook, HookAnswer, KubeletVersions, Question
 from reconciler.core.simulate.overlay import applied
@@ -46,8 +45,6 @@ class DryRuns:
 
         async def answer(question: Question) -> Any:
             nonlocal after_baseline
-            if is_forked() and isinstance(question, KubeletVersions | CallExtension):
-                raise NeedsServer
             if isinstance(question, KubeletVersions):
                 return await workload.kubelet_versions(self._snapshot.client, question)
             if isinstance(question, CallExtension):
@@ -111,8 +108,6 @@ class DryRuns:
     ) -> Object:
         """`local`, with whatever the server added to the first request that had this key."""
         if is_first := key not in self._replies:
-            if is_forked():
-                raise NeedsServer
             self._replies[key] = asyncio.create_task(self._send(verb, local, cluster, send))
         reply = await self._replies[key]
         if reply.refusal:

@@ -2,8 +2,7 @@
 
 import asyncio
 import functools
-import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -14,7 +13,6 @@ from reconciler.commands.plan.comparison import Subject, compare
 from reconciler.commands.plan.effects import Narrator
 from reconciler.commands.plan.overlay import FileOverlay
 from reconciler.commands.plan.pacing import LoadPacing, Pacing, as_next_revision, pinned, takes_a_turn
-from reconciler.commands.plan.parallel import spread
 from reconciler.commands.plan.report import ClusterReport, Report
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import Blueprint, class_of
@@ -142,22 +140,14 @@ class _FleetPlan:
         await self._snapshot.load_for(found, [None] if len(names) > 1 and None in self._namespaces else names)
 
     async def _compare_all(self, pairs: list[_Pair]) -> list[ClusterReport]:
-        planned = itertools.count(1)
+        waiting, reports = iter(pairs), []
 
-        async def many(some: Sequence[_Pair]) -> list[ClusterReport]:
-            waiting, reports = iter(some), []
+        async def work() -> None:
+            for pair in waiting:
+                reports.append(await self._compare(*pair))
+                self._options.progress(f"Planned {len(reports)} of {len(pairs)} Clusters")
 
-            async def work() -> None:
-                for pair in waiting:
-                    reports.append(await self._compare(*pair))
-                    self._options.progress(f"Planned at least {next(planned)} of {len(pairs)} Clusters")
-
-            await asyncio.gather(*(work() for _ in range(_CONCURRENCY)))
-            return reports
-
-        # The first few ask the server what most of the others would, so that those need only compute.
-        reports = await many(pairs[:_CONCURRENCY])
-        reports += await spread(pairs[_CONCURRENCY:], lambda pair: self._compare(*pair), many)
+        await asyncio.gather(*(work() for _ in range(_CONCURRENCY)))
         return sorted(reports, key=lambda report: report.ref)
 
     async def _compare(self, before: Subject | None, after: Subject) -> ClusterReport:

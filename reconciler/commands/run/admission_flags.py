@@ -31,5 +31,4 @@ class AdmissionFlags:
             certificate = Certificate(folder / self.webhook_cert_name, folder / self.webhook_key_name)
             server = WebhookServer(manager, self.webhook_host, self.webhook_port, certificate)
             manager.services.append(server.run)
-            manager.takes_head_start = False  # Our write to a Cluster would wait for our own webhook's caches.
             manager.readiness_checks.append(server.readiness_fault)

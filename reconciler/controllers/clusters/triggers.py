@@ -31,7 +31,7 @@ class Key(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
 
-def awaits_reconcile(cluster: Object) -> bool:
+def _awaits_reconcile(cluster: Object) -> bool:
     """Whether it was edited since its last pass. A Cluster that never had one was not."""
     condition = find(cluster, TOPOLOGY_RECONCILED)
     return condition is not None and condition.get("observedGeneration") != cluster["metadata"]["generation"]
@@ -62,7 +62,7 @@ class Triggers:
 
     def add(self, cluster: Object, priority: Priority) -> None:
         """More urgently than asked if its own edit has not been seen to, as after a restart."""
-        if awaits_reconcile(cluster):
+        if _awaits_reconcile(cluster):
             priority = Priority.URGENT
         elif not find(cluster, TOPOLOGY_RECONCILED):
             priority = min(priority, Priority.BACKGROUND)

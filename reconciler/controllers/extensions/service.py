@@ -38,7 +38,6 @@ def install(manager: Manager, certificate: ClientCertificate | None, *, read_onl
     registry.on_change = on_change
     registry.namespaces.subscribe(functools.partial(_requeue_namespace, manager))
     manager.answers.extensions = answers
-    manager.takes_head_start = False  # Until discovery has run, a new hook would be missed.
     manager.services.append(watch)
     manager.preparations.append(prepare)
     manager.resyncs.append(answers.resync)

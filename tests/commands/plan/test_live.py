@@ -1,7 +1,6 @@
 """`plan`, `explain` and `status` on a real API server."""
 
 import json
-import os
 import re
 
 import pytest
@@ -9,7 +8,6 @@ import pytest
 from api import keys
 from api.errors import UserError
 from api.objects import without
-from reconciler.commands.plan import parallel
 from reconciler.sources import dryruns
 from tests.support import example
 from tests.support.edits import REMOVED, edited
@@ -60,18 +58,6 @@ def test_requests_do_not_grow_with_the_fleet(api, start, plan, user):
         counts.append(len(asker.requests()))
         assert not asker.writes()
     assert counts[0] == counts[1]
-
-
-def test_a_plan_on_several_cores_is_the_same(built, plan, monkeypatch):
-    """The last Cluster's own image is new to the server, so the process that gets it must hand it back."""
-    clusters = [example.cluster(f"c{index:02}") for index in range(11)]
-    built(inputs(*clusters, example.cluster("last", variables={"image": "own"})))
-    alone, forks, fork = plan([RELABELLED, RESIZED]), [], os.fork
-    monkeypatch.setattr(os, "fork", lambda: forks.append(1) or fork())
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
-    monkeypatch.setattr(parallel, "SMALLEST_SHARE", 2)
-    assert plan([RELABELLED, RESIZED]) == alone
-    assert (len(forks), alone.machines) == (1, {"replaced": 24})
 
 
 def test_an_apply_is_followed_as_kubectl_would(api, built, plan):
