@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from api.errors import UserError
 from reconciler.commands.terminal import printable
+from reconciler.kube.library import skip_models
 
 ERROR = 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
@@ -53,6 +54,7 @@ def _with_standard_input(arguments: list[str]) -> list[str]:
 def main() -> None:
     """A command returns its exit status, or nothing for success."""
     gc.set_threshold(_COLLECT_EVERY)
+    skip_models()
     try:
         app(_with_standard_input(sys.argv[1:]), exit_on_error=False)
     except CycloptsError:

@@ -8,12 +8,13 @@ from pathlib import Path
 from urllib.request import getproxies_environment
 
 from aiohttp import ClientSession
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
 from yarl import URL
 
 from api.errors import UserError
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.kubeconfig import Cluster, Target, User, merge, parse, read_file, select
-from reconciler.kube.library import Configuration, RESTClientObject
 
 SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 MAX_UNTRUSTED_BYTES = 128 * 2**10

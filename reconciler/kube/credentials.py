@@ -10,12 +10,13 @@ from functools import lru_cache
 from urllib.parse import quote
 
 import structlog
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 from api.errors import UserError
 from api.objects import present
 from reconciler.kube import exec_plugin, metrics
 from reconciler.kube.kubeconfig import Target, User, read_file
-from reconciler.kube.library import Configuration, KubeConfigLoader
 
 REREAD_SECONDS = 60.0
 MIN_REFRESH_SECONDS = 1.0  # A server that refuses everything must not make us run a plugin for each request.

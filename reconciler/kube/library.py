@@ -1,38 +1,28 @@
-"""The parts of kubernetes-asyncio that we use, without its typed models: those are a third of our start-up time."""
+"""Lets the `topologist` command import kubernetes-asyncio without its typed models, which it never uses."""
 
 import importlib
 import importlib.util
 import sys
-from types import ModuleType
-from typing import TYPE_CHECKING
 
-__all__ = ["Configuration", "KubeConfigLoader", "RESTClientObject"]
-
-
-def _defer(name: str) -> ModuleType:
-    """Registers a package whose `__init__` runs only once something that it defines is asked for."""
-    if name not in sys.modules and (spec := importlib.util.find_spec(name)) and (loader := spec.loader):
-        package = sys.modules[name] = importlib.util.module_from_spec(spec)
-
-        def initialise(attribute: str) -> object:
-            if attribute.startswith("__") or importlib.util.find_spec(f"{name}.{attribute}"):
-                raise AttributeError(attribute)  # The import system then loads that submodule alone.
-            del package.__getattr__
-            loader.exec_module(package)
-            return getattr(package, attribute)
-
-        vars(package)["__getattr__"] = initialise
-    return importlib.import_module(name)
+_CLIENT = "kubernetes_asyncio.client"
+_MODULES = {"ApiClient": "api_client", "Configuration": "configuration"}
 
 
-if TYPE_CHECKING:
-    from kubernetes_asyncio.client import Configuration
-else:
-    _root, _client, _models = map(_defer, (f"kubernetes_asyncio{part}" for part in ("", ".client", ".client.models")))
-    _root.client, _client.models = _client, _models
-    _client.ApiClient = importlib.import_module("kubernetes_asyncio.client.api_client").ApiClient
-    Configuration = importlib.import_module("kubernetes_asyncio.client.configuration").Configuration
-    _client.Configuration = Configuration
+def skip_models() -> None:
+    """Registers the library's packages without running their `__init__`, which imports hundreds of models.
 
-from kubernetes_asyncio.client.rest import RESTClientObject  # noqa: E402
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader  # noqa: E402
+    This changes `sys.modules` for the whole process, so only the command's entry point may call it.
+    """
+    if "kubernetes_asyncio" in sys.modules:
+        return
+    for name in "kubernetes_asyncio", _CLIENT, f"{_CLIENT}.models":
+        spec = importlib.util.find_spec(name)
+        assert spec
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+    vars(sys.modules[_CLIENT])["__getattr__"] = _from_own_module
+
+
+def _from_own_module(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(name)
+    return getattr(importlib.import_module(f"{_CLIENT}.{_MODULES[name]}"), name)

@@ -1,16 +1,29 @@
-"""kubernetes-asyncio's models are not loaded for us, and still load for anyone who asks."""
+"""The command skips kubernetes-asyncio's models, and a program that imports us keeps the whole library."""
 
 import subprocess
 import sys
 
-PROGRAM = """
-import sys, reconciler.kube.config
-assert not [name for name in sys.modules if name.startswith("kubernetes_asyncio.client.models.")]
-from kubernetes_asyncio import client
-print(client.ApiClient.__name__, client.V1Pod(kind="Pod").kind, client.models.V1Node.__name__)
+COMMAND = """
+import atexit, sys
+from reconciler.commands.app import main
+atexit.register(lambda: print([name for name in sys.modules if name.endswith(("client.rest", "v1_pod"))]))
+sys.argv = ["topologist", "status", "--kubeconfig", "/no/such/file"]
+main()
+"""
+IMPORTER = """
+import reconciler.commands.app, reconciler.kube.config
+import kubernetes_asyncio
+print(kubernetes_asyncio.__version__ > "", "V1Pod" in vars(kubernetes_asyncio.client))
 """
 
 
-def test_models_load_on_demand():
-    result = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=False)
-    assert (result.stdout, result.stderr) == ("ApiClient Pod V1Node\n", "")
+def output_of(program):
+    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False).stdout
+
+
+def test_the_command_loads_no_model():
+    assert output_of(COMMAND) == "['kubernetes_asyncio.client.rest']\n"
+
+
+def test_importing_us_leaves_the_library_whole():
+    assert output_of(IMPORTER) == "True True\n"
