@@ -13,3 +13,11 @@ class InvalidObject(UserError):
     def __init__(self, ref: Ref, path: FieldPath, cause: str) -> None:
         super().__init__(f"{ref}: {format_path(path)}: {cause}" if path else f"{ref}: {cause}")
         self.ref, self.path, self.cause = ref, path, cause
+
+
+class Unavailable(UserError):
+    """Something could not be read or asked, so the error says nothing about the input."""
+
+
+class Transient(Unavailable):
+    """Trying again is likely to be all that it takes."""

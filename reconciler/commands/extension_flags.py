@@ -1,6 +1,6 @@
 """Flags for runtime extensions. What they need is imported on use, so that `render` starts fast."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from api.errors import UserError
-from api.objects import Object
-from reconciler.core.questions import CallExtension, answer_offline
+from reconciler.core.questions import OFFLINE, Answerer
 from reconciler.sources.files import Document
-from reconciler.sources.files.fileset import Answerer
 
 if TYPE_CHECKING:
-    from reconciler.controllers.manager import Manager
     from reconciler.kube.client import Client
     from reconciler.sources.extensions.preview import Named
     from reconciler.sources.extensions.transport import ClientCertificate
@@ -28,7 +25,7 @@ class _CertificateFlags:
     ] = None
     runtime_extension_client_key_file: Annotated[Path | None, Parameter(help="Its private key.")] = None
 
-    def _certificate(self) -> "ClientCertificate | None":
+    def certificate(self) -> "ClientCertificate | None":
         from reconciler.sources.extensions.transport import ClientCertificate
 
         cert, key = self.runtime_extension_client_cert_file, self.runtime_extension_client_key_file
@@ -62,12 +59,12 @@ class OfflineExtensions(_CertificateFlags):
     def answerer(self, documents: Iterable[Document] = ()) -> AbstractContextManager[Answerer]:
         """An ExtensionConfig among `documents` gives its settings. Not for use within a running event loop."""
         if not self.extension:
-            return nullcontext(answer_offline)
+            return nullcontext(OFFLINE)
         from reconciler.sources.extensions import preview
 
         return preview.offline(self._named(), (document.object for document in documents))
 
-    def live(self, client: "Client") -> AbstractAsyncContextManager[Callable[[CallExtension], Awaitable[Object]]]:
+    def live(self, client: "Client") -> AbstractAsyncContextManager[Answerer]:
         """Calls an extension where --extension says, or else where the cluster's ExtensionConfig does."""
         from reconciler.sources.extensions import preview
 
@@ -76,7 +73,7 @@ class OfflineExtensions(_CertificateFlags):
     def _named(self) -> "Named":
         from reconciler.sources.extensions.preview import Named
 
-        return Named(_urls(self.extension), _read_ca(self.extension_ca_file), self._certificate())
+        return Named(_urls(self.extension), _read_ca(self.extension_ca_file), self.certificate())
 
 
 @Parameter(name="*", group="Runtime extensions")
@@ -87,12 +84,6 @@ class ExtensionFlags(_CertificateFlags):
     runtime_extension_read_only: Annotated[
         bool, Parameter(help="Leave discovery to Cluster API's core manager, and only read ExtensionConfigs.")
     ] = False
-
-    def install(self, manager: "Manager") -> None:
-        if manager.settings.gates.runtime_sdk:
-            from reconciler.controllers.extensions import service
-
-            service.install(manager, self._certificate(), read_only=self.runtime_extension_read_only)
 
 
 def _urls(given: Iterable[str]) -> dict[str, str]:

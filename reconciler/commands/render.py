@@ -4,14 +4,16 @@ import os
 import sys
 
 from api.errors import InvalidObject, UserError
+from api.objects import Object
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
 from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Namespace, Substitute
 from reconciler.commands.terminal import printable
 from reconciler.compat import goyaml
+from reconciler.core.desired.blueprint import TOLERATED
+from reconciler.core.plan.steps import Create, PatchCluster, Plan
 from reconciler.core.validation.fields import unknown_fields
 from reconciler.sources import files
 from reconciler.sources.files.fileset import FileSet
-from reconciler.sources.files.render import first_reconcile, objects_of
 
 
 def render(
@@ -24,16 +26,24 @@ def render(
 ) -> None:
     """Print each Cluster in the files, and every object that `run` would create for it. Needs no API server."""
     documents = files.read(filename, namespace=namespace, substitute=os.environ if substitute else None)
-    with extensions.answerer(documents) as answer:
-        inputs = FileSet(documents, answer)
+    with extensions.answerer(documents) as answerer:
+        inputs = FileSet(documents, answerer)
         if not inputs.clusters():
             raise UserError("the files hold no Cluster with a spec.topology")
         with inputs.locating():
-            plans = [first_reconcile(inputs, cluster, feature_gates) for cluster in inputs.clusters()]
+            plans = [inputs.first_plan(cluster, feature_gates) for cluster in inputs.clusters()]
     for ref, document in inputs.documents.items():
         for finding in unknown_fields(document.object):
             located = inputs.explain(InvalidObject(ref, finding.path, finding.message))
             print(f"warning: {printable(located)}", file=sys.stderr)
-    for note in inputs.notes:
+    for blueprint in dict.fromkeys(map(inputs.blueprint_for, inputs.clusters())):
+        for warning in blueprint.warnings():
+            print(f"warning: {printable(inputs.explain(warning))}; {TOLERATED}", file=sys.stderr)
+    for note in inputs.crd_index.notes:
         print(f"note: {printable(note)}", file=sys.stderr)
-    sys.stdout.buffer.write(goyaml.dump_all([obj for plan in plans for obj in objects_of(plan)]).encode())
+    sys.stdout.buffer.write(goyaml.dump_all([obj for plan in plans for obj in _objects_of(plan)]).encode())
+
+
+def _objects_of(plan: Plan) -> list[Object]:
+    """Returns the Cluster, then its objects in the order of their creation."""
+    return [step.object for kind in (PatchCluster, Create) for step in plan.steps if isinstance(step, kind)]

@@ -12,6 +12,10 @@ class PatchError(Exception):
     """Names the path, never a value."""
 
 
+class PathNotFound(PatchError):
+    """The document has nothing at the path."""
+
+
 def parse_pointer(pointer: Json) -> tuple[str, ...]:
     if not isinstance(pointer, str) or (pointer and not pointer.startswith("/")):
         raise PatchError("a path must start with /")
@@ -111,7 +115,7 @@ def _key(node: Json, path: tuple[str, ...], depth: int, *, adding: bool = False)
             return int(token) % size
     else:
         raise PatchError(f"{_pointer(path[:depth])} is {'null' if node is None else 'not an object or a list'}")
-    raise PatchError(f"{_pointer(path[: depth + 1])} does not exist")
+    raise PathNotFound(f"{_pointer(path[: depth + 1])} does not exist")
 
 
 def _pointer(path: tuple[str, ...]) -> str:

@@ -3,9 +3,8 @@
 import structlog
 
 from api import keys
-from api.errors import UserError
 from api.objects import Object, Ref, annotations_of, dig, is_deleting, labels_of
-from reconciler.controllers import metrics
+from reconciler.controllers.component import Reconciler
 from reconciler.controllers.writer import Writer
 from reconciler.core import references
 from reconciler.core.identity import cluster_of, owners
@@ -32,37 +31,35 @@ def _is_due(obj: Object) -> bool:
     return bool(cluster_of(obj) and (_without_finalizer(obj) if is_deleting(obj) else with_finalizer(obj)))
 
 
-class CleanupReconciler:
+class CleanupReconciler(Reconciler[Ref]):
     """Finalizers are patched, not applied: upstream's next apply would strip one that our field manager owned."""
 
+    failure = "Cannot clean up"
+
     def __init__(self, client: Client, caches: Caches, writer: Writer) -> None:
-        self.queue: WorkQueue[Ref] = WorkQueue("cleanup", CONCURRENCY)
+        self.queue = WorkQueue("cleanup", CONCURRENCY)
         self._client, self._caches, self._writer = client, caches, writer
         caches.subscribe(self._on_change)
 
-    def add_all(self) -> None:
+    def resync(self) -> None:
         for kind in keys.FINALIZERS:
             for obj in filter(_is_due, self._caches.all((keys.API_VERSION, kind))):
                 self.queue.add(Ref.of(obj), Priority.BACKGROUND)
 
-    async def reconcile(self, ref: Ref) -> None:
-        obj = None
-        try:
-            obj = self._caches.get(keys.API_VERSION, ref.kind, ref.namespace, ref.name)
-            if not obj or not _is_due(obj):
-                self.queue.forget(ref)
-                return
-            with metrics.RECONCILE_DURATION.labels(self.queue.name).time():
-                await self._handle(obj)
-        except UserError as error:
-            metrics.RECONCILES.labels(self.queue.name, "error").inc()
-            cluster, retry_in = f"{ref.namespace}/{obj and cluster_of(obj)}", round(self.queue.retry(ref), 1)
-            log.warning("Cannot clean up", cluster=cluster, object=str(ref), error=str(error), retry_in=retry_in)
-        else:
-            metrics.RECONCILES.labels(self.queue.name, "success").inc()
-            self.queue.forget(ref)
+    def log_fields(self, key: Ref) -> dict[str, str]:
+        cached = (each.get(*key[2:]) for each in self._caches.informers((keys.API_VERSION, key.kind)))
+        cluster = next(map(cluster_of, filter(None, cached)), None)
+        return {"cluster": f"{key.namespace}/{cluster}", "object": str(key)}
 
-    async def _handle(self, obj: Object) -> None:
+    def is_due(self, key: Ref) -> bool:
+        if (obj := self._caches.get(keys.API_VERSION, *key[1:])) and _is_due(obj):
+            return True
+        self.queue.forget(key)
+        return False
+
+    async def reconcile(self, key: Ref) -> None:
+        obj = self._caches.get(keys.API_VERSION, *key[1:])
+        assert obj
         namespace, name = obj["metadata"]["namespace"], cluster_of(obj) or ""
         cluster = self._caches.cluster(namespace, name)
         if not is_deleting(obj):
@@ -70,7 +67,7 @@ class CleanupReconciler:
                 await self._writer.edit(obj, with_finalizer)
             return
         # A Cluster that we don't see is another process's, unless it is gone. Then no one else would let go.
-        if cluster is None and await self._writer.read(*CLUSTER, namespace, name):
+        if cluster is None and await self._caches.read(*CLUSTER, namespace, name):
             return
         if dig(cluster, "spec", "paused") or keys.PAUSED in annotations_of(obj):
             return
@@ -97,14 +94,14 @@ class CleanupReconciler:
             owner = (
                 obj
                 if obj["kind"] == DEPLOYMENT
-                else await self._writer.read(keys.API_VERSION, DEPLOYMENT, namespace, deployment)
+                else await self._caches.read(keys.API_VERSION, DEPLOYMENT, namespace, deployment)
             )
             fresh = {Ref.of(each): each for each in filter(None, [owner, *sets])}
             referrers = [*fresh.values(), *(each for each in referrers if Ref.of(each) not in fresh)]
         return {ref for referrer in referrers if not is_deleting(referrer) for ref in references.targets(referrer)}
 
     async def _delete(self, api_version: str, ref: Ref, cluster: str) -> None:
-        obj = await self._writer.read(api_version, ref.kind, ref.namespace, ref.name)
+        obj = await self._caches.read(api_version, ref.kind, ref.namespace, ref.name)
         if obj and cluster_of(obj) == cluster:
             await self._writer.delete(obj)
             log.info(f"Deleted {ref.kind} {ref.name}", cluster=f"{ref.namespace}/{cluster}")

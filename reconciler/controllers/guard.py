@@ -8,12 +8,17 @@ from prometheus_client import Gauge
 from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref, labels_of
-from reconciler.controllers.manager import Manager
+from reconciler.controllers.component import Component
+from reconciler.controllers.writer import Writer
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.identity import cluster_of
+from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden
 from reconciler.kube.informer import Informer
+from reconciler.kube.tasks import Spawn
+from reconciler.sources.caches import Caches
 from reconciler.sources.managers import CORE, DEPLOYMENTS, PODS, ManagerProcess
+from reconciler.sources.settings import Settings
 
 UPSTREAM_ACTIVE = Gauge("topologist_upstream_active", "1 while Cluster API's own topology controller stops our writes.")
 
@@ -24,30 +29,26 @@ _TRIGGERS = ("Cluster", "ClusterClass", "MachineDeployment", "MachinePool")
 log = structlog.get_logger()
 
 
-class UpstreamGuard:
+class UpstreamGuard(Component):
     """The Deployment gives warning before a Pod starts. The Pods tell when the last old one has stopped."""
 
-    def __init__(self, manager: Manager, namespace: str) -> None:
-        self._manager, self._caches, self._namespace = manager, manager.caches, namespace
+    def __init__(self, client: Client, caches: Caches, writer: Writer, spawn: Spawn, settings: Settings) -> None:
+        self._caches, self._writer, self._spawn, self._settings = caches, writer, spawn, settings
+        self._namespace = namespace = settings.core_namespace
         self._informers = [
-            Informer(manager.client, resource, namespace=namespace, selector=CORE) for resource in (DEPLOYMENTS, PODS)
+            Informer(client, resource, namespace=namespace, selector=CORE) for resource in (DEPLOYMENTS, PODS)
         ]
         self._answered = {informer: asyncio.Event() for informer in self._informers}
         self._gated_on: list[ManagerProcess] = []
         self._rival: ManagerProcess | None = None
 
-    def install(self) -> None:
-        self._manager.services.append(self._watch)
-        self._manager.preparations.append(self._prepare)
-        self._manager.guards.append(self._check)
-
-    async def _watch(self) -> None:
+    async def serve(self) -> None:
         await asyncio.gather(*map(self._follow, self._informers))
 
     async def _follow(self, informer: Informer) -> None:
         """Only a refusal lets us go on without an answer. After any other failure, it may yet be yes."""
         while True:
-            watching = self._manager.spawn(informer.run())
+            watching = self._spawn(informer.run())
             try:
                 await informer.relist()
             except UserError as error:
@@ -61,7 +62,7 @@ class UpstreamGuard:
                 self._review()
                 return
 
-    async def _prepare(self) -> None:
+    async def prepare(self) -> None:
         for answered in self._answered.values():
             await answered.wait()
         self._note_blindness()
@@ -75,22 +76,17 @@ class UpstreamGuard:
         elif not any(informer.all() for informer in self._informers):
             log.info("Found no Cluster API core manager; going on", namespace=self._namespace, selector=CORE)
 
-    def _check(self) -> None:
-        if self._rival:
-            raise UserError(f"Cluster API's own topology controller is active, in {self._rival.ref}")
-
     def _review(self) -> None:
         managers = (ManagerProcess.of(obj) for informer in self._informers for obj in informer.all())
         self._gated_on = [manager for manager in managers if manager.runs_topologies]
         before, self._rival = self._rival, next(filter(self._overlaps, self._gated_on), None)
-        self._manager.writer.stopped = self._rival is not None
         UPSTREAM_ACTIVE.set(self._rival is not None)
         if self._rival and not before:
+            self._writer.stopped_by = f"Cluster API's own topology controller is active, in {self._rival.ref}"
             log.error("Cluster API's own topology controller is active; writing nothing", found=str(self._rival.ref))
         elif before and not self._rival:
             log.info("Cluster API's own topology controller has stopped; resuming")
-            for resync in self._manager.resyncs:
-                resync()
+            self._writer.resume()
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
         filtered = (manager for manager in self._gated_on if manager.value("watch-filter"))
@@ -101,7 +97,7 @@ class UpstreamGuard:
         if manager.value("watch-filter"):
             objects = (obj for kind in _TRIGGERS for obj in self._caches.all((keys.API_VERSION, kind)))
             return any(self._reaches(manager, obj) for obj in objects)
-        theirs, ours = manager.value("namespace"), self._manager.settings.namespaces
+        theirs, ours = manager.value("namespace"), self._settings.namespaces
         return not theirs or not ours or theirs in ours
 
     def _reaches(self, manager: ManagerProcess, obj: Object | None) -> bool:
@@ -113,7 +109,7 @@ class UpstreamGuard:
             return False
         passes = labels_of(obj).get(keys.WATCH_FILTER) == wanted
         if ref.kind == "ClusterClass":
-            return passes and bool(self._manager.settings.watch_filter in ("", wanted) or self._caches.clusters_of(ref))
+            return passes and bool(self._settings.watch_filter in ("", wanted) or self._caches.clusters_of(ref))
         if ref.kind == "Cluster":
             cls = class_of(obj)
             return cls is not None and (passes or self._class_label(cls) == wanted)

@@ -1,111 +1,86 @@
-"""Puts the loops together and runs them. Optional features attach themselves here before it starts."""
+"""Takes the components of the controller through their stages: sync the caches, win the Lease, lead, and drain."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from contextlib import nullcontext
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any, TypeAlias
 
 import structlog
 
 from api.errors import UserError
-from reconciler.controllers.classes import ClassReconciler
-from reconciler.controllers.cleanup import CleanupReconciler
-from reconciler.controllers.clusters.observer import Observer
-from reconciler.controllers.clusters.reconciler import ClusterReconciler
-from reconciler.controllers.strays import StraySweeper
+from reconciler.controllers.component import Component, Reconciler
 from reconciler.controllers.writer import Writer
-from reconciler.kube.client import Client
 from reconciler.kube.events import EventRecorder
-from reconciler.kube.lease import Elector
-from reconciler.kube.queue import WorkQueue
-from reconciler.sources.answers import Answers
+from reconciler.kube.tasks import Tasks
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS, Caches
-from reconciler.sources.settings import Settings
 
 Service: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
 
 DRAIN_SECONDS = 10
 _EVENT_FLUSH_SECONDS = 2
 _START_RETRY_SECONDS = 1
-# No request and no extension takes this long, so a pass that does is stuck in a way that a restart ends.
+# No request and no extension takes this long, so a reconcile that does is stuck in a way that a restart ends.
 _STUCK_SECONDS = 1800
 log = structlog.get_logger()
 
 
 class Manager:
-    def __init__(self, client: Client, settings: Settings, elector: Elector | None = None) -> None:
-        self.client, self.settings, self.elector = client, settings, elector
-        self._tasks = asyncio.TaskGroup()
-        self._running: set[asyncio.Task[None]] = set()
+    def __init__(
+        self,
+        components: Sequence[Component],
+        tasks: Tasks,
+        caches: Caches,
+        writer: Writer,
+        events: EventRecorder,
+        sync_period: float,
+    ) -> None:
+        self.caches, self._components, self._tasks = caches, tuple(components), tasks
+        self._writer, self._events, self._sync_period = writer, events, sync_period
+        self._queues = [each.queue for each in components if isinstance(each, Reconciler)]
         self._stopping = asyncio.Event()
-        self.caches = Caches(client, settings, self.spawn)
-        self.writer = Writer(client, self.caches)
-        self.answers = Answers(client, self.caches)
-        self.events = EventRecorder(client, "topologist")
-        self.classes = ClassReconciler(self.caches, self.writer, self.answers, settings)
-        loop = Observer if settings.observe else ClusterReconciler
-        self.clusters = loop(self.caches, self.writer, self.answers, self.events, settings, self.classes.blueprint_for)
-        self.classes.subscribe(self.clusters.triggers.add_class)
-        self.cleanup = CleanupReconciler(client, self.caches, self.writer)
-        self.strays = StraySweeper(client, self.caches, self.writer, self.clusters, settings)
-        self.synced = asyncio.Event()
-
-        self.services: list[Service] = []  # Run from the start, in a standby too.
-        self.preparations: list[Service] = []  # Awaited once the Clusters are in, before any class is judged.
-        self.takeovers: list[Service] = []  # Awaited on taking over from another leader, before any write.
-        self.leader_services: list[Service] = []  # Run while we may write.
-        self.resyncs: list[Callable[[], None]] = [self.classes.add_all, self.clusters.triggers.add_all]
-        self.queues: list[WorkQueue[Any]] = [self.classes.queue, self.clusters.queue, self.cleanup.queue]
-        self.guards: list[Callable[[], None]] = [self._check_writing]  # Each may refuse a write by raising UserError.
-        self.readiness_checks: list[Callable[[], str | None]] = []
-        client.guard = self._guard
-
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Runs until the runtime stops. An exception in it stops the runtime."""
-        task = self._tasks.create_task(work)
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        return task
+        self._is_prepared = False
 
     def stop(self) -> None:
-        """Lets the passes in hand finish, then ends `run`."""
+        """Lets the reconciles under way finish, then ends `run`."""
         self._stopping.set()
 
     def liveness_fault(self) -> str | None:
-        """Only what a restart would cure. An API server that is away is not such a thing."""
-        stuck = [queue.name for queue in self.queues if queue.longest_running > _STUCK_SECONDS]
-        return f"a pass in queue {stuck[0]} is stuck" if stuck else None
+        """Reports only what a restart would cure, and so not an API server that is away."""
+        stuck = [queue.name for queue in self._queues if queue.longest_running > _STUCK_SECONDS]
+        return f"a reconcile in queue {stuck[0]} is stuck" if stuck else None
 
     def readiness_fault(self) -> str | None:
-        """A standby is ready too, since it serves admission."""
-        if not self.synced.is_set():
+        """Reports why the process is not ready. A standby is ready too, since it serves admission."""
+        if not self._is_prepared:
             return "the caches are not synced"
-        return next(filter(None, (check() for check in self.readiness_checks)), None)
+        return next(filter(None, (each.readiness_fault() for each in self._components)), None)
 
-    async def run(self) -> None:
+    async def run(self, *services: Service) -> None:
+        """Runs until `stop` is called. `services` are those that report on the manager itself, such as its probes."""
         try:
-            async with self._tasks:
-                for service in self.services:
-                    self.spawn(service())
-                main = self.spawn(self._main())
+            async with self._tasks.running():
+                for service in (*services, *(each.serve for each in self._components)):
+                    self._tasks.spawn(service())
+                main = self._tasks.spawn(self._main())
                 await self._stopping.wait()
-                if self.clusters.triggers.enabled:
+                if self._writer.leading:
                     await main
-                for task in self._running:
-                    task.cancel()
         except* UserError as failures:
             raise failures.exceptions[0] from None
 
     async def _main(self) -> None:
         await self._sync()
-        for prepare in self.preparations:
-            await prepare()
+        for each in self._components:
+            await each.prepare()
         log.info("Caches are synced", clusters=len(self.caches.all(CLUSTER)))
-        self.spawn(self.classes.queue.run(self.classes.reconcile))
-        self.synced.set()
-        async with self.elector.lead() if self.elector else nullcontext():
-            if self.elector:
-                await self._catch_up()
+        for each in self._components:
+            self._tasks.spawn(each.start())
+        self._is_prepared, elector = True, self._writer.elector
+        async with elector.lead() if elector else nullcontext():
+            if elector:
+                await self.caches.relist(CLUSTER, CLUSTER_CLASS)
+                for each in self._components:
+                    await each.take_over()
             await self._lead()
 
     async def _sync(self) -> None:
@@ -118,49 +93,26 @@ class Manager:
         if not self.caches.informers(CLUSTER):
             log.warning("Cluster API's v1beta2 CRDs are not installed; waiting for them")
 
-    async def _catch_up(self) -> None:
-        """A watch that lags could show us objects from before the last leader's writes."""
-        self.classes.distrust_caches()
-        self.clusters.distrust_caches()
-        informers = [*self.caches.informers(CLUSTER), *self.caches.informers(CLUSTER_CLASS)]
-        await asyncio.gather(*(informer.relist() for informer in informers), return_exceptions=True)
-        for take_over in self.takeovers:
-            await take_over()
-
     async def _lead(self) -> None:
-        work: list[Service] = [lambda: self.clusters.queue.run(self.clusters.reconcile), self.strays.run, self._resync]
-        if not self.settings.observe:
-            self.writer.leading = True
-            work += [lambda: self.cleanup.queue.run(self.cleanup.reconcile), self._send_events, *self.leader_services]
-            self.resyncs.append(self.cleanup.add_all)
-            self.cleanup.add_all()
-        self.classes.add_all()
-        self.clusters.start()
-        tasks = [self.spawn(service()) for service in work]
+        self._writer.leading = True
+        work = (*(each.lead() for each in self._components), self._resync(), self._events.run(self._is_busy))
+        tasks = list(map(self._tasks.spawn, work))
         try:
             await self._stopping.wait()
-            await asyncio.gather(*(queue.drain(DRAIN_SECONDS) for queue in self.queues))
-            await self.events.flush(_EVENT_FLUSH_SECONDS)
+            await asyncio.gather(*(queue.drain(DRAIN_SECONDS) for queue in self._queues))
+            await self._events.flush(_EVENT_FLUSH_SECONDS)
         finally:
-            self.writer.leading = False
+            self._writer.leading = False
             for task in tasks:
                 task.cancel()
 
-    async def _send_events(self) -> None:
-        await self.events.run(is_busy=lambda: len(self.clusters.queue) > 0 and not self._stopping.is_set())
+    def _is_busy(self) -> bool:
+        return any(map(len, self._queues)) and not self._stopping.is_set()
 
     async def _resync(self) -> None:
         while True:
-            await asyncio.sleep(self.settings.sync_period)
-            for resync in self.resyncs:
-                resync()
-
-    def _check_writing(self) -> None:
-        if not self.writer.leading:
-            raise UserError("this process does not write: it observes, stands by or is stopping")
-        if self.elector:
-            self.elector.check()
-
-    def _guard(self) -> None:
-        for guard in self.guards:
-            guard()
+            self._writer.resumed.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._writer.resumed.wait(), self._sync_period)
+            for each in self._components:
+                each.resync()

@@ -11,11 +11,12 @@ import structlog
 from api import keys
 from api.errors import UserError
 from api.objects import Object, dig, name_of, version_of
-from reconciler.controllers.manager import Manager
+from reconciler.controllers.component import Component
+from reconciler.controllers.writer import Writer
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, NotFound
 from reconciler.kube.resource import Resource
-from reconciler.sources.caches import CRDS
+from reconciler.sources.caches import CRDS, Caches
 
 CLASS_CRD = f"clusterclasses.{keys.GROUP}"
 _RETRY_SECONDS = 60
@@ -30,17 +31,13 @@ def old_stored_versions(crd: Object) -> list[str]:
     return [version for version in dig(crd, "status", "storedVersions") or () if version != storage_version(crd)]
 
 
-class ClassMigration:
-    def __init__(self, manager: Manager) -> None:
-        self._manager, self._due = manager, asyncio.Event()
+class ClassMigration(Component):
+    def __init__(self, client: Client, caches: Caches, writer: Writer) -> None:
+        self._client, self._writer, self._due = client, writer, asyncio.Event()
         self._was_held = False  # While upstream's controller was active.
+        caches.crds.subscribe(self._on_crd)
 
-    def install(self) -> None:
-        self._manager.leader_services.append(self._run)
-        self._manager.resyncs.append(self._resume)
-        self._manager.caches.crds.subscribe(self._on_crd)
-
-    def _resume(self) -> None:
+    def resync(self) -> None:
         if self._was_held:
             self._due.set()
 
@@ -48,14 +45,14 @@ class ClassMigration:
         if new and name_of(new) == CLASS_CRD:
             self._due.set()
 
-    async def _run(self) -> None:
+    async def lead(self) -> None:
         failure = ""
         while True:
             self._due.clear()
-            self._was_held = not self._manager.writer.enabled
+            self._was_held = not self._writer.enabled
             try:
                 if not self._was_held:
-                    await _migrate(self._manager.client)
+                    await _migrate(self._client)
                 failure = ""
             except UserError as error:
                 if str(error) != failure:

@@ -14,6 +14,7 @@ from api.objects import Object, Ref, dig, is_deleting
 from reconciler.controllers import metrics
 from reconciler.controllers.clusters.reconciler import ClusterReconciler
 from reconciler.controllers.clusters.triggers import Key
+from reconciler.controllers.component import Component
 from reconciler.controllers.writer import Writer
 from reconciler.core import references
 from reconciler.core.identity import cluster_of
@@ -30,20 +31,15 @@ LONGEST_INTERVAL = 60
 log = structlog.get_logger()
 
 
-class StraySweeper:
+class StraySweeper(Component):
     def __init__(
         self, client: Client, caches: Caches, writer: Writer, clusters: ClusterReconciler, settings: Settings
     ) -> None:
-        self._client, self._caches, self._writer, self._clusters, self._settings = (
-            client,
-            caches,
-            writer,
-            clusters,
-            settings,
-        )
+        self._client, self._caches, self._writer = client, caches, writer
+        self._clusters, self._settings = clusters, settings
         self._kinds: set[str] = set()
 
-    async def run(self) -> None:
+    async def lead(self) -> None:
         while True:
             await asyncio.sleep(min(LONGEST_INTERVAL, self._settings.sync_period))
             found = await self._find()
@@ -86,7 +82,7 @@ class StraySweeper:
         async with memory.lock:  # Or a pass could take one up as a template's successor just as it goes.
             resources = {each.resource for each in self._informers() if each.namespace in (None, key.namespace)}
             live = [obj for resource in resources for obj in await self._client.list(resource, key.namespace)]
-            cluster = await self._writer.read(*CLUSTER, *key)
+            cluster = await self._caches.read(*CLUSTER, *key)
             if not _is_settled(cluster):
                 return
             strays = find_strays(cluster, [obj for obj in live if cluster_of(obj) == key.name])

@@ -1,5 +1,6 @@
 """Every write goes through here, so that the caches are never older than our own last write."""
 
+import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -12,6 +13,7 @@ from reconciler.core.plan.compare import update_request
 from reconciler.core.plan.repair import needs_repair, repaired
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, NotFound
+from reconciler.kube.lease import Elector
 from reconciler.kube.resource import Resource
 from reconciler.kube.wire import now
 from reconciler.sources.caches import Caches
@@ -20,16 +22,28 @@ _CONFLICT_TRIES = 5
 
 
 class Writer:
-    def __init__(self, client: Client, caches: Caches) -> None:
-        self.leading = False  # Only the leader writes.
-        self.stopped = False  # While another topology controller is active. Whoever clears it runs `resyncs`.
-        self._client, self._caches = client, caches
+    def __init__(self, client: Client, caches: Caches, elector: Elector | None, *, read_only: bool) -> None:
+        self.elector, self.leading = elector, False
+        self.stopped_by = ""  # Why the leader may not write: another topology controller is active.
+        self.resumed = asyncio.Event()
+        self._client, self._caches, self._read_only = client, caches, read_only
         self._in_flight: Counter[Ref] = Counter()
+        client.guard = self._check
 
     @property
     def enabled(self) -> bool:
-        """The client's guard enforces it; loops ask so as not to try."""
-        return self.leading and not self.stopped
+        """Whether this process may write now. The client's guard enforces it; reconcilers ask so as not to try."""
+        return self.leading and not (self._read_only or self.stopped_by)
+
+    def resume(self) -> None:
+        self.stopped_by = ""
+        self.resumed.set()
+
+    def _check(self) -> None:
+        if not self.enabled:
+            raise UserError(self.stopped_by or "this process does not write: it observes, stands by or is stopping")
+        if self.elector:
+            self.elector.check()
 
     def is_writing(self, obj: Object) -> bool:
         """Whether a change to `obj` that is heard of now is likely our own."""
@@ -107,20 +121,12 @@ class Writer:
         namespace, name = obj["metadata"]["namespace"], name_of(obj)
         if informer := self._caches.find_informer(obj):
             return await informer.refresh(namespace, name)
-        return await self.read(obj["apiVersion"], obj["kind"], namespace, name)
+        return await self._caches.read(obj["apiVersion"], obj["kind"], namespace, name)
 
     async def refresh_all(self, api_version: str, kind: str, namespace: str, selector: str) -> None:
         """Tells the cache of the objects with these labels that the server has now."""
         for obj in await self._client.list(self._caches.resource(api_version, kind), namespace, selector=selector):
             self._record(obj)
-
-    async def read(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None:
-        """Past the caches and their selectors."""
-        resource = self._caches.resource(api_version, kind)
-        try:
-            return await self._client.get(resource, namespace, name)
-        except NotFound:
-            return None
 
     def _record(self, obj: Object) -> Object:
         """Gives the answer itself: the cache may already have what someone else made of it."""

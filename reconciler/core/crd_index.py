@@ -53,6 +53,11 @@ class CrdIndex:
                 return f"{group}/{max(versions.split('_'), key=_precedence)}"
         raise UserError(f"CRD {name_of(crd)} has no label {keys.GROUP}/v1beta2 or {keys.GROUP}/v1beta1")
 
+    def check_contract(self, group: str, kind: str) -> None:
+        """Raises UserError if the kind's CRD is known, and follows no contract of Cluster API."""
+        if self.find(group, kind):
+            self.latest(group, kind)
+
     def contract(self, api_version: str, kind: str) -> str:
         """The newest contract that this version follows."""
         crd = self._crd(group_of(api_version), kind)

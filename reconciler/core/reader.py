@@ -1,14 +1,15 @@
-"""What the core may read. Watch caches and sets of files both provide it."""
+"""What the core may read. Files, a snapshot of a cluster and the watch caches each provide it."""
 
 from collections.abc import Collection, Iterable
 from typing import Protocol
 
-from api.errors import InvalidObject, UserError
+from api.errors import InvalidObject, Unavailable
 from api.objects import FieldPath, Object, Ref, group_of
+from reconciler.core.crd_index import CrdIndex
 from reconciler.core.identity import cluster_of
 
 
-class Unreadable(UserError):
+class Unreadable(Unavailable):
     """Objects of a kind cannot be read at present, so their absence proves nothing."""
 
 
@@ -21,7 +22,10 @@ class Missing(InvalidObject):
 
 
 class Reader(Protocol):
-    """Both methods may raise Unreadable."""
+    """Gives the core its inputs. Both methods may raise Unreadable."""
+
+    @property
+    def crd_index(self) -> CrdIndex: ...
 
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None: ...
 
@@ -30,9 +34,10 @@ class Reader(Protocol):
 
 
 class ObjectSet:
-    """A world held in memory. It has no conversion, so an object answers at any version of its group."""
+    """A reader of objects held in memory. It has no conversion, so an object answers at any version of its group."""
 
-    def __init__(self, objects: Iterable[Object] = ()) -> None:
+    def __init__(self, objects: Iterable[Object] = (), crd_index: CrdIndex | None = None) -> None:
+        self.crd_index = crd_index or CrdIndex()
         self.objects: dict[Ref, Object] = {}
         self._members: dict[tuple[str, str, str, str | None], dict[str, Object]] = {}
         for obj in objects:

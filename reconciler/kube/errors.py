@@ -5,12 +5,14 @@ import traceback
 from collections.abc import Sequence
 from http.client import responses
 
-from api.errors import UserError
+from api.errors import Transient, UserError
 from api.objects import Json, Object, dig
 
 _RBAC_DENIAL = re.compile(
     r'User "[^"]*" cannot \w+ resource "[^"]*" in API group "[^"]*"( in the namespace "[^"]*"| at the cluster scope)'
 )
+# The server answers 500 with these texts before it has stored anything.
+_EARLY_FAILURES = ("failed to create typed patch object", "failed calling webhook")
 
 
 class ApiError(UserError):
@@ -27,7 +29,8 @@ class ApiError(UserError):
         detail: str = "",
         maybe_written: bool = False,
     ) -> None:
-        super().__init__(f"{action}: {status} {reason}" + (f": {detail}" if detail else ""))
+        self.summary = f"{status} {reason}" + (f": {detail}" if detail else "")
+        super().__init__(f"{action}: {self.summary}")
         self.status, self.reason, self.message, self.causes = status, reason, message, list(causes)
         self.maybe_written = maybe_written
 
@@ -36,7 +39,7 @@ class NotFound(ApiError):
     """No such object, or no such kind."""
 
 
-class Conflict(ApiError):
+class Conflict(ApiError, Transient):
     """The name is taken, or a uid or resourceVersion is out of date."""
 
 
@@ -44,7 +47,15 @@ class Forbidden(ApiError):
     """RBAC or admission said no."""
 
 
-class Unreachable(UserError):
+class RbacDenied(Forbidden):
+    """The credentials lack a permission."""
+
+
+class TryAgain(ApiError, Transient):
+    """The server is overloaded or restarting, or the credentials have expired."""
+
+
+class Unreachable(Transient):
     """No answer came, or only part of one."""
 
     def __init__(self, action: str, cause: str, *, maybe_written: bool = False, timed_out: bool = False) -> None:
@@ -56,7 +67,11 @@ def refusal(action: str, status: int, body: Json, *, write: bool = False) -> Api
     """The error for an answer, whose body is a Status unless something in front of the server sent it."""
     message = str(dig(body, "message") or "")
     denial = _RBAC_DENIAL.search(message) if status == 403 else None
-    return {403: Forbidden, 404: NotFound, 409: Conflict}.get(status, ApiError)(
+    is_lasting = any(text in message for text in (*_EARLY_FAILURES, "conversion"))
+    kind = RbacDenied if denial else {403: Forbidden, 404: NotFound, 409: Conflict}.get(status, ApiError)
+    if status in (401, 429, 502, 503, 504) or (status == 500 and not is_lasting):
+        kind = TryAgain
+    return kind(
         action,
         status,
         # A webhook chooses its own reason, and some put a sentence there.
@@ -66,6 +81,13 @@ def refusal(action: str, status: int, body: Json, *, write: bool = False) -> Api
         detail=denial[0] if denial else "",
         maybe_written=write and status >= 500,
     )
+
+
+def is_final(error: UserError) -> bool:
+    """Whether the server saw the write and certainly did not make it."""
+    if not isinstance(error, ApiError) or isinstance(error, Transient):
+        return False
+    return not error.maybe_written or any(text in error.message for text in _EARLY_FAILURES)
 
 
 def redacted(error: BaseException) -> dict[str, Json]:

@@ -1,108 +1,112 @@
-"""Answers the core's questions from the API server, workload clusters and runtime extensions."""
+"""Answers the core's questions for the controller: from the API server, workload clusters and runtime extensions."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Any, TypeAlias, TypeVar
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from pydantic_core import to_json
 
 from api import keys
 from api.errors import UserError
 from api.objects import Object, same
-from reconciler.core.questions import (
-    Asking,
-    CallExtension,
-    CallHook,
-    Checkpoint,
-    DryRun,
-    HookAnswer,
-    KubeletVersions,
-    Question,
-)
+from reconciler.core.gates import Gates
+from reconciler.core.questions import Answerer, CallExtension, CallHook, DryRun, HookAnswer, KubeletVersions, drive
+from reconciler.core.reader import Missing, Reader
+from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.pacing import TimeSlice
 from reconciler.sources import refusals, workload
 from reconciler.sources.caches import Caches
+from reconciler.sources.extensions.answers import ExtensionAnswers
 
-T = TypeVar("T")
 ReleaseSlot: TypeAlias = Callable[[], AbstractAsyncContextManager[None]]
-ExtensionCaller: TypeAlias = Callable[[CallExtension | CallHook], Awaitable[Any]]
 
 _SHARED_SECONDS = 10
 _MOST_SHARED = 256
 
 
-async def resolve_async(asking: Asking[T], answer: Callable[[Question], Awaitable[Any]]) -> T:
-    """Runs `asking` to its end."""
-    time_slice = TimeSlice()
-    try:
-        question = next(asking)
-        while True:
-            if isinstance(question, Checkpoint):
-                if time_slice.spent:
-                    await time_slice.renew()
-                question = next(asking)
-                continue
-            try:
-                reply = await answer(question)
-            except UserError as error:
-                question = asking.throw(error)
-            else:
-                question = asking.send(reply)
-    except StopIteration as end:
-        result: T = end.value
-        return result
+class Servers:
+    """The servers that the controller can ask. `extensions` is None without gate RuntimeSDK."""
 
-
-class Answers:
-    def __init__(self, client: Client, caches: Caches) -> None:
-        self.extensions: ExtensionCaller | None = None  # Set with gate RuntimeSDK, without which none is asked for.
-        self._client, self._caches = client, caches
+    def __init__(self, client: Client, caches: Caches, extensions: ExtensionAnswers | None = None) -> None:
+        self.client, self.caches, self.extensions = client, caches, extensions
         self._shared: dict[bytes, Object] = {}
         self._shared_until = 0.0
 
-    async def resolve(
-        self,
-        asking: Asking[T],
-        cluster: Object | None = None,
-        release_slot: ReleaseSlot = nullcontext,
-        *,
-        hooks: bool = False,
-    ) -> T:
-        """Waits for anything but our own API server happen `release_slot`. Lifecycle hooks are called only with `hooks`."""
+    async def dry_run(self, request: Object) -> Object:
+        resource = self.caches.resource(request["apiVersion"], request["kind"])
+        return await self.client.apply(resource, request, manager=keys.FIELD_MANAGER, dry_run=True)
 
-        async def answer(question: Question) -> Any:
-            if isinstance(question, DryRun):
-                return await (self._shared_dry_run if question.by_spec else self._dry_run)(question.request, cluster)
-            if isinstance(question, CallHook) and not hooks:
-                return HookAnswer()
-            async with release_slot():
-                if isinstance(question, KubeletVersions):
-                    return await workload.kubelet_versions(self._client, question)
-                if self.extensions is None:
-                    raise UserError(f"{question.hook} needs gate RuntimeSDK")
-                return await self.extensions(question)
-
-        return await resolve_async(asking, answer)
-
-    async def _shared_dry_run(self, request: Object, cluster: Object | None) -> Object:
-        """In a sweep, many Clusters of a namespace leave the same template behind."""
+    async def shared_dry_run(self, request: Object) -> Object:
+        """Reuses a recent answer. After a class change, many Clusters of a namespace have the same old template."""
         key = to_json([request["apiVersion"], request["kind"], request["metadata"]["namespace"], request.get("spec")])
         if time.monotonic() > self._shared_until or len(self._shared) > _MOST_SHARED:
             self._shared, self._shared_until = {}, time.monotonic() + _SHARED_SECONDS
         if (answer := self._shared.get(key)) is None:
-            answer = await self._dry_run(request, cluster)
+            answer = await self.dry_run(request)
             if same(answer.get("spec"), request.get("spec")):  # What a webhook adds may be for one object alone.
                 self._shared[key] = answer
         return answer
 
-    async def _dry_run(self, request: Object, cluster: Object | None) -> Object:
-        resource = self._caches.resource(request["apiVersion"], request["kind"])
+
+@dataclass
+class LiveAnswerer(Answerer):
+    """Answers for one reconcile or one simulation."""
+
+    servers: Servers
+    cluster: Object | None = None  # Its variables' values are kept out of errors.
+    release_slot: ReleaseSlot = nullcontext  # Entered while waiting for anything but our own API server.
+    # Only a reconcile that writes calls lifecycle hooks and honours `failurePolicy: Ignore`. A simulation without an
+    # extension's patches could look harmless, and every machine would be replaced once the extension is back.
+    writes: bool = False
+    _called: list[CallExtension] = field(default_factory=list)
+    _time_slice: TimeSlice = field(default_factory=TimeSlice)
+
+    async def simulate(
+        self, subject: Subject, reader: Reader, gates: Gates, before: Subject | None = None
+    ) -> Simulation:
+        """Runs a simulation. As in a reconcile, an object that the caches lack is first looked for on the server."""
+        result = await drive(simulate(subject, reader, gates, before), self)
+        if isinstance(result.error, Missing) and reader is self.servers.caches:
+            await self.servers.caches.look_for(result.error)
+            result = await drive(simulate(subject, reader, gates, before), self)
+        if result.error:
+            self.note_failure()
+        return result
+
+    async def dry_run(self, question: DryRun) -> Object:
         try:
-            return await self._client.apply(resource, request, manager=keys.FIELD_MANAGER, dry_run=True)
+            return await (self.servers.shared_dry_run if question.by_spec else self.servers.dry_run)(question.request)
         except ApiError as error:
-            if refusals.is_transient(error):
-                raise
-            raise refusals.explain(error, request, cluster) from None
+            raise refusals.explain(error, question.request, self.cluster) from None
+
+    async def kubelet_versions(self, question: KubeletVersions) -> set[str]:
+        async with self.release_slot():
+            return await workload.kubelet_versions(self.servers.client, question)
+
+    async def call_extension(self, question: CallExtension) -> Object:
+        self._called.append(question)
+        async with self.release_slot():
+            return await self._extensions(question.hook).call(question, may_ignore=self.writes)
+
+    async def call_hook(self, question: CallHook) -> HookAnswer:
+        if not self.writes:
+            return await super().call_hook(question)
+        async with self.release_slot():
+            return await self._extensions(question.hook).call_hook(question)
+
+    async def checkpoint(self) -> None:
+        if self._time_slice.spent:
+            await self._time_slice.renew()
+
+    def note_failure(self) -> None:
+        if self.servers.extensions:
+            self.servers.extensions.forget(self._called)
+
+    def _extensions(self, hook: str) -> ExtensionAnswers:
+        if self.servers.extensions is None:
+            raise UserError(f"{hook} needs gate RuntimeSDK")
+        return self.servers.extensions

@@ -1,9 +1,9 @@
 """Watch caches of every kind that a topology touches, each started when it is first needed."""
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from api import keys
 from api.errors import UserError
@@ -11,12 +11,13 @@ from api.objects import Object
 from reconciler.core.crd_index import CrdIndex, UnknownKind
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.identity import cluster_of
-from reconciler.core.reader import Unreadable
+from reconciler.core.reader import Missing, Unreadable
 from reconciler.kube.cache import Indexer
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden, NotFound
 from reconciler.kube.informer import Informer
 from reconciler.kube.resource import Resource
+from reconciler.kube.tasks import Spawn
 from reconciler.sources import trim
 from reconciler.sources.settings import Settings
 
@@ -50,9 +51,7 @@ async def _first_list(informer: Informer) -> None:
 class Caches:
     """The core's `Reader`. Provider kinds are not filtered by label, so that the caches can tell if a name is free."""
 
-    def __init__(
-        self, client: Client, settings: Settings, spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
-    ) -> None:
+    def __init__(self, client: Client, settings: Settings, spawn: Spawn) -> None:
         self.crd_index = CrdIndex()
         self.crds = Informer(client, CRDS, trim=trim.trim_crd, page_size=CRD_PAGE_SIZE)
         self.crds.subscribe(self._on_crd)
@@ -130,6 +129,28 @@ class Caches:
 
     def of_cluster(self, api_version: str, kind: str, namespace: str, cluster: str) -> Collection[Object]:
         return self.informer(api_version, kind, namespace).by_index("cluster", (namespace, cluster))
+
+    async def read(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None:
+        """Reads one object from the server, past the caches and their selectors."""
+        try:
+            return await self._client.get(self.resource(api_version, kind), namespace, name)
+        except NotFound:
+            return None
+
+    async def relist(self, *kinds: Kind) -> None:
+        """Lists these kinds again. One that fails keeps its error, for whoever reads from it."""
+        informers = (informer for kind in kinds for informer in self.informers(kind))
+        await asyncio.gather(*(informer.relist() for informer in informers), return_exceptions=True)
+
+    async def look_for(self, missing: Missing) -> None:
+        """Asks the server for an object that a reference led to. Its own watch may not have delivered it yet."""
+        target, referrer = missing.target, missing.ref
+        if await self.informer(missing.api_version, target.kind, target.namespace).refresh(*target[2:]):
+            return
+        # Or the referrer has moved on to another template, and we have only heard of the old one's deletion.
+        for informer in self.informers():
+            if informer.resource.kind == referrer.kind != "Cluster" and informer.get(*referrer[2:]):
+                await informer.refresh(*referrer[2:])
 
     def cluster(self, namespace: str, name: str) -> Object | None:
         """None also for a Cluster that is another process's to look after."""

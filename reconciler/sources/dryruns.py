@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from api import keys
 from api.errors import UserError
-from api.objects import Json, Object, Ref, annotations_of, dig, drop, put, same, without
+from api.objects import Json, Object, Ref, annotations_of, dig, drop, name_of, put, same, without
 from reconciler.core.plan.changes import ABSENT, Change, value_differences
-from reconciler.core.questions import CallExtension, CallHook, HookAnswer, KubeletVersions, Question
+from reconciler.core.questions import Answerer, CallExtension, DryRun, KubeletVersions
 from reconciler.core.simulate.overlay import applied
-from reconciler.kube.errors import ApiError, Conflict, Forbidden, NotFound
+from reconciler.kube.errors import ApiError, Conflict, NotFound, RbacDenied, TryAgain
 from reconciler.sources import refusals, workload
 from reconciler.sources.snapshot import Snapshot
 
@@ -39,27 +40,9 @@ class DryRuns:
     def unconfirmed(self) -> list[str]:
         return sorted(self._doubts)
 
-    def answerer(self, cluster: Object) -> Callable[[Question], Awaitable[Any]]:
-        """For the questions about one Cluster."""
-        after_baseline: Ref | None = None
-
-        async def answer(question: Question) -> Any:
-            nonlocal after_baseline
-            if isinstance(question, KubeletVersions):
-                return await workload.kubelet_versions(self._snapshot.client, question)
-            if isinstance(question, CallExtension):
-                return await self._snapshot.call_extension(question)
-            if isinstance(question, CallHook):
-                return HookAnswer()  # A preview never calls one.
-            request, ref = question.request, Ref.of(question.request)
-            stored = self._snapshot.get(request["apiVersion"], *ref[1:])
-            assert stored
-            # The planner sends what is stored as a baseline, and may then repeat its question to find what is noise.
-            is_baseline, is_repeat = request.get("spec") is stored.get("spec"), after_baseline == ref
-            after_baseline = ref if is_baseline else None
-            return await self._update(request, stored, cluster, is_baseline=is_baseline, is_repeat=is_repeat)
-
-        return answer
+    def answerer(self, cluster: Object) -> Answerer:
+        """Returns the answerer for the questions about one Cluster."""
+        return _ClusterAnswerer(self, self._snapshot, cluster)
 
     async def admit(self, result: Object, stored: Object | None) -> Object:
         """A class, template or Cluster as the server would store it. Raises UserError if it would refuse it."""
@@ -80,23 +63,23 @@ class DryRuns:
             key, "patch", local, result, lambda: client.merge_patch(resource, *ref[2:], patch, dry_run=True)
         )
 
-    async def create(self, obj: Object, cluster: Object) -> None:
-        """Raises UserError if the server would refuse the object."""
-        client, resource = self._snapshot.client, self._snapshot.resource(obj["apiVersion"], obj["kind"])
-        key = ("create", *_origin(obj), _digests(value_differences(ABSENT, obj.get("spec", ABSENT))))
-        local = self._snapshot.with_defaults(obj)
-        await self._ask(key, "create", local, cluster, lambda: client.create(resource, obj, dry_run=True))
-
-    async def _update(
-        self, request: Object, stored: Object, cluster: Object, *, is_baseline: bool, is_repeat: bool
-    ) -> Object:
-        local = self._snapshot.with_defaults(applied(drop(request, ("metadata", "annotations", keys.DRY_RUN)), stored))
-        digests = _digests(_edits(stored, local))
-        if not digests and not is_baseline:
-            return local  # The difference was a default within a list.
+    async def apply(self, question: DryRun, cluster: Object) -> Object:
+        """Returns what the server would store. Raises UserError if it would refuse the request."""
+        request, current = question.request, question.current
         client, resource = self._snapshot.client, self._snapshot.resource(request["apiVersion"], request["kind"])
+        if current is None or name_of(current) != name_of(request):
+            local = self._snapshot.with_defaults(request)
+            edits = value_differences(dig(current, "spec", default=ABSENT), local.get("spec", ABSENT))
+            key = ("create", *_origin(request), _digests(edits))
+            return await self._ask(
+                key, "create", local, cluster, lambda: client.create(resource, request, dry_run=True)
+            )
+        local = self._snapshot.with_defaults(applied(drop(request, ("metadata", "annotations", keys.DRY_RUN)), current))
+        digests = _digests(_edits(current, local))
+        if not digests and request.get("spec") is not current.get("spec"):
+            return local  # The difference was a default within a list.
         return await self._ask(
-            (*_origin(request), digests, is_repeat),
+            (*_origin(request), digests, question.again),
             "patch",
             local,
             cluster,
@@ -127,16 +110,32 @@ class DryRuns:
         self._sent += 1
         try:
             answer = await send()
+        except RbacDenied:
+            self._forbidden.add(right)
+            return _Reply(unconfirmed=_NO_PERMISSION)
+        except (NotFound, Conflict):
+            return _Reply(unconfirmed="a {kind} has no namespace yet, or changed while it was being checked")
+        except TryAgain:
+            raise
         except ApiError as error:
-            if isinstance(error, Forbidden) and "cannot" in str(error):
-                self._forbidden.add(right)
-                return _Reply(unconfirmed=_NO_PERMISSION)
-            if isinstance(error, NotFound | Conflict):
-                return _Reply(unconfirmed="a {kind} has no namespace yet, or changed while it was being checked")
-            if refusals.is_transient(error):
-                raise
-            return _Reply(refusal=str(refusals.explain(error, local, cluster)).partition(": ")[2])
+            return _Reply(refusal=": ".join(filter(None, (error.summary, refusals.cause(error, local, cluster)))))
         return _Reply(tuple(_alterations(local.get("spec", ABSENT), answer.get("spec", ABSENT), ("spec",))))
+
+
+@dataclass
+class _ClusterAnswerer(Answerer):
+    dry_runs: DryRuns
+    snapshot: Snapshot
+    cluster: Object
+
+    async def dry_run(self, question: DryRun) -> Object:
+        return await self.dry_runs.apply(question, self.cluster)
+
+    async def kubelet_versions(self, question: KubeletVersions) -> set[str]:
+        return await workload.kubelet_versions(self.snapshot.client, question)
+
+    async def call_extension(self, question: CallExtension) -> Object:
+        return await self.snapshot.answerer.call_extension(question)
 
 
 def _alterations(sent: Json, stored: Json, path: tuple[str, ...]) -> Iterator[Change]:

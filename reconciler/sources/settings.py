@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from api import keys
 from reconciler.core.gates import Gates
+from reconciler.sources.managers import CORE_NAMESPACE
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Settings:
     sync_period: float = 600
     template_quiet_period: float = 5
     stray_age: float = 600
+    core_namespace: str = CORE_NAMESPACE
 
     @property
     def selector(self) -> str:

@@ -1,34 +1,31 @@
 """A management cluster read once, with one list for each kind however large the fleet is."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable
-from typing import TypeAlias
+from collections.abc import Collection, Iterable
 
 from api import keys
 from api.base import parse
 from api.clusterclass import ClusterClass
-from api.errors import InvalidObject, UserError
+from api.errors import Transient, UserError
 from api.objects import Object, Ref, dig
 from reconciler.compat.schema import Schema
 from reconciler.core.crd_index import CrdIndex, UnknownKind
 from reconciler.core.desired import blueprint as blueprints
 from reconciler.core.desired.blueprint import Blueprint
-from reconciler.core.desired.definitions import definition_faults
+from reconciler.core.desired.compiler import compile_class
 from reconciler.core.gates import Gates
 from reconciler.core.identity import cluster_of
 from reconciler.core.plan.strays import REFERRER_KINDS
-from reconciler.core.questions import CallExtension, Question
+from reconciler.core.questions import Answerer, drive
 from reconciler.core.reader import Missing, ObjectSet, Reader, Unreadable
+from reconciler.core.rollout.overview import Rollouts
+from reconciler.core.simulate.simulation import Subject
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden, NotFound
 from reconciler.kube.resource import Resource
 from reconciler.sources import trim
-from reconciler.sources.answers import resolve_async
 from reconciler.sources.caches import CHILD_KINDS, CLUSTER, CLUSTER_CLASS, CRD_PAGE_SIZE, CRDS, Kind
-from reconciler.sources.files.fileset import gates_for
-from reconciler.sources.refusals import is_transient
 
-ExtensionCall: TypeAlias = Callable[[CallExtension], Awaitable[Object]]
 MACHINE: Kind = (keys.API_VERSION, "Machine")
 _CLASS_REF = ("spec", "topology", "classRef")
 
@@ -36,8 +33,8 @@ _CLASS_REF = ("spec", "topology", "classRef")
 class Snapshot:
     """A `Reader` of the kinds that have been loaded. It sends nothing but reads."""
 
-    def __init__(self, client: Client, call_extension: ExtensionCall) -> None:
-        self.client, self.call_extension = client, call_extension
+    def __init__(self, client: Client, answerer: Answerer) -> None:
+        self.client, self.answerer = client, answerer  # The answerer calls runtime extensions.
         self.crd_index = CrdIndex()
         self.whole: dict[Ref, Object] = {}  # With all of their metadata.
         self._keep_whole: Collection[Ref] = ()
@@ -155,6 +152,16 @@ class Classes:
         self._snapshot, self._reader, self._everywhere = snapshot, reader, everywhere
         self._compiled: dict[Ref, Blueprint | UserError | None] = {}
 
+    async def subject(self, cluster: Object, rollouts: Rollouts) -> Subject:
+        """Returns the Cluster with what the controller reconciles it from: its revision, or else its class."""
+        ref = blueprints.class_of(cluster)
+        assert ref
+        try:
+            live_class = self._reader.get(*CLUSTER_CLASS, ref.namespace, ref.name)
+        except Unreadable as error:
+            return Subject(cluster, error)
+        return rollouts.index(ref.namespace).current(cluster, live_class) or Subject(cluster, await self.of(cluster))
+
     async def of(self, cluster: Object) -> Blueprint | UserError:
         ref = blueprints.class_of(cluster)
         assert ref
@@ -166,24 +173,15 @@ class Classes:
             try:
                 self._compiled[ref] = await self._compile(ref, None if self._everywhere else ref.namespace)
             except UserError as error:
-                if is_transient(error):
+                if isinstance(error, Transient):
                     raise
                 self._compiled[ref] = error
         return self._compiled[ref]
 
-    async def _compile(self, ref: Ref, namespace: str | None) -> Blueprint | None:
+    async def _compile(self, ref: Ref, namespace: str | None) -> Blueprint | UserError | None:
         await self._snapshot.load([CLUSTER_CLASS], [namespace])
         if not (obj := self._reader.get(*CLUSTER_CLASS, ref.namespace, ref.name)):
             return None
-        cls = parse(ClusterClass, obj)
-        for path, _, message in definition_faults(cls.spec.variables):
-            raise InvalidObject(ref, ("spec", "variables", *path), message)
-        await self._snapshot.load(
-            {(each.api_version, each.kind) for *_, each in blueprints.template_refs(cls)}, [namespace]
-        )
-        building = blueprints.build(cls, self._reader, gates_for(cls, Gates()), self._snapshot.crd_index.contract)
-        return await resolve_async(building, self._discover)
-
-    async def _discover(self, question: Question) -> Object:
-        assert isinstance(question, CallExtension)
-        return await self._snapshot.call_extension(question)
+        refs = blueprints.template_refs(parse(ClusterClass, obj))
+        await self._snapshot.load({(each.api_version, each.kind) for *_, each in refs}, [namespace])
+        return (await drive(compile_class(obj, self._reader, Gates(runtime_sdk=True)), self._snapshot.answerer)).result

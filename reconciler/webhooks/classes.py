@@ -4,18 +4,17 @@ from api.base import parse
 from api.clusterclass import ClusterClass
 from api.errors import InvalidObject
 from api.objects import Ref, same
-from reconciler.controllers.manager import Manager
 from reconciler.core.validation.class_updates import check_compatible, check_deletion, check_users
 from reconciler.core.validation.classes import check_class
 from reconciler.core.validation.finding import unparsable
-from reconciler.webhooks.impact import ImpactForecast
+from reconciler.webhooks.impact import ClassEdit
 from reconciler.webhooks.lookups import Lookups
 from reconciler.webhooks.review import Response, Review
 
 
 class ClassWebhook:
-    def __init__(self, manager: Manager, lookups: Lookups) -> None:
-        self._manager, self._lookups = manager, lookups
+    def __init__(self, lookups: Lookups) -> None:
+        self._lookups = lookups
 
     async def validate(self, review: Review) -> Response:
         ref = Ref.of(review.subject)
@@ -28,7 +27,7 @@ class ClassWebhook:
             cls = parse(ClusterClass, review.subject)
         except InvalidObject as error:
             return Response([unparsable(error)])
-        findings = list(check_class(cls, self._manager.settings.gates))
+        findings = list(check_class(cls, self._lookups.gates))
         if not review.old:
             return Response(findings)
         try:
@@ -39,4 +38,4 @@ class ClassWebhook:
         findings += [*check_compatible(old, cls), *check_users(old, cls, users)]
         if findings or not users:
             return Response(findings)
-        return Response(warnings=await ImpactForecast(self._manager, self._lookups, old, cls).warnings(users))
+        return Response(warnings=await ClassEdit(self._lookups, review.old, review.subject).warnings(users))

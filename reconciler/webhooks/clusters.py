@@ -13,13 +13,15 @@ from api.clusterclass import ClusterClass
 from api.errors import InvalidObject, UserError
 from api.objects import Json, Object, dig, format_path, same
 from reconciler.compat.schema.violation import FORBIDDEN
-from reconciler.controllers.manager import Manager
 from reconciler.core.desired.blueprint import class_of
+from reconciler.core.desired.normalise import with_version_prefix
 from reconciler.core.desired.variables import TOPOLOGY, with_defaults
+from reconciler.core.questions import drive
 from reconciler.core.validation import cluster_updates as updates
 from reconciler.core.validation.class_updates import check_compatible
-from reconciler.core.validation.clusters import CLASS_REF, check_cluster, check_variables, with_version_prefix
+from reconciler.core.validation.clusters import CLASS_REF, check_cluster, check_variables
 from reconciler.core.validation.finding import Finding, unparsable
+from reconciler.sources.answers import LiveAnswerer
 from reconciler.webhooks.lookups import Basis, Lookups
 from reconciler.webhooks.review import Response, Review
 
@@ -27,8 +29,8 @@ _NODES_SECONDS = 5
 
 
 class ClusterWebhooks:
-    def __init__(self, manager: Manager, lookups: Lookups) -> None:
-        self._answers, self._gates, self._lookups = manager.answers, manager.settings.gates, lookups
+    def __init__(self, lookups: Lookups) -> None:
+        self._gates, self._lookups = lookups.gates, lookups
 
     async def mutate(self, review: Review) -> Response:
         old, cluster = review.old, with_version_prefix(review.subject)
@@ -87,7 +89,7 @@ class ClusterWebhooks:
             return [updates.unknown_progress(str(error))]
         try:
             async with asyncio.timeout(_NODES_SECONDS):
-                return await self._answers.resolve(updates.check_at_rest(old, running), old)
+                return await drive(updates.check_at_rest(old, running), LiveAnswerer(self._lookups.servers, old))
         except TimeoutError:
             return [updates.unknown_progress(f"the workload cluster did not answer within {_NODES_SECONDS} seconds")]
 

@@ -1,169 +1,147 @@
-"""Says how many Clusters an edit to their class would break or roll, as far as a time budget allows."""
+"""Warns how many Clusters an edit to their class would break or roll, as far as a time budget allows."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
 
 import structlog
 
+from api.base import parse
 from api.clusterclass import ClusterClass
 from api.errors import UserError
-from api.objects import Object, dig
-from reconciler.controllers.manager import Manager
-from reconciler.core.desired import blueprint as blueprints
-from reconciler.core.desired.blueprint import Blueprint
-from reconciler.core.desired.scope import build_scope
-from reconciler.core.desired.variables import value_lists
-from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+from api.objects import Object, Ref
+from reconciler.core.desired.blueprint import Blueprint, made_from, template_refs
+from reconciler.core.desired.compiler import compile_class
 from reconciler.core.plan.impact import Impact
-from reconciler.core.plan.outcomes import FAILED
-from reconciler.core.reader import ObjectSet, Reader, Unreadable
+from reconciler.core.questions import drive
+from reconciler.core.reader import ObjectSet, Reader
+from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.pins import pin_of
-from reconciler.core.simulate.forecast import Forecast, Machines, forecast
+from reconciler.core.simulate.machines import Machines
+from reconciler.core.simulate.simulation import Simulation, Subject
 from reconciler.core.validation.class_updates import clusters_named
 from reconciler.kube.errors import redacted
-from reconciler.sources.refusals import is_transient
+from reconciler.sources.answers import LiveAnswerer
 from reconciler.webhooks.lookups import Lookups
 
 BUDGET_SECONDS = 3
 # Each may have a dry run in flight, and takes a turn of the event loop for a few milliseconds.
 _WORKERS = 4
+# What an edit may do to a Cluster, the gravest first: the verb, and what follows the count.
+_BREAKS, _ROLLS = ("would break", ""), ("would roll", ", replacing {replaced} machine(s)")
+_MAY_ROLL = "may roll", ", as their provider decides"
+_HELD = "would be held in", ", until a pause, a brake or a deferral is lifted"
+_FAILS_ALREADY = "was not simulated for", ", which fail with or without it"
 log = structlog.get_logger()
 
 
-@dataclass
-class Tally:
-    """Clusters by what the edit does to them."""
+class _Tally:
+    """Counts Clusters by what the edit does to them."""
 
-    total: int
-    checked: int = 0
-    broken: list[Object] = field(default_factory=list)
-    rolled: list[Object] = field(default_factory=list)
-    maybe_rolled: list[Object] = field(default_factory=list)
-    held: list[Object] = field(default_factory=list)
-    unsettled: list[Object] = field(default_factory=list)
-    machines: Machines = field(default_factory=Machines)
-    first_fault: str = ""
-    cut_short_by: str = ""
+    def __init__(self, total: int) -> None:
+        self.total, self.checked, self.incomplete_because = total, 0, ""
+        self._clusters: dict[tuple[str, str], list[Object]] = defaultdict(list)
+        self._machines, self._first_fault = Machines(), ""
 
-    def add(self, cluster: Object, result: Forecast) -> None:
+    def add(self, result: Simulation) -> None:
+        if result.is_unknown:
+            self.incomplete_because = self.incomplete_because or str(result.error)
+            return
+        self.checked += 1
+        self._machines += result.machines
         if result.error:
-            self.add_broken([cluster], result.error)
-        elif result.impact is Impact.REPLACES:
-            self.rolled.append(cluster)
-        elif result.impact is Impact.MAY_REPLACE:
-            self.maybe_rolled.append(cluster)
-        elif result.holds:
-            self.held.append(cluster)
-        self.machines += Machines() if result.error else result.machines
-
-    def add_broken(self, clusters: Sequence[Object], error: UserError) -> None:
-        if isinstance(error, Unreadable) or is_transient(error):
-            raise error  # It says nothing about the edit.
-        self.broken += clusters
-        self.first_fault = self.first_fault or str(error)
+            fate = _FAILS_ALREADY if result.fails_already else _BREAKS
+            self._first_fault = self._first_fault or ("" if result.fails_already else str(result.error))
+        elif result.impact:
+            fate = _ROLLS if result.impact is Impact.REPLACES else _MAY_ROLL
+        elif any(each.held for each in result.caused):
+            fate = _HELD
+        else:
+            return
+        self._clusters[fate].append(result.subject.cluster)
 
     def warnings(self) -> Iterator[str]:
-        for clusters, verb, detail in (
-            (self.broken, "would break", ""),
-            (self.rolled, "would roll", f", replacing {self.machines.replaced} machine(s)"),
-            (self.maybe_rolled, "may roll", ", as their provider decides"),
-            (self.held, "would be held in", ", until a brake or a deferral is lifted"),
-            (self.unsettled, "was not forecast for", ", being paused, upgrading or failing already"),
-        ):
-            if clusters:
+        for verb, detail in _BREAKS, _ROLLS, _MAY_ROLL, _HELD, _FAILS_ALREADY:
+            if clusters := self._clusters[verb, detail]:
                 count = f"at least {len(clusters)}" if self.checked < self.total else len(clusters)
+                detail = detail.format(replaced=self._machines.replaced)
                 yield f"this edit {verb} {count} of {self.total} Clusters{detail}: {clusters_named(clusters)}"
-        if self.broken:
-            yield f"the first fault: {self.first_fault}"
-        if pinned := sum(bool(pin_of(each)) for each in (*self.broken, *self.rolled, *self.maybe_rolled)):
+        if self._first_fault:
+            yield f"the first fault: {self._first_fault}"
+        if pinned := sum(bool(pin_of(each)) for fate in (_BREAKS, _ROLLS, _MAY_ROLL) for each in self._clusters[fate]):
             yield f"{pinned} of these are pinned to a revision, and take the edit only as their rollout allows"
         if self.checked < self.total:
             yield (
                 f"only {self.checked} of {self.total} Clusters were checked for what this edit breaks or rolls: "
-                f"{self.cut_short_by}; `topologist plan` checks them all"
+                f"{self.incomplete_because}; `topologist plan` checks them all"
             )
 
 
-class ImpactForecast:
-    """For one edit."""
+class ClassEdit:
+    """One edit to a class, between two versions that both parse."""
 
-    def __init__(self, manager: Manager, lookups: Lookups, old: ClusterClass, new: ClusterClass) -> None:
-        self._manager, self._lookups, self._old, self._new = manager, lookups, old, new
+    def __init__(self, lookups: Lookups, old: Object, new: Object) -> None:
+        self._lookups, self._old, self._new = lookups, old, new
+        self._namespace = Ref.of(new).namespace
+        self._old_blueprint: Blueprint | UserError | None = None
         self._readers: dict[str, Reader] = {}
         self._loading = asyncio.Lock()
 
     async def warnings(self, users: Sequence[Object]) -> list[str]:
-        tally = Tally(len(users))
+        tally = _Tally(len(users))
         try:
             async with asyncio.timeout(BUDGET_SECONDS):
                 await self._fill(tally, users)
         except* TimeoutError:
-            tally.cut_short_by = f"the budget of {BUDGET_SECONDS} seconds ran out"
+            tally.incomplete_because = f"the budget of {BUDGET_SECONDS} seconds ran out"
         except* UserError as errors:
-            tally.cut_short_by = str(errors.exceptions[0])
+            tally.incomplete_because = str(errors.exceptions[0])
         except* Exception as errors:  # One malformed Cluster must not block an edit to its class.
-            log.error("Unexpected failure in a forecast", **redacted(errors.exceptions[0]))
-            tally.cut_short_by = "an object may be malformed, and the controller's log says where"
+            log.error("Unexpected failure in a simulation", **redacted(errors.exceptions[0]))
+            tally.incomplete_because = "an object may be malformed, and the controller's log says where"
         return list(tally.warnings())
 
-    async def _fill(self, tally: Tally, users: Sequence[Object]) -> None:
-        try:
-            blueprint = await self._compile()
-        except UserError as error:
-            tally.add_broken(users, error)
-            tally.checked = len(users)
-            return
+    async def _fill(self, tally: _Tally, users: Sequence[Object]) -> None:
+        edited, index = await self._compile(self._new), await self._lookups.revisions(self._namespace)
         waiting = iter(users)
 
         async def work() -> None:
             for cluster in waiting:
-                await self._judge(tally, cluster, _as_seen_by(cluster, blueprint))
-                tally.checked += 1
+                before, reader = await self._current(cluster, index), await self._reader(cluster, edited)
+                answerer = LiveAnswerer(self._lookups.servers, cluster)
+                tally.add(
+                    await answerer.simulate(index.after_edit(cluster, edited), reader, self._lookups.gates, before)
+                )
                 await asyncio.sleep(0)
 
         async with asyncio.TaskGroup() as workers:
             for _ in range(_WORKERS):
                 workers.create_task(work())
 
-    async def _compile(self) -> Blueprint:
-        """With templates from the server, since the same sync has often written them a moment ago."""
-        cls, manager = self._new, self._manager
-        refs = {ref for _, _, ref in blueprints.template_refs(cls)}
-        found = [await manager.writer.read(ref.api_version, ref.kind, cls.metadata.namespace, ref.name) for ref in refs]
-        reader, contract_of = ObjectSet(filter(None, found)), manager.caches.crd_index.contract
-        return await manager.answers.resolve(blueprints.build(cls, reader, manager.settings.gates, contract_of))
+    async def _compile(self, obj: Object) -> Blueprint | UserError:
+        """Compiles with templates from the server, since the same sync has often written them a moment ago."""
+        caches, refs = self._lookups.servers.caches, {ref for _, _, ref in template_refs(parse(ClusterClass, obj))}
+        found = [await caches.read(ref.api_version, ref.kind, self._namespace, ref.name) for ref in refs]
+        compiling = compile_class(obj, ObjectSet(filter(None, found), caches.crd_index), self._lookups.gates)
+        return (await drive(compiling, LiveAnswerer(self._lookups.servers))).result
 
-    async def _judge(self, tally: Tally, cluster: Object, blueprint: Blueprint) -> None:
-        gates, condition = self._manager.settings.gates, find(cluster, TOPOLOGY_RECONCILED)
-        if dig(condition, "status") != "False" and not dig(cluster, "spec", "paused"):
-            reader = await self._reader(cluster["metadata"]["namespace"], blueprint)
-            tally.add(
-                cluster, await self._manager.answers.resolve(forecast(cluster, blueprint, reader, gates), cluster)
-            )
-            return
-        # A forecast would lay at the edit's door what is to happen anyway. Whether the Cluster fits can still be told.
-        try:
-            if dig(condition, "reason") != FAILED:
-                build_scope(cluster, blueprint, gates)
-        except UserError as error:
-            tally.add_broken([cluster], error)
-        else:
-            tally.unsettled.append(cluster)
+    async def _current(self, cluster: Object, index: RevisionIndex) -> Subject:
+        """Prefers the controller's own blueprint, so that a template edited in the same sync counts as this edit."""
+        with suppress(UserError):
+            if blueprint := await self._lookups.blueprint(cluster, self._namespace):
+                return Subject(cluster, blueprint)
+        if pinned := index.current(cluster, self._old):
+            return pinned
+        async with self._loading:
+            self._old_blueprint = self._old_blueprint or await self._compile(self._old)
+        return Subject(cluster, self._old_blueprint)
 
-    async def _reader(self, namespace: str, blueprint: Blueprint) -> Reader:
+    async def _reader(self, cluster: Object, edited: Blueprint | UserError) -> Reader:
+        namespace = cluster["metadata"]["namespace"]
         async with self._loading:
             if namespace not in self._readers:
-                kinds = set(blueprint.kinds)
-                for role, _, ref in blueprints.template_refs(self._old):  # A bootstrap template may change its kind.
-                    kinds.add(blueprints.made_from(role, ref.wire()))
+                kinds = {made_from(role, ref.wire()) for role, _, ref in template_refs(parse(ClusterClass, self._old))}
+                kinds |= edited.kinds if isinstance(edited, Blueprint) else set()
                 self._readers[namespace] = await self._lookups.reader(namespace, kinds)
         return self._readers[namespace]
-
-
-def _as_seen_by(cluster: Object, blueprint: Blueprint) -> Blueprint:
-    """A pinned Cluster may keep the variables that only other revisions define."""
-    if not pin_of(cluster):
-        return blueprint
-    given = frozenset(variable["name"] for _, _, variables in value_lists(cluster) for variable in variables)
-    return replace(blueprint, ignored_variables=given)

@@ -11,16 +11,20 @@ from api.base import parse
 from api.clusterclass import ClusterClass
 from api.errors import UserError
 from api.objects import Object, Ref, dig, group_of
-from reconciler.controllers.manager import Manager
+from reconciler.controllers.blueprints import Blueprints
+from reconciler.controllers.rollouts.store import Store
 from reconciler.core import references
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.desired.definitions import Definition, compile_definitions
 from reconciler.core.plan.conditions import find
-from reconciler.core.reader import ObjectSet, Reader
+from reconciler.core.reader import ObjectSet, Reader, Unreadable
 from reconciler.core.roles import CONTROL_PLANE
+from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.validation.cluster_updates import Running
-from reconciler.sources import rollouts
+from reconciler.sources.answers import Servers
 from reconciler.sources.caches import CHILD_KINDS, CLUSTER, CLUSTER_CLASS, Kind
+from reconciler.sources.rollouts import load_rollouts
+from reconciler.sources.settings import Settings
 
 _CLASS_WAIT_SECONDS = 2
 _POLL_SECONDS = 0.05
@@ -37,15 +41,17 @@ class Basis:
 
 
 class Lookups:
-    def __init__(self, manager: Manager) -> None:
-        self._manager, self._caches, self._settings = manager, manager.caches, manager.settings
+    def __init__(self, servers: Servers, blueprints: Blueprints, store: Store, settings: Settings) -> None:
+        self.servers, self.gates, self.prepared = servers, settings.gates, asyncio.Event()
+        self._client, self._caches, self._settings = servers.client, servers.caches, settings
+        self._blueprints, self._store = blueprints, store
 
     async def read_class(self, ref: Ref) -> Object | None:
         """From the server: one `kubectl apply` may edit a class and then a Cluster, faster than a watch."""
-        await self._manager.synced.wait()
+        await self.prepared.wait()
         if self._watches(ref.namespace):
             return await self._caches.informer(*CLUSTER_CLASS, ref.namespace).refresh(ref.namespace, ref.name)
-        return await self._manager.writer.read(*CLUSTER_CLASS, ref.namespace, ref.name)
+        return await self._caches.read(*CLUSTER_CLASS, ref.namespace, ref.name)
 
     async def basis(self, cluster: Object) -> Basis | None:
         """None if the class does not exist. Waits a little for one that has just been written."""
@@ -62,10 +68,10 @@ class Lookups:
 
     async def users(self, cls: Ref, *, afresh: bool = False) -> list[Object]:
         """The Clusters in any namespace that name the class."""
-        await self._manager.synced.wait()
+        await self.prepared.wait()
         if not (afresh or self._settings.namespaces or self._settings.selector):
             return self._caches.informer(*CLUSTER, "").by_index("class", cls)
-        pages = self._manager.client.pages(self._caches.resource(*CLUSTER))
+        pages = self._client.pages(self._caches.resource(*CLUSTER))
         return [cluster async for page in pages for cluster in page.items if class_of(cluster) == cls]
 
     async def running(self, cluster: Object) -> Running:
@@ -73,7 +79,7 @@ class Lookups:
         meta, plane = cluster["metadata"], None
         if ref := references.target(cluster, references.CLUSTER_PATHS[CONTROL_PLANE]):
             api_version = self._caches.crd_index.latest(ref.group, ref.kind)
-            plane = await self._manager.writer.read(api_version, ref.kind, ref.namespace, ref.name)
+            plane = await self._caches.read(api_version, ref.kind, ref.namespace, ref.name)
         selector = f"{keys.CLUSTER_NAME}={meta['name']},{keys.OWNED}"
         deployments, machines, pools = [
             await self._list((keys.API_VERSION, kind), meta["namespace"], selector)
@@ -82,18 +88,29 @@ class Lookups:
         return Running(plane, deployments, machines, pools)
 
     async def reader(self, namespace: str, provider_kinds: Collection[Kind]) -> Reader:
-        """The objects of the Clusters in one namespace."""
+        """Returns a reader of the objects of the Clusters in one namespace."""
         kinds = [*CHILD_KINDS, *provider_kinds]
         if self._watches(namespace):
             await self._caches.load(kinds, namespace)
             return self._caches
-        return ObjectSet([obj for kind in kinds for obj in await self._list(kind, namespace)])
+        return ObjectSet([obj for kind in kinds for obj in await self._list(kind, namespace)], self._caches.crd_index)
+
+    async def revisions(self, namespace: str) -> RevisionIndex:
+        if self._watches(namespace):
+            return await self._store.load(namespace, for_pin=True)
+        return (await load_rollouts(self._client, namespace)).index(namespace)
+
+    async def blueprint(self, cluster: Object, namespace: str) -> Blueprint | None:
+        """Returns what this process reconciles the Cluster from. `namespace` is that of its class."""
+        if not self._watches(namespace):
+            raise Unreadable(f"namespace {namespace} is not watched")
+        return await self._blueprints.of(cluster)
 
     async def _list(self, kind: Kind, namespace: str, selector: str = "") -> list[Object]:
         """A kind with no CRD has no objects."""
         if not self._caches.crd_index.find(group_of(kind[0]), kind[1]):
             return []
-        return await self._manager.client.list(self._caches.resource(*kind), namespace, selector=selector)
+        return await self._client.list(self._caches.resource(*kind), namespace, selector=selector)
 
     def _watches(self, namespace: str) -> bool:
         """Asking for a blueprint elsewhere would start watches, and take over classes that are another shard's."""
@@ -101,15 +118,15 @@ class Lookups:
 
     async def _ready_basis(self, cluster: Object, obj: Object) -> Basis | None:
         namespace = obj["metadata"]["namespace"]
-        if self._watches(namespace):
-            # It fails if another shard runs the class's policy, or the class lacks a template but has its variables.
-            with suppress(UserError):
-                return _compiled(obj, await self._manager.clusters.blueprints(cluster))
-        stored = await rollouts.load(self._manager.client, namespace)
-        try:
-            return _compiled(obj, stored.blueprint(cluster, obj)) or _reported(obj)
-        except UserError:  # A Cluster that a rollout holds never falls through to the newest variables.
-            return Basis(obj, parse(ClusterClass, obj), None)
+        # It fails if another shard runs the class's policy, or the class lacks a template but has its variables.
+        with suppress(UserError):
+            return _compiled(obj, await self.blueprint(cluster, namespace))
+        current = (await load_rollouts(self._client, namespace)).index(namespace).current(cluster, obj)
+        if current is None:
+            return _reported(obj)
+        if isinstance(current.blueprint, UserError):
+            return Basis(obj, parse(ClusterClass, obj), None)  # A held Cluster never falls to the newest variables.
+        return _compiled(obj, current.blueprint)
 
 
 def _compiled(obj: Object, blueprint: Blueprint | None) -> Basis | None:

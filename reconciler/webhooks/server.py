@@ -9,7 +9,7 @@ from prometheus_client import Counter
 
 from api.errors import UserError
 from api.objects import Object, Ref
-from reconciler.controllers.manager import Manager
+from reconciler.controllers.component import Component
 from reconciler.kube.errors import redacted
 from reconciler.webhooks.certificates import Certificate
 from reconciler.webhooks.classes import ClassWebhook
@@ -28,12 +28,11 @@ REVIEWS = Counter("topologist_admission_reviews_total", "Requests to the webhook
 log = structlog.get_logger()
 
 
-class WebhookServer:
-    def __init__(self, manager: Manager, host: str, port: int, certificate: Certificate) -> None:
+class WebhookServer(Component):
+    def __init__(self, lookups: Lookups, host: str, port: int, certificate: Certificate) -> None:
         self._host, self._port, self._certificate = host, port, certificate
-        self._listening = False
-        lookups = Lookups(manager)
-        clusters, classes = ClusterWebhooks(manager, lookups), ClassWebhook(manager, lookups)
+        self._lookups, self._listening = lookups, False
+        clusters, classes = ClusterWebhooks(lookups), ClassWebhook(lookups)
         self._routes = [
             _route("mutate", "Cluster", clusters.mutate),
             _route("validate", "Cluster", clusters.validate),
@@ -43,7 +42,10 @@ class WebhookServer:
     def readiness_fault(self) -> str | None:
         return None if self._listening else "the webhooks are not being served"
 
-    async def run(self) -> None:
+    async def start(self) -> None:
+        self._lookups.prepared.set()
+
+    async def serve(self) -> None:
         app = web.Application(client_max_size=MAX_REVIEW_BYTES)
         app.add_routes(self._routes)
         runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=_SHUTDOWN_SECONDS)

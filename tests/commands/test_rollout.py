@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from reconciler.commands.rollout import command, steering
-from reconciler.sources.rollouts import Rollouts
+from reconciler.core.rollout.overview import Rollouts
 from tests.core.rollout.test_rules import HISTORY, policy
 
 ERASE_LINE = "\x1b[2K"

@@ -6,12 +6,12 @@ plan = plan_for(objects, cluster, stored)                       # one pass, over
 
 from api.base import parse
 from api.clusterclass import ClusterClass
-from reconciler.core.desired.blueprint import compile_class, read_templates
+from reconciler.core.desired.compiler import assemble, read_templates
 from reconciler.core.desired.definitions import discover
 from reconciler.core.gates import Gates
 from reconciler.core.plan.planner import Options, plan_cluster
 from reconciler.core.plan.steps import Create, PatchCluster
-from reconciler.core.questions import answer_offline, resolve
+from reconciler.core.questions import OFFLINE, resolve
 from reconciler.core.reader import ObjectSet
 
 
@@ -20,15 +20,15 @@ def _placed(obj):
 
 
 def blueprint_of(class_objects, contract="v1beta2"):
-    *templates, cls = map(_placed, class_objects)
-    cls = parse(ClusterClass, cls)
-    return compile_class(cls, read_templates(cls, ObjectSet(templates)), resolve(discover(cls, Gates())), contract)
+    *templates, obj = map(_placed, class_objects)
+    cls = parse(ClusterClass, obj)
+    return assemble(obj, cls, read_templates(cls, ObjectSet(templates)), resolve(discover(cls, Gates())), contract)
 
 
-def plan_for(class_objects, cluster, stored=(), *, contract="v1beta2", gates="", answer=answer_offline):
+def plan_for(class_objects, cluster, stored=(), *, contract="v1beta2", gates="", answerer=OFFLINE):
     cluster = _placed({**cluster, "metadata": {"uid": "cluster-uid", **cluster["metadata"]}})
     options = Options(Gates.parse(gates))
-    return resolve(plan_cluster(cluster, blueprint_of(class_objects, contract), ObjectSet(stored), options), answer)
+    return resolve(plan_cluster(cluster, blueprint_of(class_objects, contract), ObjectSet(stored), options), answerer)
 
 
 def created(class_objects, cluster, **options):

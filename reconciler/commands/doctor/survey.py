@@ -10,12 +10,13 @@ from api.errors import UserError
 from api.objects import Object, dig, labels_of, name_of
 from reconciler.controllers.migration import CLASS_CRD, old_stored_versions
 from reconciler.core.desired.blueprint import class_of
+from reconciler.core.rollout.overview import Held
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
 from reconciler.kube.resource import LEASES, Resource
-from reconciler.sources import rollouts as preview
 from reconciler.sources.caches import CRDS
 from reconciler.sources.managers import CORE, CORE_NAMESPACE, DEPLOYMENTS, PODS, PROVIDER, ManagerProcess
+from reconciler.sources.rollouts import load_rollouts
 
 T = TypeVar("T")
 
@@ -69,7 +70,7 @@ class Survey:
     observers: Sequence[ManagerProcess]
     webhooks: Sequence[Webhook]
     clusters: Sequence[Object]  # Those with a topology.
-    pinned: Sequence[preview.Held]
+    pinned: Sequence[Held]
     delete_hooks: Sequence[str]
     old_stored_versions: Sequence[str]
     unread: Sequence[str]
@@ -85,7 +86,7 @@ async def survey(client: Client) -> Survey:
     configurations = [each for resource in _CONFIGURATIONS for each in await client.list(resource)]
     crd = await _if_readable(client.get(CRDS, "", CLASS_CRD), unread)
     clusters = list(filter(class_of, await _if_readable(client.list(_CLUSTERS), unread) or ()))
-    rollouts = await preview.load(client)
+    rollouts = await load_rollouts(client)
     unread += rollouts.notes
     return Survey(
         core=[ManagerProcess.of(each) for each in (*core, *await client.list(PODS, selector=CORE))],

@@ -1,6 +1,6 @@
 """What `explain` prints: a Cluster's tree, an object's fields, and a field's chain."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from rich.text import Text
@@ -9,9 +9,8 @@ from api.objects import FieldPath, Json, Object, Ref, dig, format_path, same
 from reconciler.commands import masking
 from reconciler.commands.explain import origins
 from reconciler.commands.explain.explanation import Explanation, Node
-from reconciler.commands.plan.effects import Locator
 from reconciler.commands.screen import show_value, text
-from reconciler.core.desired.blueprint import Blueprint, class_of
+from reconciler.core.desired.blueprint import TOLERATED, Blueprint, class_of
 from reconciler.core.desired.draft import Draft, Source
 from reconciler.core.plan.changes import ABSENT
 from reconciler.core.plan.provenance import Link, chain, in_force, name_source, value_at, variables_read
@@ -29,6 +28,8 @@ def tree(explanation: Explanation) -> Iterator[Text]:
         yield text(("  as it would be created from the files; the suffix of each name will differ", "dim"))
     if explanation.error:
         yield text(("  fails: ", "bold red"), explanation.error)
+    for fault in explanation.blueprint.warnings() if explanation.blueprint else ():
+        yield text(("  warning: ", "yellow"), f"{fault}; {TOLERATED}")
     yield from (text((f"  {cause}", "magenta")) for cause in explanation.waits_for)
     yield from (text((f"  {state}", "yellow")) for state in explanation.node(CLUSTER).states)
     yield from _branches(explanation)
@@ -66,7 +67,7 @@ class Fields:
     explanation: Explanation
     blueprint: Blueprint
     draft: Draft
-    locate: Locator
+    locate: Callable[[Ref, FieldPath], str]
     show_values: bool
 
     @property

@@ -1,7 +1,6 @@
 """`topologist explain`."""
 
 import asyncio
-import functools
 import os
 from typing import Annotated
 
@@ -14,7 +13,6 @@ from reconciler.commands.explain import explanation as explanations
 from reconciler.commands.explain.explanation import Explanation
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
 from reconciler.commands.flags import DEFAULT_TARGET, NO_GATES, FeatureGates, Substitute, Target
-from reconciler.commands.plan import inputs
 from reconciler.core.gates import Gates
 from reconciler.sources import files
 from reconciler.sources.files.fileset import FileSet
@@ -56,8 +54,8 @@ def explain(
     documents = files.read(
         filename or (), namespace=namespace or "default", substitute=os.environ if substitute else None
     )
-    with extensions.answerer(documents) as answer:
-        given = FileSet(documents, answer)
+    with extensions.answerer(documents) as answerer:
+        given = FileSet(documents, answerer)
         found = explanations.from_files(given, name, namespace, feature_gates) if filename else None
     found = found or asyncio.run(_from_server(name, namespace, target, extensions, feature_gates))
     if role is None:
@@ -67,7 +65,7 @@ def explain(
         raise UserError(found.error)
     if not (draft := found.plan.desired.get(chosen := found.find_role(role))):
         raise UserError(f"{chosen} is no longer in the topology, so no input sets its fields")
-    fields = as_text.Fields(found, found.blueprint, draft, functools.partial(inputs.place, given), show_values)
+    fields = as_text.Fields(found, found.blueprint, draft, given.place, show_values)
     screen.show(list(fields.all() if field is None else fields.named(field)))
 
 
@@ -78,12 +76,11 @@ async def _from_server(
     from reconciler.commands.explain.inspection import from_server
     from reconciler.kube import config
     from reconciler.kube.client import Client
-    from reconciler.sources import rollouts
     from reconciler.sources.snapshot import Snapshot
 
     try:
         connection = await config.load(target.kubeconfig, target.context)
     except UserError as error:
         raise UserError(f"{error}; -f explains a Cluster in files") from None
-    async with Client(connection) as client, extensions.live(client) as call:
-        return await from_server(Snapshot(client, call), name, namespace or connection.namespace, gates, rollouts.load)
+    async with Client(connection) as client, extensions.live(client) as answerer:
+        return await from_server(Snapshot(client, answerer), name, namespace or connection.namespace, gates)

@@ -7,16 +7,18 @@ from api.errors import UserError
 from api.objects import Object, Ref, dig, is_deleting, name_of
 from reconciler.commands.plan import inputs
 from reconciler.core.desired.blueprint import Blueprint, class_of
+from reconciler.core.desired.normalise import as_new
 from reconciler.core.desired.upgrade_state import WORKER_VERSION, control_plane_state
 from reconciler.core.gates import Gates
 from reconciler.core.plan.describe import fields_of
 from reconciler.core.plan.impact import Impact
 from reconciler.core.plan.steps import Create, Delete, Hold, Plan, Repair, Step
+from reconciler.core.questions import resolve
+from reconciler.core.reader import ObjectSet
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, HEALTH_CHECK, INFRASTRUCTURE_CLUSTER, Role
-from reconciler.core.simulate.holds import hold_cause
 from reconciler.core.simulate.machines import has_machines, impact_of
+from reconciler.core.simulate.simulation import Subject, simulate
 from reconciler.sources.files.fileset import FileSet
-from reconciler.sources.files.render import first_reconcile
 
 _CONSEQUENCES = {
     Impact.IN_PLACE: "",
@@ -77,7 +79,7 @@ class Explanation:
         yield from (self._waiting(hold) for hold in self.plan.holds if hold.step.role == role)
 
     def _waiting(self, hold: Hold) -> str:
-        return f"{_intent(hold.step)}; {'' if hold.by_upgrade else 'held because '}{hold_cause(hold, self.plan)}"
+        return f"{_intent(hold.step)}; {'' if hold.by_upgrade else 'held because '}{hold.cause}"
 
 
 def from_files(files: FileSet, name: str, namespace: str | None, gates: Gates) -> Explanation:
@@ -90,7 +92,11 @@ def from_files(files: FileSet, name: str, namespace: str | None, gates: Gates) -
         raise UserError(f"the files hold {cause}; they have {known}")
     cluster = clusters[named[0]]
     with files.locating():
-        return Explanation(cluster, first_reconcile(files, cluster, gates), files.blueprint_for(cluster), is_live=False)
+        subject = Subject(as_new(cluster), blueprint := files.blueprint_for(cluster))
+        result = resolve(simulate(subject, ObjectSet(), inputs.gates_of(gates, subject)), files.answerer)
+        if result.error:
+            raise result.error
+    return Explanation(cluster, result.replay.plans[0], blueprint, is_live=False)
 
 
 def _intent(step: Step) -> str:

@@ -1,32 +1,27 @@
 """Gathers what `explain` shows from a management cluster."""
 
-from api.errors import UserError
-from api.objects import Object, Ref, is_deleting, name_of
+from api.errors import Transient, UserError
+from api.objects import Object, Ref, drop, is_deleting, name_of
 from reconciler.commands.explain.explanation import Explanation
-from reconciler.commands.plan.pacing import LoadPacing, pinned
+from reconciler.commands.plan.inputs import gates_of
 from reconciler.commands.status import states
 from reconciler.core import references
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.gates import Gates
 from reconciler.core.identity import whose
 from reconciler.core.plan import outcomes
-from reconciler.core.plan.compare import Confirm
-from reconciler.core.plan.planner import Options, plan_cluster
 from reconciler.core.plan.steps import Plan
 from reconciler.core.plan.strays import find_strays
+from reconciler.core.questions import drive
 from reconciler.core.roles import CONTROL_PLANE, CONTROL_PLANE_MACHINES, Role
-from reconciler.core.simulate.holds import with_holds_confirmed
-from reconciler.sources import refusals
-from reconciler.sources.answers import resolve_async
+from reconciler.core.simulate.simulation import simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
 from reconciler.sources.dryruns import DryRuns
-from reconciler.sources.files.fileset import gates_for
+from reconciler.sources.rollouts import load_rollouts
 from reconciler.sources.snapshot import Classes, Snapshot
 
 
-async def from_server(
-    snapshot: Snapshot, name: str, namespace: str, gates: Gates, load_pacing: LoadPacing
-) -> Explanation:
+async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gates) -> Explanation:
     """A Cluster that fails is still shown, as far as its objects can be found."""
     await snapshot.read_crds()
     await snapshot.require([CLUSTER], [namespace])
@@ -35,31 +30,22 @@ async def from_server(
     if not (cls := class_of(cluster)):
         raise UserError(f"{Ref.of(cluster)} has no spec.topology")
     await snapshot.load([CLUSTER_CLASS], [cls.namespace])
-    pacing = await load_pacing(snapshot.client, cls.namespace)
-    found = pinned(pacing, cluster, snapshot) or await Classes(snapshot, snapshot, everywhere=False).of(cluster)
-    blueprint = found if isinstance(found, Blueprint) else None
+    rollouts = await load_rollouts(snapshot.client, cls.namespace)
+    undeleted = drop(cluster, ("metadata", "deletionTimestamp"))  # So that its objects are shown all the same.
+    subject = await Classes(snapshot, snapshot, everywhere=False).subject(undeleted, rollouts)
+    blueprint = subject.blueprint if isinstance(subject.blueprint, Blueprint) else None
     await snapshot.load_for(filter(None, [blueprint]), [namespace])
     members = snapshot.members().get((namespace, name), [])
-    try:
-        plan, error = await _next_pass(snapshot, cluster, found, gates), ""
-    except UserError as failure:
-        if refusals.is_transient(failure):
-            raise
-        plan, error = Plan(outcomes.failed(failure), observed=_by_reference(cluster, members)), str(failure)
-    strays = (
-        sorted(map(Ref.of, find_strays(cluster, members))) if blueprint and snapshot.sees_referrers(namespace) else []
-    )
-    rollout = pacing.waits_for(cluster)
+    result = await drive(simulate(subject, snapshot, gates_of(gates, subject)), DryRuns(snapshot).answerer(cluster))
+    if isinstance(result.error, Transient):
+        raise result.error
+    error, plans = str(result.error or ""), result.replay.plans
+    plan = plans[0] if plans else Plan(outcomes.failed(error), observed=_by_reference(cluster, members))
+    sees_all = blueprint and snapshot.sees_referrers(namespace)
+    strays = sorted(map(Ref.of, find_strays(cluster, members))) if sees_all else []
+    rollout = rollouts.waits_for(cluster)
     waits = [*_waits_for(cluster, error), *([f"rollout: {rollout}"] if rollout else [])]
     return Explanation(cluster, plan, blueprint, error, waits, strays)
-
-
-async def _next_pass(snapshot: Snapshot, cluster: Object, blueprint: Blueprint | UserError, gates: Gates) -> Plan:
-    if isinstance(blueprint, UserError):
-        raise blueprint
-    asking = plan_cluster(cluster, blueprint, snapshot, Options(gates_for(blueprint.cls, gates), Confirm.EVERYTHING))
-    answer = DryRuns(snapshot).answerer(cluster)
-    return await resolve_async(with_holds_confirmed(await resolve_async(asking, answer), Confirm.EVERYTHING), answer)
 
 
 def _waits_for(cluster: Object, error: str) -> list[str]:

@@ -16,15 +16,16 @@ from reconciler.commands.lint.samples import sample_clusters
 from reconciler.commands.lint.trial import try_out
 from reconciler.commands.lint.variables import check_use
 from reconciler.core.desired.blueprint import Blueprint, class_of, template_refs
+from reconciler.core.desired.compiler import gates_for
 from reconciler.core.desired.definitions import Definition, compile_definitions, discover
 from reconciler.core.desired.variables import TOPOLOGY, with_defaults
 from reconciler.core.gates import Gates
-from reconciler.core.questions import answer_offline, resolve
+from reconciler.core.questions import OFFLINE, resolve
 from reconciler.core.reader import Missing
 from reconciler.core.validation.classes import check_class
-from reconciler.core.validation.clusters import CLASS_REF, check_cluster, check_variables, with_version_prefix
+from reconciler.core.validation.clusters import CLASS_REF, check_cluster, check_variables
 from reconciler.core.validation.fields import MODELS, check_limits, check_own_metadata, unknown_fields
-from reconciler.sources.files.fileset import FileSet, gates_for
+from reconciler.sources.files.fileset import FileSet
 
 # What fails only for want of a value says little about a Cluster that was made up.
 _DOUBTFUL_IN_SAMPLES = ("unset-variable", "render-fails", "crd-refuses")
@@ -67,7 +68,7 @@ class Linter:
         for obj in (each for each in readable if each["kind"] == "ClusterClass"):
             yield from self._class(parse(ClusterClass, obj))
         for obj in (each for each in readable if each["kind"] == "Cluster"):
-            yield from self._cluster(with_version_prefix(obj))
+            yield from self._cluster(obj)
         used = [class_of(cluster) for cluster in self._files.clusters()]  # Not a set: a name may be of any type.
         for blueprint in (each for ref, each in self._blueprints.items() if ref not in used):
             yield from self._samples(blueprint)
@@ -84,13 +85,13 @@ class Linter:
         missing = list(self._missing_templates(cls))
         yield from missing
         external = [(index, patch) for index, patch in enumerate(cls.spec.patches) if patch.external]
-        unreachable = external if self._files.answer is answer_offline else []
+        unreachable = external if self._files.answerer is OFFLINE else []
         for index, patch in unreachable:
             cause = f"the class was not rendered, since patch {patch.name} needs its extension; give --extension"
             yield Problem("not-checked", cls.ref, ("spec", "patches", index), cause)
         try:
             if not any(patch.external and patch.external.discover_variables_extension for _, patch in unreachable):
-                variables = resolve(discover(cls, gates), self._files.answer)
+                variables = resolve(discover(cls, gates), self._files.answerer)
                 self._definitions[cls.ref] = dict(compile_definitions(variables))
             if not (broken or missing or unreachable):
                 self._blueprints[cls.ref] = self._files.blueprint(cls.ref)
@@ -146,5 +147,5 @@ class Linter:
 
     def _missing(self, error: Missing) -> Problem:
         """Only a warning, since it may be in the management cluster already."""
-        advice = self._files.explain(error).rpartition(error.cause)[2]
-        return Problem("missing-reference", error.ref, error.path, f"{error.cause}, so nothing was rendered{advice}")
+        message = f"{error.cause}, so nothing was rendered; {self._files.advice(error)}"
+        return Problem("missing-reference", error.ref, error.path, message)

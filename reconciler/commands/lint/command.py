@@ -43,8 +43,8 @@ def lint(
     """
     muted = rule_names(",".join(ignore), "--ignore")
     documents = files.read(filename, namespace=namespace, substitute=os.environ if substitute else None)
-    with extensions.answerer(documents) as answer:
-        inputs = FileSet(documents, answer)
+    with extensions.answerer(documents) as answerer:
+        inputs = FileSet(documents, answerer)
         if not (checked := sum(ref.group == keys.GROUP and ref.kind in MODELS for ref in inputs.documents)):
             raise UserError("the files hold no Cluster and no ClusterClass")
         entries = entries_for(Linter(inputs, feature_gates).problems(), inputs, muted)

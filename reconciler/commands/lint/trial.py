@@ -4,31 +4,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from api.errors import InvalidObject
-from api.objects import Object, Ref, drop
+from api.objects import Object, Ref
 from reconciler.commands.lint.crds import check_draft
 from reconciler.commands.lint.drafts import check_drafts
 from reconciler.commands.lint.problem import Problem
-from reconciler.core import references
+from reconciler.compat.jsonpatch import PathNotFound
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.inline import InlinePatch, Operation
 from reconciler.core.gates import Gates
-from reconciler.core.plan.planner import Options, plan_cluster
-from reconciler.core.questions import resolve
-from reconciler.core.reader import ObjectSet
-from reconciler.sources.files.fileset import FileSet, gates_for
+from reconciler.sources.files.fileset import FileSet
 
 _MAX_FAILURES = 50
 
 
 def try_out(files: FileSet, cluster: Object, blueprint: Blueprint, gates: Gates) -> Iterator[Problem]:
     """Raises InvalidObject for a failure that is not one operation's."""
-    for path in references.CLUSTER_PATHS.values():  # An exported Cluster's objects are not among the files.
-        cluster = drop(cluster, path)
-    options = Options(gates_for(blueprint.cls, gates))
     failed: list[Operation] = []
     while len(failed) < _MAX_FAILURES:
         try:
-            plan = resolve(plan_cluster(cluster, blueprint, ObjectSet(), options), files.answer)
+            plan = files.first_plan(cluster, gates, blueprint)
         except InvalidObject as error:
             if not (found := _failing(blueprint, error)):
                 raise
@@ -69,7 +63,10 @@ def _explain(error: InvalidObject, operation: Operation, *, has_crd: bool) -> Pr
         return Problem(
             "unset-variable" if error.path[-1] == "variable" else "render-fails", ref, error.path, cause, True
         )
-    appends, is_absent = operation.op == "add" and operation.path[-1] in ("-", "0"), cause.endswith("does not exist")
+    appends, is_absent = (
+        operation.op == "add" and operation.path[-1] in ("-", "0"),
+        isinstance(error.__cause__, PathNotFound),
+    )
     if not is_absent:
         return Problem("absent-list" if appends else "render-fails", ref, at, cause, True)
     if appends and has_crd:

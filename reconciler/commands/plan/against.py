@@ -1,27 +1,26 @@
 """`plan --against`: one set of files as the change, and another as what is there."""
 
-import functools
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from api.errors import InvalidObject, UserError
-from api.objects import Object, Ref, dig, drop, same
+from api.objects import Object, Ref, dig, same
 from reconciler.commands.plan import inputs
 from reconciler.commands.plan.applying import apply_cluster, authored
-from reconciler.commands.plan.comparison import Subject, compare, foresee
 from reconciler.commands.plan.effects import Narrator
 from reconciler.commands.plan.report import Action, ClusterReport, Edit, Effect, Field, Report
-from reconciler.core import references
 from reconciler.core.desired import variables
-from reconciler.core.desired.blueprint import class_of
+from reconciler.core.desired.blueprint import TOLERATED, class_of
+from reconciler.core.desired.normalise import as_new
 from reconciler.core.gates import Gates
-from reconciler.core.plan.compare import Confirm
+from reconciler.core.plan.impact import Impact
 from reconciler.core.questions import resolve
-from reconciler.core.reader import ObjectSet
+from reconciler.core.reader import ObjectSet, Reader
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, LIST_FIELDS, Role
 from reconciler.core.simulate import machines
-from reconciler.core.simulate.forecast import Forecast
 from reconciler.core.simulate.machines import Machines
+from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.sources.files.fileset import FileSet
 
 
@@ -29,19 +28,15 @@ def plan_files(before: FileSet, after: FileSet, gates: Gates, *, show_values: bo
     old, new = inputs.relevant(before), inputs.relevant(after)
     if not old and not new:
         raise UserError("the files hold no ClusterClass, template or Cluster")
-    pair = _Pair(before, after, gates, Narrator(show_values, functools.partial(inputs.place, after)))
+    pair = _Pair(before, after, gates, Narrator(show_values, after))
     refs = sorted({ref for side in (old, new) for ref, obj in side.items() if _has_topology(ref, obj)})
     clusters = [pair.report(ref, old.get(ref), new.get(ref)) for ref in refs]
     reported = {cluster.fails or cluster.not_evaluated for cluster in clusters}
-    errors = [error for error in _class_errors(after, new) if error not in reported]
-    notes = list(after.notes)
+    errors, warnings = _class_faults(before, after, new)
+    errors = [error for error in errors if error not in reported]
+    notes = [*warnings, *after.crd_index.notes]
     notes += [] if clusters else ["the files hold no Cluster, so there is nothing for a class to act on"]
     return Report(clusters, list(_edits(old, new)), errors, notes=notes)
-
-
-def as_new(cluster: Object) -> Object:
-    """A Cluster that was exported from a server refers to objects that are not among the files."""
-    return functools.reduce(drop, references.CLUSTER_PATHS.values(), authored(cluster))
 
 
 def subject_in(files: FileSet, cluster: Object) -> Subject:
@@ -56,46 +51,44 @@ class _Pair:
         self._before, self._after, self._gates, self._narrator = before, after, gates, narrator
 
     def report(self, ref: Ref, old: Object | None, new: Object | None) -> ClusterReport:
+        old, new = (each and as_new(authored(each)) for each in (old, new))
         if old is None or not class_of(old):
             assert new
-            return self._compared(None, as_new(new), None)
+            return self._compared(new, ObjectSet())
         if new and not class_of(new):
             error = InvalidObject(ref, variables.TOPOLOGY, "cannot be removed from a Cluster")
-            return ClusterReport(ref, fails=inputs.described(self._after, error))
-        subject = subject_in(self._before, as_new(old))
-        built = resolve(foresee(subject, ObjectSet(), self._gates, Confirm.NOTHING), self._before.answer)
-        if built.error:
-            return self._without_past(old, new, built)
-        objects = built.passes[-1].observed.items()
+            return ClusterReport(ref, fails=self._after.explain(error))
+        subject = subject_in(self._before, old)
+        creation = resolve(simulate(subject, ObjectSet(), inputs.gates_of(self._gates, subject)), self._before.answerer)
+        if creation.error:
+            return self._without_past(old, new, creation)
+        built = creation.replay
+        objects = built.plans[-1].observed.items()
         if new is None:
             return _deletion(ref, sum(machines.replicas(*each) for each in objects if machines.has_machines(each[0])))
         built.reader.play_providers(objects)
         # The Cluster was built as if it were not paused, so its file is applied again.
         defaulted = inputs.defaulted_variables(subject.blueprint)
-        stored, cluster = (apply_cluster(built.cluster, as_new(each), as_new(old), defaulted) for each in (old, new))
-        return self._compared(replace(subject, cluster=stored), cluster, built)
+        stored, cluster = (apply_cluster(built.cluster, each, old, defaulted) for each in (old, new))
+        return self._compared(cluster, built.reader, replace(subject, cluster=stored))
 
-    def _compared(self, before: Subject | None, cluster: Object, built: Forecast | None) -> ClusterReport:
-        reader = built.reader if built else ObjectSet()
-        asking = compare(before, subject_in(self._after, cluster), reader, self._gates, self._narrator)
-        result = resolve(asking, self._after.answer)
-        if not result.error:
-            return result.report
-        cause = inputs.described(self._after, result.error)
-        return replace(result.report, not_evaluated=cause) if result.is_unknown else replace(result.report, fails=cause)
+    def _compared(self, cluster: Object, reader: Reader, before: Subject | None = None) -> ClusterReport:
+        after = subject_in(self._after, cluster)
+        simulating = simulate(after, reader, inputs.gates_of(self._gates, before, after), before)
+        return self._narrator.report(resolve(simulating, self._after.answerer))
 
-    def _without_past(self, old: Object, new: Object | None, built: Forecast) -> ClusterReport:
-        """The earlier files do not say what the Cluster has. The change that mends it must still be able to pass."""
-        assert built.error
-        ref, cause = Ref.of(old), inputs.described(self._before, built.error)
+    def _without_past(self, old: Object, new: Object | None, creation: Simulation) -> ClusterReport:
+        """Reports on a Cluster that fails in the earlier files. The change that fixes it must still be able to pass."""
+        assert creation.error
+        ref, cause = Ref.of(old), self._before.explain(creation.error)
         if new is None:
             return _deletion(ref, sum(map(_replicas, _members(old).values())))
-        fresh = self._compared(None, as_new(new), None)
+        fresh = self._compared(new, ObjectSet())
         if fresh.fails or fresh.not_evaluated:
             return fresh
-        if built.unknown:
+        if creation.is_unknown:
             return ClusterReport(ref, not_evaluated=f"its objects before the change are unknown: {cause}")
-        return _mended(old, new, cause)
+        return _fixed(old, new, cause)
 
 
 def _has_topology(ref: Ref, obj: Object) -> bool:
@@ -116,15 +109,14 @@ def _replicas(member: Object) -> int:
     return max(found, 0) if isinstance(found, int) else 1
 
 
-def _mended(old: Object, new: Object, fault: str) -> ClusterReport:
+def _fixed(old: Object, new: Object, fault: str) -> ClusterReport:
     """Only the two topologies can be compared. Any machine that stays may be replaced, so `--fail-on` errs safely."""
-    cause = f"the change mends it, but what it has now is unknown, as it fails in the earlier files: {fault}"
+    cause = f"the change fixes it, but what it has now is unknown, as it fails in the earlier files: {fault}"
     effects, total = [Effect(CLUSTER, "Cluster", Action.MAY_REPLACE, cause=cause)], Machines()
     was, now = _members(old), _members(new)
     for role in was | now:
         before, after = (_replicas(side[role]) if role in side else 0 for side in (was, now))
-        kept = min(before, after)
-        total += Machines(may_be_replaced=kept, deleted=before - kept, created=after - kept)
+        total += Machines.between(before, after, Impact.MAY_REPLACE)
         if role not in was or role not in now:
             action, verb = (Action.CREATES, "is") if role in now else (Action.DELETES, "is not")
             effects.append(Effect(role, role.kind, action, cause=f"it {verb} in the Cluster's topology"))
@@ -142,12 +134,22 @@ def _deletion(ref: Ref, count: int) -> ClusterReport:
     return ClusterReport(ref, (effect,), machines=Machines(deleted=count))
 
 
-def _class_errors(files: FileSet, objects: dict[Ref, Object]) -> Iterator[str]:
+def _class_faults(before: FileSet, after: FileSet, objects: dict[Ref, Object]) -> tuple[list[str], list[str]]:
+    """Returns errors and warnings. What only admission refuses is an error if this change brings it."""
+    errors, warnings = [], []
     for ref in (ref for ref in objects if ref[:2] == inputs.CLASS_KIND):
+        stored: set[str] = set()
+        with suppress(UserError):
+            stored = {each.cause for each in before.blueprint(ref).warnings()} if ref in before.documents else set()
         try:
-            files.blueprint(ref)
+            for fault in after.blueprint(ref).warnings():
+                if fault.cause in stored:
+                    warnings.append(f"{after.explain(fault)}; {TOLERATED}")
+                else:
+                    errors.append(after.explain(fault))
         except UserError as error:
-            yield inputs.described(files, error)
+            errors.append(after.explain(error))
+    return errors, warnings
 
 
 def _edits(old: dict[Ref, Object], new: dict[Ref, Object]) -> Iterator[Edit]:

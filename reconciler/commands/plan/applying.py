@@ -74,13 +74,6 @@ def left_in_place(stored: Object, given: Object) -> list[str]:
     return [format_path(path) for path in paths if not is_cluster or path != variables.VARIABLES]
 
 
-def with_version_prefix(cluster: Object) -> Object:
-    """Cluster API's webhook adds the `v` to a version that lacks it."""
-    version = dig(cluster, *variables.TOPOLOGY, "version")
-    lacks_it = isinstance(version, str) and version[:1].isdecimal()
-    return put(cluster, (*variables.TOPOLOGY, "version"), f"v{version}") if lacks_it else cluster
-
-
 def _three_way(stored: Json, given: Json, previous: Json) -> Json:
     if not isinstance(given, dict):
         return given

@@ -4,8 +4,9 @@ import json
 
 from api.objects import Json, Object, Ref, format_path, present
 from reconciler.commands.masking import MASKED
-from reconciler.commands.plan.report import ClusterReport, Effect, Field, Report, Schedule
+from reconciler.commands.plan.report import ClusterReport, Effect, Field, Report
 from reconciler.core.plan.changes import ABSENT
+from reconciler.core.rollout.overview import Schedule
 from reconciler.core.simulate.machines import Machines
 
 

@@ -11,9 +11,10 @@ from rich.text import Text
 from api.objects import Ref, format_path
 from reconciler.commands.masking import MASKED
 from reconciler.commands.plan.groups import Entry, Group, by_message, group
-from reconciler.commands.plan.report import Action, Field, Report, Schedule
+from reconciler.commands.plan.report import Action, Field, Report
 from reconciler.commands.screen import counted, show_value, some, text
 from reconciler.core.plan.changes import ABSENT
+from reconciler.core.rollout.overview import Schedule
 from reconciler.core.simulate.machines import Machines
 
 _NAMES_SHOWN = 8

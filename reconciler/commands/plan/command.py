@@ -73,8 +73,10 @@ def plan(
         if "-" in against and "-" in filename:
             raise UserError("-f and --against cannot both read standard input")
         before, after = (read(paths, namespace=namespace or "default") for paths in (against, filename))
-        with extensions.answerer([*before, *after]) as answer:
-            report = plan_files(FileSet(before, answer), FileSet(after, answer), feature_gates, show_values=show_values)
+        with extensions.answerer([*before, *after]) as answerer:
+            report = plan_files(
+                FileSet(before, answerer), FileSet(after, answerer), feature_gates, show_values=show_values
+            )
     _print(report, output)
     if report.has_errors:
         return ERROR
@@ -98,7 +100,6 @@ async def _from_server(
     from reconciler.commands.plan.fleet import Options, plan_live
     from reconciler.kube import config
     from reconciler.kube.client import Client
-    from reconciler.sources import rollouts
     from reconciler.sources.snapshot import Snapshot
 
     try:
@@ -106,9 +107,9 @@ async def _from_server(
     except UserError as error:
         raise UserError(f"{error}; --against compares with files and needs no cluster") from None
     given = read(connection.namespace)
-    async with Client(connection) as client, extensions.live(client) as call:
+    async with Client(connection) as client, extensions.live(client) as answerer:
         with screen.progress() as progress:
-            return await plan_live(Snapshot(client, call), given, Options(gates, show_values, progress, rollouts.load))
+            return await plan_live(Snapshot(client, answerer), given, Options(gates, show_values, progress))
 
 
 def _print(report: Report, output: str) -> None:

@@ -2,25 +2,27 @@
 
 import difflib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from api import keys
-from api.objects import FieldPath, Json, Ref, same
+from api.objects import FieldPath, Json, Object, Ref, name_of, same
 from reconciler.commands import masking
-from reconciler.commands.plan.report import Action, Effect, Field
+from reconciler.commands.plan.report import Action, ClusterReport, Effect, Field, Write
+from reconciler.core import references
 from reconciler.core.desired.draft import Draft, Layer, Source
 from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, value_differences
 from reconciler.core.plan.impact import Impact, impact
 from reconciler.core.plan.provenance import Link, chain, in_force, name_source, variables_read
-from reconciler.core.plan.steps import Create, Delete, Update
-from reconciler.core.roles import CLUSTER, HEALTH_CHECK, Role
+from reconciler.core.plan.steps import Create, Delete, PatchCluster, Repair, Step, Update
+from reconciler.core.roles import CLUSTER, DEPLOYMENT, HEALTH_CHECK, Role
 from reconciler.core.simulate import machines
+from reconciler.core.simulate.operations import Operation
+from reconciler.core.simulate.simulation import Simulation
+from reconciler.sources.files.fileset import FileSet
 
-# `file:line` of a field of an object that is among the files, or else nothing.
-Locator: TypeAlias = Callable[[Ref, FieldPath], str]
 _ACTIONS = {Impact.IN_PLACE: Action.IN_PLACE, Impact.MAY_REPLACE: Action.MAY_REPLACE, Impact.REPLACES: Action.REPLACES}
+_VERBS = {Create: "create", Update: "update", PatchCluster: "update", Repair: "update", Delete: "delete"}
 _FIELD_CAUSES = {
     "apiVersion": "the class's template has another apiVersion",
     "kind": "the class's template is of another kind",
@@ -30,48 +32,49 @@ _FIELD_CAUSES = {
 
 
 @dataclass(frozen=True)
-class Move:
-    """A step or a hold, with what is known about why."""
-
-    step: Create | Update | Delete
-    draft: Draft | None = None
-    held: str = ""
-    waits: str = ""
-
-    @property
-    def changes(self) -> tuple[Change, ...]:
-        return () if isinstance(self.step, Delete) else self.step.changes
-
-    def only(self, changes: Sequence[Change]) -> "Move":
-        assert not isinstance(self.step, Delete)
-        return replace(self, step=replace(self.step, changes=tuple(changes)))
-
-
-@dataclass(frozen=True)
 class Narrator:
-    show_values: bool
-    locate: Locator
+    """Turns a simulation into its report."""
 
-    def effects(self, moves: Sequence[Move], old_drafts: Mapping[Role, Draft]) -> tuple[Effect, ...]:
+    show_values: bool
+    files: FileSet  # Causes cite their lines.
+
+    def report(self, result: Simulation) -> ClusterReport:
+        cluster = result.subject.cluster
+        if result.error:
+            report, cause = ClusterReport(Ref.of(cluster)), self.files.explain(result.error)
+            if result.is_unknown:
+                return replace(report, not_evaluated=cause)
+            return replace(report, fails_already=cause) if result.fails_already else replace(report, fails=cause)
+        return ClusterReport(
+            Ref.of(cluster),
+            self._effects(result.caused, result.baseline),
+            self._effects(result.pending, {}),
+            result.machines,
+            result.held_machines,
+            tuple(write for step in result.writes for write in _writes(step, cluster)),
+            needs_slot=bool(result.disruptions),
+        )
+
+    def _effects(self, operations: Sequence[Operation], old_drafts: Mapping[Role, Draft]) -> tuple[Effect, ...]:
         """`old_drafts` are what was desired without the change."""
-        by_object: dict[tuple[Role, str], list[Move]] = {}
-        for move in moves:
-            by_object.setdefault((move.step.role, move.held), []).append(move)
+        by_object: dict[tuple[Role, str], list[Operation]] = {}
+        for operation in operations:
+            by_object.setdefault((operation.step.role, operation.held), []).append(operation)
         return tuple(
             effect for (role, _), own in by_object.items() for effect in self._of_object(own, old_drafts.get(role))
         )
 
-    def _of_object(self, moves: list[Move], old: Draft | None) -> Iterator[Effect]:
-        first, last = moves[0], moves[-1]
+    def _of_object(self, operations: list[Operation], old: Draft | None) -> Iterator[Effect]:
+        first, last = operations[0], operations[-1]
         role, obj = last.step.role, last.step.object
         blank = Effect(role, obj["kind"], Action.IN_PLACE, held=last.held, waits=first.waits)
-        for move in moves:
-            if not move.changes:  # Whatever follows a creation is part of it.
-                action = Action.DELETES if isinstance(move.step, Delete) else Action.CREATES
-                yield replace(blank, action=action, cause=self._why_whole(move))
+        for operation in operations:
+            if not operation.changes:  # Whatever follows a creation is part of it.
+                action = Action.DELETES if isinstance(operation.step, Delete) else Action.CREATES
+                yield replace(blank, action=action, cause=self._why_whole(operation))
                 return
         by_action: dict[Action, list[Field]] = {}
-        for change, draft in _net(moves):
+        for change, draft in _net(operations):
             action, remark = _action(last.step, change)
             by_action.setdefault(action, []).extend(self._fields(role, change, draft, old, remark))
         for action in Action:
@@ -85,17 +88,17 @@ class Narrator:
                 before, after = masking.shown(role, was_at, before, old), masking.shown(role, path, after, new)
             yield Field(path, before, after, cause)
 
-    def _why_whole(self, move: Move) -> str:
-        role = move.step.role
+    def _why_whole(self, operation: Operation) -> str:
+        role = operation.step.role
         if role.is_worker:
-            return f"it is {'not ' if isinstance(move.step, Delete) else ''}in the Cluster's topology"
-        if role.part == HEALTH_CHECK and move.draft:
-            return self._name(move.draft.writes[-1].source)
+            return f"it is {'not ' if isinstance(operation.step, Delete) else ''}in the Cluster's topology"
+        if role.part == HEALTH_CHECK and operation.draft:
+            return self._name(operation.draft.writes[-1].source)
         if role.part == HEALTH_CHECK:
             return "the topology no longer has this health check"
         if role == CLUSTER:
             return "it is new in the files"
-        return self._name(move.draft.writes[0].source) if move.draft and move.draft.writes else ""
+        return self._name(operation.draft.writes[0].source) if operation.draft and operation.draft.writes else ""
 
     def _why(self, role: Role, change: Change, new: Draft | None, old: Draft | None) -> str:
         if cause := _FIELD_CAUSES.get(change.path[-1]) if len(change.path) == 1 or not change.in_spec else None:
@@ -119,12 +122,19 @@ class Narrator:
 
     def _name(self, source: Source, *, located: bool = True) -> str:
         # Each Cluster has a place of its own, which would keep Clusters with the same change apart.
-        place = self.locate(source.ref, source.path) if located and source.ref else ""
+        place = self.files.place(source.ref, source.path) if located and source.ref else ""
         text = (
             f"{name_source(source)} at {place}" if place and source.layer is not Layer.TOPOLOGY else name_source(source)
         )
         names = variables_read(source)
         return f"{text}, from variable{'s' if names[1:] else ''} {', '.join(names)}" if names else text
+
+
+def _writes(step: Step, cluster: Object) -> Iterator[Write]:
+    is_named = "uid" in cluster["metadata"] or step.role == CLUSTER
+    yield Write(_VERBS[type(step)], step.object["kind"], name_of(step.object) if is_named else None)
+    if isinstance(step, Delete) and step.role.is_worker and step.role.kind == DEPLOYMENT:
+        yield from (Write("delete", ref.kind, ref.name) for ref in references.targets(step.object))  # By its finalizer.
 
 
 def _same_source(one: Link, other: Link) -> bool:
@@ -135,13 +145,13 @@ def _besides(links: Sequence[Link], others: Sequence[Link]) -> list[Link]:
     return [link for link in links if not any(same(link.contribution, other.contribution) for other in others)]
 
 
-def _net(moves: list[Move]) -> Iterator[tuple[Change, Draft | None]]:
+def _net(operations: list[Operation]) -> Iterator[tuple[Change, Draft | None]]:
     """From each field's first value to its last."""
     net: dict[tuple[str, ...], tuple[Change, Draft | None]] = {}
-    for move in moves:
-        for change in move.changes:
+    for operation in operations:
+        for change in operation.changes:
             before = net[change.path][0].before if change.path in net else change.before
-            net[change.path] = change._replace(before=before), move.draft
+            net[change.path] = change._replace(before=before), operation.draft
     return iter(net.values())
 
 

@@ -1,28 +1,27 @@
 """`plan` against a management cluster: every Cluster that the files reach, with them and without."""
 
 import asyncio
-import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from api.errors import InvalidObject, UserError
+from api.errors import InvalidObject, Transient, UserError
 from api.objects import Object, Ref
 from reconciler.commands.plan import inputs
-from reconciler.commands.plan.comparison import Subject, compare
 from reconciler.commands.plan.effects import Narrator
 from reconciler.commands.plan.overlay import FileOverlay
-from reconciler.commands.plan.pacing import LoadPacing, Pacing, as_next_revision, pinned, takes_a_turn
 from reconciler.commands.plan.report import ClusterReport, Report
 from reconciler.core.desired import variables
-from reconciler.core.desired.blueprint import Blueprint, class_of
+from reconciler.core.desired.blueprint import TOLERATED, Blueprint, class_of
 from reconciler.core.gates import Gates
 from reconciler.core.plan.strays import find_strays
-from reconciler.sources import refusals
-from reconciler.sources.answers import resolve_async
+from reconciler.core.questions import drive
+from reconciler.core.rollout.overview import Rollouts
+from reconciler.core.simulate.simulation import Subject, simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
 from reconciler.sources.dryruns import DryRuns
 from reconciler.sources.files.fileset import FileSet
+from reconciler.sources.rollouts import load_rollouts
 from reconciler.sources.snapshot import Classes, Snapshot
 
 _CONCURRENCY = 8
@@ -34,7 +33,6 @@ class Options:
     gates: Gates
     show_values: bool
     progress: Callable[[str], None]
-    load_pacing: LoadPacing
 
 
 async def plan_live(snapshot: Snapshot, files: FileSet, options: Options) -> Report:
@@ -42,8 +40,8 @@ async def plan_live(snapshot: Snapshot, files: FileSet, options: Options) -> Rep
         raise UserError("the files hold no ClusterClass, template or Cluster")
     options.progress("Reading classes and Clusters")
     namespaces = await _read(snapshot, given)
-    pacing = await options.load_pacing(snapshot.client, None if namespaces[1:] else namespaces[0])
-    return await _FleetPlan(snapshot, files, given, namespaces, pacing, options).run()
+    rollouts = await load_rollouts(snapshot.client, None if namespaces[1:] else namespaces[0])
+    return await _FleetPlan(snapshot, files, given, namespaces, rollouts, options).run()
 
 
 async def _read(snapshot: Snapshot, given: dict[Ref, Object]) -> list[str | None]:
@@ -67,17 +65,17 @@ class _FleetPlan:
         files: FileSet,
         given: dict[Ref, Object],
         namespaces: Collection[str | None],
-        pacing: Pacing,
+        rollouts: Rollouts,
         options: Options,
     ) -> None:
         self._snapshot, self._files, self._given, self._namespaces = snapshot, files, given, namespaces
-        self._pacing, self._options = pacing, options
+        self._rollouts, self._options = rollouts, options
         self._dry_runs = DryRuns(snapshot)
         self._overlay = FileOverlay(snapshot, files, given, self._dry_runs)
         self._before, self._after = (
             Classes(snapshot, reader, everywhere=None in namespaces) for reader in (snapshot, self._overlay.reader)
         )
-        self._narrator = Narrator(options.show_values, functools.partial(inputs.place, files))
+        self._narrator = Narrator(options.show_values, files)
 
     async def run(self) -> Report:
         overlay = self._overlay
@@ -89,11 +87,19 @@ class _FleetPlan:
         reported = {cluster.fails or cluster.not_evaluated for cluster in clusters}
         errors = [error for error in (*overlay.errors, *await self._class_errors()) if error not in reported]
         paced = (pair[1].cluster for pair, report in zip(pairs, clusters, strict=True) if self._is_paced(pair, report))
-        schedules = self._pacing.schedules(paced)
-        return Report(clusters, overlay.edits, errors, self._unconfirmed(), overlay.notes, schedules, strays)
+        schedules = self._rollouts.schedules(paced)
+        return Report(
+            clusters,
+            overlay.edits,
+            errors,
+            self._unconfirmed(),
+            [*overlay.notes, *self._warnings(pairs)],
+            schedules,
+            strays,
+        )
 
     def _unconfirmed(self) -> list[str]:
-        found = [*dict.fromkeys(self._overlay.unconfirmed), *self._dry_runs.unconfirmed(), *self._pacing.notes]
+        found = [*dict.fromkeys(self._overlay.unconfirmed), *self._dry_runs.unconfirmed(), *self._rollouts.notes]
         if names := ", ".join(filter(None, self._namespaces)):
             found.append(f"these credentials may not list Clusters in all namespaces; only {names} was read")
         return found
@@ -110,16 +116,12 @@ class _FleetPlan:
     async def _pair(self, ref: Ref) -> _Pair:
         old, new = (reader.get(*CLUSTER, *ref[2:]) for reader in (self._snapshot, self._overlay.reader))
         assert new
-        revision = pinned(self._pacing, old, self._snapshot) if old and class_of(old) else None
-        before = Subject(old, revision or await self._before.of(old)) if old and class_of(old) else None
-        if not class_of(new):
+        before = await self._before.subject(old, self._rollouts) if old and class_of(old) else None
+        if not (cls := class_of(new)):
             return before, Subject(new, InvalidObject(ref, variables.TOPOLOGY, "cannot be removed from a Cluster"))
-        if not self._gets_another_class(before, new):
-            return before, Subject(new, pinned(self._pacing, new, self._snapshot) or await self._before.of(new))
-        blueprint = await self._after.of(new)
-        if isinstance(blueprint, Blueprint) and isinstance(revision, Blueprint):
-            blueprint = as_next_revision(blueprint, revision)
-        return before, Subject(new, blueprint)
+        if self._gets_another_class(before, new):
+            return before, self._rollouts.index(cls.namespace).after_edit(new, await self._after.of(new))
+        return before, await self._before.subject(new, self._rollouts)
 
     def _gets_another_class(self, before: Subject | None, cluster: Object) -> bool:
         """By an edit to its class or by a rebase. Under a policy that happens when its turn comes."""
@@ -128,11 +130,16 @@ class _FleetPlan:
 
     def _is_paced(self, pair: _Pair, report: ClusterReport) -> bool:
         before, after = pair
-        return before is not None and self._gets_another_class(before, after.cluster) and takes_a_turn(report)
+        return before is not None and self._gets_another_class(before, after.cluster) and report.needs_slot
 
     async def _class_errors(self) -> list[str]:
         found = [await self._after.named(ref) for ref in self._overlay.classes]
-        return [inputs.described(self._files, error) for error in found if isinstance(error, UserError)]
+        return [self._files.explain(error) for error in found if isinstance(error, UserError)]
+
+    def _warnings(self, pairs: list[_Pair]) -> list[str]:
+        blueprints = dict.fromkeys(after.blueprint for _, after in pairs if isinstance(after.blueprint, Blueprint))
+        faults = (self._files.explain(fault) for each in blueprints for fault in each.warnings())
+        return [f"{fault}; {TOLERATED}" for fault in dict.fromkeys(faults)]
 
     async def _read_objects(self, pairs: list[_Pair]) -> None:
         names = {Ref.of(after.cluster).namespace for _, after in pairs}
@@ -151,23 +158,13 @@ class _FleetPlan:
         return sorted(reports, key=lambda report: report.ref)
 
     async def _compare(self, before: Subject | None, after: Subject) -> ClusterReport:
-        asking = compare(before, after, self._snapshot, self._options.gates, self._narrator)
-        result = await resolve_async(asking, self._dry_runs.answerer(after.cluster))
-        report, error = result.report, result.error
-        try:
-            for obj in result.creations:
-                await self._dry_runs.create(obj, after.cluster)
-        except UserError as refusal:
-            report, error = ClusterReport(report.ref), refusal
-        if error is None:
-            return report
-        if refusals.is_transient(error):
-            raise error
-        cause = inputs.described(self._files, error)
-        if result.is_unknown:
-            return replace(report, not_evaluated=cause)
-        is_old = result.is_old_error and not self._overlay.reader.has_changed(report.ref)
-        return replace(report, fails_already=cause) if is_old else replace(report, fails=cause)
+        simulating = simulate(after, self._snapshot, inputs.gates_of(self._options.gates, before, after), before)
+        result = await drive(simulating, self._dry_runs.answerer(after.cluster))
+        if isinstance(result.error, Transient):
+            raise result.error
+        if self._overlay.reader.has_changed(Ref.of(after.cluster)):  # An edit to a failing Cluster should fix it.
+            result = replace(result, fails_already=False)
+        return self._narrator.report(result)
 
     def _with_strays(self, reports: list[ClusterReport]) -> tuple[list[ClusterReport], list[Ref]]:
         """And those of Clusters that are gone from the same namespaces."""

@@ -7,9 +7,11 @@ from api.base import parse
 from api.cluster import Cluster
 from api.clusterclass import ClusterClass
 from api.errors import InvalidObject, UserError
-from api.objects import FieldPath, Object, Ref, dig
-from reconciler.commands.plan.applying import with_version_prefix
+from api.objects import Object, Ref, dig
 from reconciler.core.desired.blueprint import Blueprint
+from reconciler.core.desired.compiler import gates_for
+from reconciler.core.gates import Gates
+from reconciler.core.simulate.simulation import Subject
 from reconciler.sources.files.fileset import FileSet
 
 CLUSTER_KIND = (keys.GROUP, "Cluster")
@@ -23,7 +25,7 @@ def relevant(files: FileSet) -> dict[Ref, Object]:
         for ref, obj in files.reader.objects.items():
             if ref[:2] == CLUSTER_KIND:
                 parse(Cluster, obj)
-                found[ref] = with_version_prefix(obj)
+                found[ref] = obj
             elif ref[:2] == CLASS_KIND:
                 parse(ClusterClass, obj)
                 found[ref] = obj
@@ -33,12 +35,12 @@ def relevant(files: FileSet) -> dict[Ref, Object]:
     return dict(sorted(found.items(), key=lambda item: (item[0][:2] == CLUSTER_KIND, item[0][:2] == CLASS_KIND)))
 
 
-def place(files: FileSet, ref: Ref, path: FieldPath) -> str:
-    return files.documents[ref].where(files.written_path(ref, path)) if ref in files.documents else ""
-
-
-def described(files: FileSet, error: UserError) -> str:
-    return files.explain(error) if isinstance(error, InvalidObject) else str(error)
+def gates_of(gates: Gates, *subjects: Subject | None) -> Gates:
+    """Returns the gates that the controller must have for these Clusters to work."""
+    for subject in subjects:
+        if subject and isinstance(subject.blueprint, Blueprint):
+            gates = gates_for(subject.blueprint.cls, gates)
+    return gates
 
 
 def defaulted_variables(blueprint: Blueprint | UserError | None) -> Collection[str]:

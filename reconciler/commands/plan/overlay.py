@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from api.base import parse
 from api.clusterclass import ClusterClass
-from api.errors import InvalidObject, UserError
+from api.errors import InvalidObject, Transient, UserError
 from api.objects import Object, Ref, dig, same
 from reconciler.commands.plan import inputs
 from reconciler.commands.plan.applying import apply_cluster, apply_over, authored, last_applied, left_in_place
@@ -12,7 +12,7 @@ from reconciler.commands.plan.report import Edit
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import class_of, template_refs
 from reconciler.core.simulate.overlay import Overlay
-from reconciler.sources import refusals, trim
+from reconciler.sources import trim
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
 from reconciler.sources.dryruns import DryRuns
 from reconciler.sources.files.fileset import FileSet
@@ -68,9 +68,9 @@ class FileOverlay:
         try:
             return await self._dry_runs.admit(result, stored)
         except UserError as error:
-            if refusals.is_transient(error):
+            if isinstance(error, Transient):
                 raise
-            self.errors.append(f"{inputs.place(self._files, ref, ())}: {ref}: {error}")
+            self.errors.append(f"{self._files.place(ref, ())}: {ref}: {error}")
             return result
 
     def _depends_on_an_edit(self, ref: Ref, obj: Object) -> str:

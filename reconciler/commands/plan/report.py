@@ -1,12 +1,13 @@
 """What `plan` found, as data. Values in it are masked already."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from api.objects import FieldPath, Json, Ref
 from reconciler.core.roles import Role
+from reconciler.core.rollout.overview import Schedule
 from reconciler.core.simulate.machines import Machines
 
 
@@ -59,6 +60,7 @@ class ClusterReport:
     machines: Machines = Machines()  # noqa: RUF009 (frozen)
     held_machines: Machines = Machines()  # noqa: RUF009 (frozen)
     writes: tuple[Write, ...] = ()  # For the effects and what is pending, in order.
+    needs_slot: bool = False  # Under a RolloutPolicy, it would wait for its wave.
     fails: str = ""
     fails_already: str = ""
     not_evaluated: str = ""
@@ -70,21 +72,6 @@ class Edit(NamedTuple):
 
     ref: Ref
     verb: str  # added, changed or removed
-
-
-class Schedule(Protocol):
-    """How one RolloutPolicy would take its Clusters through the change."""
-
-    @property
-    def policy(self) -> Ref: ...
-    @property
-    def waves(self) -> Mapping[str, Sequence[Ref]]: ...
-    @property
-    def budget(self) -> int: ...
-    @property
-    def soak(self) -> str: ...
-    @property
-    def hold(self) -> str: ...
 
 
 @dataclass(frozen=True)

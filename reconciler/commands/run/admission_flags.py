@@ -6,7 +6,6 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from reconciler.controllers.manager import Manager
 from reconciler.webhooks.certificates import Certificate
 
 _PORT = validators.Number(gte=0, lte=65535)
@@ -23,12 +22,7 @@ class AdmissionFlags:
     webhook_cert_name: Annotated[str, Parameter(help="The certificate's file in it.")] = "tls.crt"
     webhook_key_name: Annotated[str, Parameter(help="The key's file in it.")] = "tls.key"
 
-    def install(self, manager: Manager) -> None:
-        if self.webhook_port:
-            from reconciler.webhooks.server import WebhookServer  # Late, so that a start without it is quicker.
-
-            folder = self.webhook_cert_dir
-            certificate = Certificate(folder / self.webhook_cert_name, folder / self.webhook_key_name)
-            server = WebhookServer(manager, self.webhook_host, self.webhook_port, certificate)
-            manager.services.append(server.run)
-            manager.readiness_checks.append(server.readiness_fault)
+    def certificate(self) -> Certificate:
+        return Certificate(
+            self.webhook_cert_dir / self.webhook_cert_name, self.webhook_cert_dir / self.webhook_key_name
+        )

@@ -14,11 +14,10 @@ from reconciler.commands.run.admission_flags import AdmissionFlags
 from reconciler.commands.run.diagnostics_flags import DiagnosticsFlags
 from reconciler.commands.run.election_flags import ElectionFlags
 from reconciler.commands.run.logs import configure_logs
-from reconciler.commands.run.switch_flags import SwitchFlags
-from reconciler.controllers.manager import Manager
-from reconciler.controllers.rollouts import service as rollouts
+from reconciler.commands.run.wiring import new_manager
 from reconciler.kube import config
 from reconciler.kube.client import Client
+from reconciler.sources.managers import CORE_NAMESPACE
 from reconciler.sources.settings import Settings
 
 _POSITIVE = validators.Number(gt=0)
@@ -44,7 +43,7 @@ def run(
     diagnostics: DiagnosticsFlags = DiagnosticsFlags(),
     admission: AdmissionFlags = AdmissionFlags(),
     extensions: ExtensionFlags = ExtensionFlags(),
-    switch: SwitchFlags = SwitchFlags(),
+    core_namespace: Annotated[str, Parameter(group="Cluster API")] = CORE_NAMESPACE,
 ) -> None:
     """Reconcile every Cluster that has a topology, and every ClusterClass.
 
@@ -59,11 +58,11 @@ def run(
     observe
         Change nothing; count each Cluster as identical, different or not evaluated.
     clustertopology_concurrency
-        Clusters in hand at once.
+        Clusters that are reconciled at a time.
     clusterclass_concurrency
-        Classes in hand at once.
+        Classes that are reconciled at a time.
     sync_period
-        Time between passes over everything. Default: 10m.
+        Time between reconciles of everything. Default: 10m.
     template_quiet_period
         How long an edit to a class's template waits for the rest of its sync. Default: 5s.
     kube_api_qps
@@ -72,6 +71,8 @@ def run(
         Requests at once above that rate.
     verbosity
         From 4 up, debug lines are logged.
+    core_namespace
+        Where its core manager runs. Nothing is written while that has ClusterTopology on.
     """
     configure_logs(verbosity)
     settings = Settings(
@@ -84,17 +85,16 @@ def run(
         class_concurrency=clusterclass_concurrency,
         sync_period=sync_period,
         template_quiet_period=template_quiet_period,
+        core_namespace=core_namespace or CORE_NAMESPACE,
     )
     parse_selector(settings.selector)
 
     async def serve() -> None:
         connection = await config.load(target.kubeconfig, target.context)
         async with Client(connection, kube_api_qps, kube_api_burst) as client:
-            manager = Manager(client, settings, election.elector(client, settings))
-            for feature in diagnostics, switch, extensions, rollouts, admission:
-                feature.install(manager)
+            manager = new_manager(client, settings, election.elector(client, settings), admission, extensions)
             for number in signal.SIGTERM, signal.SIGINT:
                 asyncio.get_running_loop().add_signal_handler(number, manager.stop)
-            await manager.run()
+            await manager.run(*diagnostics.services(manager, connection))
 
     uvloop.run(serve())

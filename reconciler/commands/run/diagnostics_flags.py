@@ -1,6 +1,7 @@
 """Flags of `run`: metrics and probes."""
 
 import ssl
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,8 +17,10 @@ from reconciler.controllers.diagnostics.endpoints import (
     serve_probes,
     serve_protected_metrics,
 )
-from reconciler.controllers.manager import Manager
+from reconciler.controllers.manager import Manager, Service
 from reconciler.controllers.metrics import FleetCollector
+from reconciler.controllers.rollouts.metrics import RolloutCollector
+from reconciler.kube.config import Connection
 from reconciler.sources.caches import CLUSTER
 from reconciler.webhooks.certificates import Certificate
 
@@ -37,16 +40,20 @@ class DiagnosticsFlags:
     )
     per_cluster_metrics: Annotated[bool, Parameter(help="Add a series for each Cluster's condition.")] = False
 
-    def install(self, manager: Manager) -> None:
+    def services(self, manager: Manager, connection: Connection) -> Iterator[Service]:
+        """Registers the metrics that are read from the caches, and yields the servers of metrics and probes."""
         disable_created_metrics()  # type: ignore[no-untyped-call]
         REGISTRY.register(FleetCollector(lambda: manager.caches.all(CLUSTER), per_cluster=self.per_cluster_metrics))
+        REGISTRY.register(RolloutCollector(manager.caches))
         if health := Address.parse("--health-addr", self.health_addr):
-            manager.services.append(partial(serve_probes, health, manager))
+            yield partial(serve_probes, health, manager)
         if address := Address.parse("--diagnostics-address", self.diagnostics_address):
-            if tls := self.tls(address):
-                manager.services.append(partial(serve_protected_metrics, address, tls, manager.client.connection))
-            else:
-                manager.services.append(partial(serve_open_metrics, address))
+            tls = self.tls(address)
+            yield (
+                partial(serve_protected_metrics, address, tls, connection)
+                if tls
+                else partial(serve_open_metrics, address)
+            )
 
     def tls(self, address: Address) -> ssl.SSLContext | None:
         """None where metrics are open. Whoever gives a certificate wants them protected, on loopback too."""

@@ -22,7 +22,7 @@ from reconciler.kube import config
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
 from reconciler.kube.resource import Resource
-from reconciler.sources import rollouts
+from reconciler.sources.rollouts import load_rollouts
 
 _CLUSTERS = Resource(keys.API_VERSION, "Cluster", "clusters")
 _STYLES = {State.FAILING: "bold red", State.HELD: "magenta", State.PAUSED: "magenta", State.UNRECONCILED: "yellow"}
@@ -54,8 +54,8 @@ async def status(
             raise UserError(f"{connection.server} does not serve Clusters at {keys.API_VERSION}") from None
         # A Cluster's class, and so its policy, may be in another namespace.
         homes = {cls.namespace for cls in map(class_of, clusters) if cls}
-        pacing = await rollouts.load(client, homes.pop() if len(homes) == 1 else None)
-    rows = states.rows(clusters, pacing.waits_for)
+        rollouts = await load_rollouts(client, homes.pop() if len(homes) == 1 else None)
+    rows = states.rows(clusters, rollouts.waits_for)
     table = [*_table(rows, with_namespace=all_namespaces), Text()] if rows else []
     screen.show([*table, screen.text(_summary(rows, len(clusters), scope))])
 

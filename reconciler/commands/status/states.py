@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from api.objects import Object, Ref, dig
 from reconciler.core.plan import outcomes
-from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find, is_error
 
 
 class State(StrEnum):
@@ -58,7 +58,7 @@ def row_of(cluster: Object) -> Row | None:
         return Row(ref, State.UNRECONCILED, "no controller has reported on it", _time(meta.get("creationTimestamp")))
     if condition["status"] != "True":
         reason, message = condition.get("reason", ""), condition.get("message", "")
-        state = _state(reason, message)
+        state = _state(cluster, reason, message)
         return Row(ref, state, one_line(message) or reason, _time(condition.get("lastTransitionTime")))
     if condition.get("observedGeneration", 0) < meta.get("generation", 0):
         edits = (entry.get("time", "") for entry in meta.get("managedFields") or () if dig(entry, "fieldsV1", "f:spec"))
@@ -71,14 +71,12 @@ def one_line(message: str) -> str:
     return f"{head}: {'; '.join(bullets)}" if bullets else head
 
 
-def _state(reason: str, message: str) -> State:
+def _state(cluster: Object, reason: str, message: str) -> State:
     if reason in _BY_REASON:
         return _BY_REASON[reason]
-    if "Upgrad" not in reason and "CreatePending" not in reason:
+    if ("Upgrad" not in reason and "CreatePending" not in reason) or is_error(cluster, TOPOLOGY_RECONCILED):
         return State.FAILING
-    if outcomes.WORKER_REFUSED in message:
-        return State.FAILING
-    return State.HELD if "hooks are blocking" in message else State.UPGRADING
+    return State.HELD if outcomes.HOOKS_BLOCK in message else State.UPGRADING
 
 
 def _time(text: str | None) -> datetime | None:

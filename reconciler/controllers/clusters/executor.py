@@ -5,26 +5,25 @@ from contextlib import suppress
 import structlog
 
 from api import keys
-from api.errors import UserError
-from api.objects import Object, Ref, annotations_of, dig, drop, put, same, without
+from api.errors import Transient, UserError
+from api.objects import Object, Ref, annotations_of, dig, drop, put, without
 from reconciler.compat.jsonpatch import merge_patch
 from reconciler.controllers.cleanup import with_finalizer
 from reconciler.controllers.clusters.memory import Memory
 from reconciler.controllers.writer import Writer
 from reconciler.core import references
-from reconciler.core.plan.compare import lasting_differences, memory_key
+from reconciler.core.plan.compare import is_futile, with_learnt
 from reconciler.core.plan.describe import describe
-from reconciler.core.plan.outcomes import WORKER_REFUSED
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Plan, Repair, Step, Update
-from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, HEALTH_CHECK, INFRASTRUCTURE_CLUSTER
-from reconciler.kube.errors import ApiError, Conflict
+from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, HEALTH_CHECK, INFRASTRUCTURE_CLUSTER, Role
+from reconciler.kube.errors import ApiError, is_final
 from reconciler.sources import refusals
 
 log = structlog.get_logger()
 
 
-def overtaken(cluster: Object) -> Conflict:
-    return Conflict(f"reconcile {Ref.of(cluster)}", 409, "Conflict", detail="it changed meanwhile")
+def _overtaken(cluster: Object) -> Transient:
+    return Transient(f"{Ref.of(cluster)} changed while it was being reconciled")
 
 
 class Executor:
@@ -32,35 +31,38 @@ class Executor:
         """It adds the resourceVersion of each write to `written`."""
         self.cluster = cluster  # The latest version that the plan holds for.
         self.done: list[Step] = []
-        self._writer, self._memory, self._plan = writer, memory, plan
+        self.withdrawn: Role | None = None  # A rotation that changed nothing. The steps after it were not taken.
+        self._writer, self._memory, self.plan = writer, memory, plan
         self._stored: dict[Ref, Object] = {}
         self._began_at, self._written = cluster["metadata"]["resourceVersion"], written
 
     def in_effect(self) -> list[Step]:
         """The steps taken, less the templates whose holder did not come to use them."""
-        pending = {step.role for step in self._plan.steps[len(self.done) :]}
+        pending = {step.role for step in self.plan.steps[len(self.done) :]}
         return [step for step in self.done if not (isinstance(step, Create) and step.role.parent in pending)]
 
     def calls_for_another(self) -> bool:
         # A webhook may take out of the Cluster all that we patch in. Another pass would only patch it again.
         in_vain = self.cluster["metadata"]["resourceVersion"] == self._began_at
         wrote = any(not (in_vain and isinstance(step, PatchCluster)) for step in self.done)
-        return wrote and not self._plan.is_final
+        return wrote and not self.plan.is_final
 
     async def run(self) -> None:
         for role, path in references.CLUSTER_PATHS.items():
-            leftover = None if dig(self.cluster, *path) else self._plan.observed.get(role)
+            leftover = None if dig(self.cluster, *path) else self.plan.observed.get(role)
             if leftover and not leftover["metadata"].get("ownerReferences"):  # Of a process that was killed.
                 self._memory.ownerless[Ref.of(leftover)] = leftover
-        for step in self._plan.steps:
+        for step in self.plan.steps:
             try:
                 await self._take(step)
             except UserError as error:
                 self._memory.needs_refresh[Ref.of(step.object)] = step.object
-                if refusals.is_final(error):
+                if is_final(error):
                     with suppress(UserError):
                         await self._clean_up_after(step)
                 raise self._described(step, error) from None
+            if self.withdrawn:
+                return
             self.done.append(step)
             log.info(describe(step))
 
@@ -71,7 +73,11 @@ class Executor:
                     self._memory.ownerless[Ref.of(step.object)] = step.object
                 stored = await self._writer.create(step.object)
                 self._learn(step, stored)
-                await self._withdraw_if_no_change(step, stored)
+                self._memory.refused.pop(step.role, None)
+                # The planner's dry run is an update, so it cannot show what a webhook does on creation alone.
+                if is_futile(stored, self.plan.observed.get(step.role)):
+                    await self._writer.delete(stored)
+                    self.withdrawn = step.role
             case Update():
                 self._learn(step, await self._writer.update(step.object, step.current))
             case Delete():
@@ -83,20 +89,10 @@ class Executor:
             case PatchCluster():
                 await self._patch_cluster(step.current, step.object)
 
-    async def _withdraw_if_no_change(self, step: Create, stored: Object) -> None:
-        """A dry run is an update, so it cannot show what a webhook does on creation alone."""
-        predecessor = self._plan.observed.get(step.role)
-        if predecessor and same(stored.get("spec"), predecessor.get("spec")):
-            await self._writer.delete(stored)
-            self._memory.failures = 0  # Each of these settles one template, so many in a row are no failure.
-            raise Conflict(f"rotate {Ref.of(predecessor)}", 409, "Conflict", detail="its successor came out the same")
-
     def _learn(self, step: Create | Update, stored: Object) -> None:
         self._stored[Ref.of(stored)] = stored
         self._written.add(stored["metadata"]["resourceVersion"])
-        if lasting := lasting_differences(step.object, stored):
-            key, known = memory_key(step.role, step.object, stored), self._memory.known_no_ops
-            known[key] = lasting | known.get(key, frozenset()) if step.role.is_copy else lasting
+        self._memory.known_no_ops = with_learnt(self._memory.known_no_ops, step.role, step.object, stored)
 
     async def _patch_cluster(self, planned_on: Object, desired: Object) -> None:
         """Cluster API's own controllers write to a new Cluster too, so a conflict is retried within the pass."""
@@ -113,13 +109,13 @@ class Executor:
                 for path in references.CLUSTER_PATHS.values()
             )
             if len(set(pending)) > 1 or relinked or (edited and not links):
-                raise overtaken(latest)
+                raise _overtaken(latest)
             # Defaults replace whole lists, which would undo the edit. The references must be saved all the same.
             return drop(whole, ("spec", "topology")) if edited else whole
 
         patched = await self._writer.edit(planned_on, patch_for)
         if patched is None:
-            raise overtaken(planned_on)
+            raise _overtaken(planned_on)
         self._written.add(patched["metadata"]["resourceVersion"])
         if not edited:
             self.cluster = patched
@@ -131,9 +127,9 @@ class Executor:
             for step in self.done:
                 if isinstance(step, Create) and step.role.parent == parent and step.role.part not in ("", HEALTH_CHECK):
                     await self._writer.delete(self._stored[Ref.of(step.object)], if_unchanged=True)
-        link = next((step for step in self._plan.steps if isinstance(step, PatchCluster)), None)
+        link = next((step for step in self.plan.steps if isinstance(step, PatchCluster)), None)
         if link and link not in self.done and parent == CONTROL_PLANE:
-            plane_exists = CONTROL_PLANE in self._plan.observed or any(step.role == CONTROL_PLANE for step in self.done)
+            plane_exists = CONTROL_PLANE in self.plan.observed or any(step.role == CONTROL_PLANE for step in self.done)
             path = references.CLUSTER_PATHS[CONTROL_PLANE]
             desired = (
                 link.object if plane_exists else put(link.object, path[:1], without(link.object["spec"], path[1:]))
@@ -143,10 +139,10 @@ class Executor:
             self._memory.ownerless.pop(Ref.of(refused.object), None)
 
     def _described(self, step: Step, error: UserError) -> UserError:
-        if not isinstance(error, ApiError) or refusals.is_transient(error):
+        if not isinstance(error, ApiError) or isinstance(error, Transient):
             return error
         parent, cause = step.role.parent, refusals.explain(error, step.object, self.cluster)
-        is_new_worker = parent.is_worker and parent not in self._plan.observed
-        return UserError(
-            f"{WORKER_REFUSED} {parent}: {cause}" if is_new_worker else f"failed to write {step.role}: {cause}"
-        )
+        if not parent.is_worker or parent in self.plan.observed:
+            return UserError(f"failed to write {step.role}: {cause}")
+        self._memory.refused = {parent: f"failed to create worker {parent}: {cause}"}
+        return UserError(self._memory.refused[parent])

@@ -5,16 +5,19 @@ from dataclasses import dataclass, field
 
 from api.objects import Object, Ref
 from reconciler.controllers.clusters.churn import Churn
+from reconciler.core.plan.compare import KnownNoOps
+from reconciler.core.roles import Role
 
 
 @dataclass
 class Memory:
     uid: str
-    known_no_ops: dict[str, frozenset[bytes]] = field(default_factory=dict)
+    known_no_ops: KnownNoOps = field(default_factory=dict)
     # Objects whose last write failed. It may have happened, or the cache was behind, so they are read again first.
     needs_refresh: dict[Ref, Object] = field(default_factory=dict)
     # The infrastructure cluster and control plane that this process created, until they are seen to have an owner.
     ownerless: dict[Ref, Object] = field(default_factory=dict)
+    refused: dict[Role, str] = field(default_factory=dict)  # Workers that the server would not create, and why.
     failures: int = 0
     verified: bool = False  # Its objects have been read from the server since this process took the lead.
     verdict: tuple[str, ...] = ()  # Under --observe: how it last compared, and the details.

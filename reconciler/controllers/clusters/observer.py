@@ -28,10 +28,10 @@ class Comparison(StrEnum):
 class Observer(ClusterReconciler):
     confirm = Confirm.EVERYTHING
 
-    def start(self) -> None:
-        super().start()
+    async def lead(self) -> None:
         for verdict in Comparison:
             metrics.OBSERVED.labels(verdict).set_function(functools.partial(self._count, verdict))
+        await super().lead()
 
     def _count(self, verdict: Comparison) -> float:
         """A Cluster counts before its first pass too, so that "all identical" cannot be true of half a fleet."""
@@ -41,7 +41,7 @@ class Observer(ClusterReconciler):
             for memory in memories
         )
 
-    async def _pass(self, cluster: Object, memory: Memory) -> None:
+    async def _reconcile_cluster(self, cluster: Object, memory: Memory) -> None:
         try:
             plan = await self._plan(cluster, memory)
         except Exception as error:
@@ -51,7 +51,9 @@ class Observer(ClusterReconciler):
             raise
         if plan is None or plan.upgrade_plans is None:
             _conclude(
-                memory, Comparison.NOT_EVALUATED, plan.outcome.message if plan else "its class has not been judged yet"
+                memory,
+                Comparison.NOT_EVALUATED,
+                plan.outcome.message if plan else "its class has not been compiled yet",
             )
         elif plan.steps:
             _conclude(memory, Comparison.DIFFERENT, *(f"{step.role}: {fields_of(step)}" for step in plan.steps))

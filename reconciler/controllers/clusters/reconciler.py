@@ -2,22 +2,21 @@
 
 import time
 from collections import ChainMap
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeAlias
 
 import structlog
 
 from api import keys
-from api.errors import UserError
+from api.errors import Transient, UserError
 from api.objects import Object, Ref, annotations_of, dig, labels_of
 from reconciler.compat.jsonpatch import merge_patch
-from reconciler.controllers import metrics
+from reconciler.controllers.blueprints import Blueprints
 from reconciler.controllers.clusters.executor import Executor
 from reconciler.controllers.clusters.memory import Memory
 from reconciler.controllers.clusters.triggers import Key, Triggers
+from reconciler.controllers.component import Reconciler
 from reconciler.controllers.writer import Writer
-from reconciler.core.desired.blueprint import Blueprint, class_of
+from reconciler.core.desired.blueprint import class_of
 from reconciler.core.desired.upgrade_plans import UpgradePlans
 from reconciler.core.identity import cluster_of
 from reconciler.core.plan import outcomes
@@ -26,19 +25,17 @@ from reconciler.core.plan.conditions import Outcome
 from reconciler.core.plan.describe import event_for
 from reconciler.core.plan.planner import Options, plan_cluster, plan_without_class
 from reconciler.core.plan.steps import Create, Plan, Repair
+from reconciler.core.questions import drive
 from reconciler.core.reader import Missing, Unreadable
+from reconciler.core.roles import Role
 from reconciler.kube.client import IDLE_TIMEOUT
 from reconciler.kube.errors import Forbidden, redacted
 from reconciler.kube.events import EventRecorder
 from reconciler.kube.queue import Priority, WorkQueue
 from reconciler.kube.wire import now
-from reconciler.sources import refusals
-from reconciler.sources.answers import Answers
+from reconciler.sources.answers import LiveAnswerer, Servers
 from reconciler.sources.caches import CHILD_KINDS, CLUSTER, Caches
 from reconciler.sources.settings import Settings
-
-# Gives None while the Cluster must wait. Whoever makes it wait queues it again.
-BlueprintSource: TypeAlias = Callable[[Object], Awaitable[Blueprint | None]]
 
 # More requests at once than this only wait in the API server, ahead of the edit that a person is waiting for.
 FAN_OUT_CONCURRENCY = 16
@@ -48,52 +45,45 @@ _DISTRUST_SECONDS = 2 * IDLE_TIMEOUT  # By then a watch that lagged or was silen
 log = structlog.get_logger()
 
 
-class ClusterReconciler:
+class ClusterReconciler(Reconciler[Key]):
+    failure = "Cannot reconcile"
     confirm = Confirm.ROTATIONS
 
     def __init__(
         self,
         caches: Caches,
         writer: Writer,
-        answers: Answers,
+        servers: Servers,
         events: EventRecorder,
         settings: Settings,
-        blueprints: BlueprintSource,
+        blueprints: Blueprints,
     ) -> None:
         fan_out = max(1, min(FAN_OUT_CONCURRENCY, settings.concurrency - 1))
-        self.queue: WorkQueue[Key] = WorkQueue("cluster", settings.concurrency, fan_out)
+        self.queue = WorkQueue("cluster", settings.concurrency, fan_out)
         self.triggers = Triggers(self.queue, caches, writer)
-        self.blueprints = blueprints
+        self.memories: dict[Key, Memory] = {}
         self._shared_no_ops: dict[str, frozenset[bytes]] = {}  # Spares the next Cluster with the same template.
         self._distrust_until = 0.0
-        self.memories: dict[Key, Memory] = {}
-        self._caches, self._writer, self._answers = caches, writer, answers
-        self._events, self._settings = events, settings
+        self._caches, self._writer, self._servers = caches, writer, servers
+        self._events, self._settings, self._blueprints = events, settings, blueprints
         caches.subscribe(self._note_owners)
+        blueprints.subscribe(self.triggers.add_class)
 
-    def start(self) -> None:
-        self.triggers.enabled = True
-        self.triggers.add_all()
-
-    def distrust_caches(self) -> None:
-        """For a while, each Cluster's objects are read from the server before the first write to any of them."""
+    async def take_over(self) -> None:
+        # For a while, each Cluster's objects are read from the server before the first write to any of them.
         self._distrust_until = time.monotonic() + _DISTRUST_SECONDS
 
-    async def reconcile(self, key: Key) -> None:
-        if self._writer.stopped:
-            return
-        structlog.contextvars.bind_contextvars(cluster=str(key))
-        with metrics.RECONCILE_DURATION.labels(self.queue.name).time():
-            try:
-                await self._reconcile(key)
-            except UserError as error:
-                metrics.RECONCILES.labels(self.queue.name, "error").inc()
-                log.warning("Cannot reconcile", error=str(error), retry_in=round(self.queue.retry(key), 1))
-            else:
-                metrics.RECONCILES.labels(self.queue.name, "success").inc()
-                self.queue.forget(key)
+    def resync(self) -> None:
+        self.triggers.add_all()
 
-    async def _reconcile(self, key: Key) -> None:
+    def is_due(self, key: Key) -> bool:
+        return not self._writer.stopped_by
+
+    def log_fields(self, key: Key) -> dict[str, str]:
+        return {"cluster": str(key)}
+
+    async def reconcile(self, key: Key) -> None:
+        structlog.contextvars.bind_contextvars(**self.log_fields(key))
         memory = self.memories.get(key)
         for ref, obj in list(memory.needs_refresh.items()) if memory else ():
             with suppress(Unreadable, Forbidden):
@@ -106,34 +96,43 @@ class ClusterReconciler:
         if cluster and class_of(cluster):
             memory = self.memories.get(key) or self.memories.setdefault(key, Memory(cluster["metadata"]["uid"]))
             async with memory.lock:
-                await self._pass(cluster, memory)
+                await self._reconcile_cluster(cluster, memory)
 
-    async def _pass(self, cluster: Object, memory: Memory) -> None:
-        executor = None
+    async def _reconcile_cluster(self, cluster: Object, memory: Memory) -> None:
+        executor, withdrawn = None, set[Role]()
         try:
-            if not (plan := await self._plan(cluster, memory)):
-                return
-            with self.triggers.during_reconcile(Key.of(cluster)) as written:
-                executor = Executor(self._writer, memory, cluster, plan, written)
-                await executor.run()
+            while not executor or executor.withdrawn:  # A rotation that is withdrawn leaves the rest of its plan wrong.
+                cluster = executor.cluster if executor else cluster
+                if not (plan := await self._plan(cluster, memory)):
+                    return
+                with self.triggers.during_reconcile(Key.of(cluster)) as written:
+                    executor = Executor(self._writer, memory, cluster, plan, written)
+                    await self._execute(executor, memory)
+                if executor.withdrawn in withdrawn:
+                    raise UserError(f"{executor.withdrawn} seems to change, but each new template is stored the same")
+                withdrawn.update(filter(None, [executor.withdrawn]))
         except Exception as error:
             memory.failures += 1
             cause = error if isinstance(error, UserError) else _internal(error)
-            # A conflict or a lost answer is gone by the next pass, and the condition feeds the Cluster's Available.
-            if not refusals.is_transient(cause) or memory.failures > _QUIET_FAILURES:
+            # A conflict or a lost answer is gone by the next try, and the condition feeds the Cluster's Available.
+            if not isinstance(cause, Transient) or memory.failures > _QUIET_FAILURES:
                 await self._report(executor.cluster if executor else cluster, outcomes.failed(cause), None)
             raise cause from None
-        finally:
-            if executor and executor.done:
-                self._events.emit(cluster, *event_for(executor.done))
-                memory.churn.note(executor.in_effect(), time.monotonic())
-        memory.failures = 0
+        memory.failures, plan = 0, executor.plan
         if not any(isinstance(step, Repair) for step in plan.steps):
             await self._report(executor.cluster, plan.outcome, plan.upgrade_plans)
         self._schedule(Key.of(cluster), plan, memory, again=executor.calls_for_another())
 
+    async def _execute(self, executor: Executor, memory: Memory) -> None:
+        try:
+            await executor.run()
+        finally:
+            if executor.done:
+                self._events.emit(executor.cluster, *event_for(executor.done))
+                memory.churn.note(executor.in_effect(), time.monotonic())
+
     async def _plan(self, cluster: Object, memory: Memory) -> Plan | None:
-        """Each kind has a watch of its own, so a reference can arrive before what it refers to."""
+        """Plans from the caches, and again whenever the server shows that they were behind. None means wait."""
         sought: set[Ref] = set()
         while True:
             try:
@@ -143,12 +142,10 @@ class ClusterReconciler:
                 ):
                     return plan
             except Missing as missing:
-                if (target := missing.target) in sought:
+                if missing.target in sought:
                     raise
-                sought.add(target)
-                informer = self._caches.informer(missing.api_version, target.kind, target.namespace)
-                if not await informer.refresh(target.namespace, target.name):
-                    await self._refresh_referrer(missing)
+                sought.add(missing.target)
+                await self._caches.look_for(missing)
 
     async def _verifies(self, plan: Plan, memory: Memory) -> bool:
         """Whether the objects that the plan rests on had to be read again."""
@@ -170,32 +167,23 @@ class ClusterReconciler:
         workers = (each for kind in kinds for each in self._caches.of_cluster(keys.API_VERSION, kind, *key))
         return any(Ref.of(worker) not in known for worker in workers)
 
-    async def _refresh_referrer(self, missing: Missing) -> None:
-        """Or the holder has moved on to another template, and we have only heard of the old one's deletion."""
-        parent = missing.ref
-        for informer in self._caches.informers():
-            if informer.resource.kind == parent.kind != "Cluster" and informer.get(parent.namespace, parent.name):
-                await informer.refresh(parent.namespace, parent.name)
-
     async def _plan_from_caches(self, cluster: Object, memory: Memory) -> Plan | None:
-        gates, live = self._settings.gates, not self._settings.observe
-        if plan := await self._answers.resolve(
-            plan_without_class(cluster, gates), cluster, self.queue.release_slot, hooks=live
-        ):
+        gates = self._settings.gates
+        answerer = LiveAnswerer(self._servers, cluster, self.queue.release_slot, writes=not self._settings.observe)
+        if plan := await drive(plan_without_class(cluster, gates), answerer):
             return plan
-        if not (blueprint := await self.blueprints(cluster)):
+        if not (blueprint := await self._blueprints.to_reconcile(cluster)):
             return None
         await self._caches.load([*CHILD_KINDS, *blueprint.kinds], cluster["metadata"]["namespace"])
         status = cluster.get("status")
         upgrade = [dig(status, part, "upgradePlan") for part in ("controlPlane", "workers")]
         inputs = cluster["metadata"]["generation"], labels_of(cluster), annotations_of(cluster), upgrade, blueprint
         while True:
-            known_no_ops = ChainMap(memory.known_no_ops, self._shared_no_ops)
-            stopped = memory.churn.stopped(inputs, time.monotonic())
-            options = Options(gates, self.confirm, known_no_ops, stopped, self._caches.crd_index)
-            plan = await self._answers.resolve(
-                plan_cluster(cluster, blueprint, self._caches, options), cluster, self.queue.release_slot, hooks=live
+            known = ChainMap(dict(memory.known_no_ops), self._shared_no_ops)
+            options = Options(
+                gates, self.confirm, known, memory.churn.stopped(inputs, time.monotonic()), memory.refused
             )
+            plan = await drive(plan_cluster(cluster, blueprint, self._caches, options), answerer)
             memory.known_no_ops = {key: digests for key, digests in plan.known_no_ops.items() if digests}
             if len(self._shared_no_ops) > _MOST_SHARED_NO_OPS:
                 self._shared_no_ops.clear()
@@ -223,7 +211,7 @@ class ClusterReconciler:
 
     async def _delete_orphans(self, key: Key, memory: Memory) -> None:
         """Deletes what we created for a Cluster that went before it came to own it: no garbage collector would."""
-        if memory.ownerless and dig(await self._writer.read(*CLUSTER, *key), "metadata", "uid") != memory.uid:
+        if memory.ownerless and dig(await self._caches.read(*CLUSTER, *key), "metadata", "uid") != memory.uid:
             for created in list(memory.ownerless.values()):
                 obj = await self._writer.refresh(created)
                 if obj and not obj["metadata"].get("ownerReferences") and cluster_of(obj) == key.name:

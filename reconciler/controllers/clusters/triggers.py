@@ -41,7 +41,6 @@ class Triggers:
     """A person's edit to one Cluster goes ahead of a class's sweep through the fleet, and that ahead of a resync."""
 
     def __init__(self, queue: WorkQueue[Key], caches: Caches, writer: Writer) -> None:
-        self.enabled = False  # Whoever starts the loop calls `add_all`, so until then nothing need be queued.
         self._echoes: dict[Key, list[str]] = {}  # For each pass under way: versions heard of during its writes.
         self._queue, self._caches, self._writer = queue, caches, writer
         caches.subscribe(self._on_change)
@@ -66,7 +65,7 @@ class Triggers:
             priority = Priority.URGENT
         elif not find(cluster, TOPOLOGY_RECONCILED):
             priority = min(priority, Priority.BACKGROUND)
-        if self.enabled:
+        if self._writer.leading:  # A new leader queues every Cluster anyway.
             self._queue.add(Key.of(cluster), priority)
 
     @contextmanager
@@ -85,7 +84,7 @@ class Triggers:
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
         obj = new or old
-        if not obj or not self.enabled:
+        if not obj or not self._writer.leading:
             return
         is_core = obj["apiVersion"] == keys.API_VERSION
         if is_core and obj["kind"] == "Cluster":

@@ -5,22 +5,23 @@ import asyncio
 import structlog
 
 from api import keys
-from api.errors import UserError
+from api.errors import Transient, UserError
 from api.extension import INJECT_CA, Handler
 from api.objects import Json, Object, annotations_of, dig, drop, is_deleting, labels_of, name_of, put, same
 from reconciler.compat.jsonpatch import merge_patch
-from reconciler.controllers import metrics
-from reconciler.controllers.manager import Manager
+from reconciler.controllers.component import Reconciler
+from reconciler.controllers.writer import Writer
 from reconciler.core.plan.conditions import Outcome, with_condition
+from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
 from reconciler.kube.queue import WorkQueue
 from reconciler.kube.resource import Resource
+from reconciler.kube.tasks import Spawn
 from reconciler.kube.wire import now
 from reconciler.sources.extensions import configs
-from reconciler.sources.extensions.calls import Caller
+from reconciler.sources.extensions.answers import ExtensionAnswers
 from reconciler.sources.extensions.configs import CONFIGS, DISCOVERED
-from reconciler.sources.extensions.registry import Registry
-from reconciler.sources.refusals import is_transient
+from reconciler.sources.settings import Settings
 from reconciler.sources.trim import identity_inputs
 
 SECRETS = Resource("v1", "Secret", "secrets")
@@ -31,32 +32,28 @@ _REWATCH_SECONDS = 1
 log = structlog.get_logger()
 
 
-class DiscoveryReconciler:
-    def __init__(self, manager: Manager, registry: Registry, caller: Caller) -> None:
-        self.queue: WorkQueue[str] = WorkQueue("extensionconfig", _CONCURRENCY)
-        self._manager, self._client, self._registry, self._caller = manager, manager.client, registry, caller
+class DiscoveryReconciler(Reconciler[str]):
+    failure = "Cannot discover the extension"
+
+    def __init__(
+        self, answers: ExtensionAnswers, client: Client, writer: Writer, spawn: Spawn, settings: Settings
+    ) -> None:
+        self.queue = WorkQueue("extensionconfig", _CONCURRENCY)
+        self._registry, self._caller = answers.registry, answers.caller
+        self._client, self._writer, self._spawn, self._settings = client, writer, spawn, settings
         self._tried: dict[str, Json] = {}  # The version of each that this process last reported on.
         self._secret_watches: dict[str, tuple[str, asyncio.Task[None]]] = {}
-        self._running = False
-
-    async def run(self) -> None:
-        self._running = True
+        self._registry.awaits_discovery = self.awaits
         self._registry.configs.subscribe(self._on_change)
-        self.add_all()
-        try:
-            await self.queue.run(self._reconcile)
-        finally:
-            self._running = False
 
-    def add_all(self) -> None:
+    def resync(self) -> None:
         for config in self._registry.configs.all():
             self.queue.add(name_of(config))
 
     def awaits(self, config: Object) -> bool:
         """A status from before our start does not count: the extension may have gained handlers since."""
         is_new = self._tried.get(name_of(config)) != identity_inputs(config)
-        is_working = self._running and self._manager.writer.enabled
-        return is_new and is_working and self._is_ours(config) and not configs.is_paused(config)
+        return is_new and self._writer.enabled and self._is_ours(config) and not configs.is_paused(config)
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
         # Not for a change of status alone, or two owners who word a failure differently would never rest.
@@ -64,29 +61,27 @@ class DiscoveryReconciler:
             self.queue.add(name_of(new or old or {}))
 
     def _is_ours(self, config: Object) -> bool:
-        wanted = self._manager.settings.watch_filter
+        wanted = self._settings.watch_filter
         return not is_deleting(config) and wanted in ("", labels_of(config).get(keys.WATCH_FILTER))
 
-    async def _reconcile(self, name: str) -> None:
-        config = self._registry.configs.get("", name)
-        if not config or not self._is_ours(config) or not self._manager.writer.enabled:
-            self._tried.pop(name, None)
-            self._watch_secret(name, None)
-            self.queue.forget(name)
-            return
-        with metrics.RECONCILE_DURATION.labels(self.queue.name).time():
-            try:
-                await self._pass(config)
-            except UserError as error:
-                metrics.RECONCILES.labels(self.queue.name, "error").inc()
-                self.queue.add(name, after=_LONGEST_RETRY)
-                retry_in = round(min(self.queue.retry(name), _LONGEST_RETRY), 1)
-                log.warning("Cannot discover the extension", extension=name, error=str(error), retry_in=retry_in)
-            else:
-                metrics.RECONCILES.labels(self.queue.name, "success").inc()
-                self.queue.forget(name)
+    def log_fields(self, key: str) -> dict[str, str]:
+        return {"extension": key}
 
-    async def _pass(self, config: Object) -> None:
+    def retry(self, key: str) -> float:
+        self.queue.add(key, after=_LONGEST_RETRY)
+        return min(super().retry(key), _LONGEST_RETRY)
+
+    def is_due(self, key: str) -> bool:
+        if (config := self._registry.configs.get("", key)) and self._is_ours(config) and self._writer.enabled:
+            return True
+        self._tried.pop(key, None)
+        self._watch_secret(key, None)
+        self.queue.forget(key)
+        return False
+
+    async def reconcile(self, key: str) -> None:
+        config = self._registry.configs.get("", key)
+        assert config
         if configs.is_paused(config):
             await self._report(config, None)
             return
@@ -95,7 +90,7 @@ class DiscoveryReconciler:
             async with self.queue.release_slot():
                 extension = await self._caller.discover(configs.extension_of(config))
         except UserError as error:
-            if not is_transient(error):
+            if not isinstance(error, Transient):
                 await self._report(config, error)
             raise
         await self._report(config, extension.handlers)
@@ -139,7 +134,7 @@ class DiscoveryReconciler:
             task.cancel()
             del self._secret_watches[config]
         if reference:
-            self._secret_watches[config] = reference, self._manager.spawn(self._follow_secret(config, reference))
+            self._secret_watches[config] = reference, self._spawn(self._follow_secret(config, reference))
 
     async def _follow_secret(self, config: str, reference: str) -> None:
         """By name, so that the right to read that one Secret is enough."""

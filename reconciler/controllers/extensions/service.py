@@ -1,74 +1,58 @@
-"""Attaches runtime extensions to `run`."""
+"""Keeps the registry of runtime extensions up to date, and queues what depends on it."""
 
-import functools
 from contextlib import suppress
 
 from api.errors import UserError
 from api.objects import Object, Ref, dig, labels_of, name_of
-from reconciler.controllers.extensions.discovery import DiscoveryReconciler
-from reconciler.controllers.manager import Manager
+from reconciler.controllers.classes import ClassReconciler
+from reconciler.controllers.clusters.triggers import Triggers
+from reconciler.controllers.component import Component
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
 from reconciler.kube.queue import Priority
-from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
+from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS, Caches
 from reconciler.sources.extensions.answers import ExtensionAnswers
-from reconciler.sources.extensions.calls import Caller
 from reconciler.sources.extensions.protocol import config_name
-from reconciler.sources.extensions.registry import Registry
-from reconciler.sources.extensions.transport import ClientCertificate, Transport
 
 
-def install(manager: Manager, certificate: ClientCertificate | None, *, read_only: bool) -> None:
-    transport, observe = Transport(certificate), manager.settings.observe
-    caller, registry = Caller(transport), Registry(manager.client, manager.caches, manager.spawn)
-    answers = ExtensionAnswers(registry, caller, manager.caches, ignoring=not observe)
+class ExtensionService(Component):
+    def __init__(self, answers: ExtensionAnswers, caches: Caches, classes: ClassReconciler, triggers: Triggers) -> None:
+        self._answers, self._registry = answers, answers.registry
+        self._caches, self._classes, self._triggers = caches, classes, triggers
+        self._registry.on_change = self._on_extension
+        self._registry.namespaces.subscribe(self._on_namespace)
 
-    async def watch() -> None:
-        async with transport:
-            await registry.configs.run()
+    async def serve(self) -> None:
+        async with self._answers.caller.transport:
+            await self._registry.configs.run()
 
-    async def prepare() -> None:
+    async def prepare(self) -> None:
         with suppress(UserError):  # It fails what needs an extension, when that asks.
-            await registry.configs.wait_synced()
-        registry.update()
+            await self._registry.configs.wait_synced()
+        self._registry.update()
 
-    def on_change(name: str) -> None:
-        answers.release(name)
-        _requeue_users(manager, name)
+    def resync(self) -> None:
+        self._answers.resync()
 
-    registry.on_change = on_change
-    registry.namespaces.subscribe(functools.partial(_requeue_namespace, manager))
-    manager.answers.extensions = answers
-    manager.services.append(watch)
-    manager.preparations.append(prepare)
-    manager.resyncs.append(answers.resync)
-    if not read_only and not observe:
-        discovery = DiscoveryReconciler(manager, registry, caller)
-        registry.awaits_discovery = discovery.awaits
-        manager.leader_services.append(discovery.run)
-        manager.resyncs.append(discovery.add_all)
-        manager.queues.append(discovery.queue)
+    def _on_extension(self, name: str) -> None:
+        """Queues the classes that name it, their Clusters, and any Cluster that a hook may have held up."""
+        self._answers.release(name)
+        for cls in self._caches.all(CLUSTER_CLASS):
+            if name in _extensions_of(cls):
+                self._classes.queue.add(Ref.of(cls))
+                self._triggers.add_class(Ref.of(cls))
+        for cluster in self._caches.all(CLUSTER):
+            if dig(find(cluster, TOPOLOGY_RECONCILED), "status") == "False":
+                self._triggers.add(cluster, Priority.BACKGROUND)
 
-
-def _requeue_users(manager: Manager, extension: str) -> None:
-    """The classes that name it and their Clusters, and any Cluster that a hook may have held up."""
-    for cls in manager.caches.all(CLUSTER_CLASS):
-        if extension in _extensions_of(cls):
-            manager.classes.queue.add(Ref.of(cls))
-            manager.clusters.triggers.add_class(Ref.of(cls))
-    for cluster in manager.caches.all(CLUSTER):
-        if dig(find(cluster, TOPOLOGY_RECONCILED), "status") == "False":
-            manager.clusters.triggers.add(cluster, Priority.BACKGROUND)
-
-
-def _requeue_namespace(manager: Manager, old: Object | None, new: Object | None) -> None:
-    if not old or not new or labels_of(old) == labels_of(new):
-        return
-    for cls in manager.caches.all(CLUSTER_CLASS):
-        if cls["metadata"]["namespace"] == name_of(new):
-            manager.classes.queue.add(Ref.of(cls))
-    for cluster in manager.caches.all(CLUSTER):
-        if cluster["metadata"]["namespace"] == name_of(new):
-            manager.clusters.triggers.add(cluster, Priority.BACKGROUND)
+    def _on_namespace(self, old: Object | None, new: Object | None) -> None:
+        if not old or not new or labels_of(old) == labels_of(new):
+            return
+        for cls in self._caches.all(CLUSTER_CLASS):
+            if cls["metadata"]["namespace"] == name_of(new):
+                self._classes.queue.add(Ref.of(cls))
+        for cluster in self._caches.all(CLUSTER):
+            if cluster["metadata"]["namespace"] == name_of(new):
+                self._triggers.add(cluster, Priority.BACKGROUND)
 
 
 def _extensions_of(cls: Object) -> set[str]:

@@ -10,13 +10,14 @@ from api import rollout
 from api.errors import UserError
 from api.objects import Object, Ref, dig, is_deleting, same
 from reconciler.compat.jsonpatch import merge_patch
-from reconciler.controllers import metrics
-from reconciler.controllers.manager import Manager
+from reconciler.controllers.classes import ClassReconciler
+from reconciler.controllers.component import Reconciler
 from reconciler.controllers.rollouts.orphans import Orphans
 from reconciler.controllers.rollouts.revisions import RevisionManager
 from reconciler.controllers.rollouts.store import POLICY, WHOLE_FLEET, Store
 from reconciler.controllers.rollouts.survey import Survey
 from reconciler.controllers.rollouts.verdicts import RETRY_SECONDS, Verdicts
+from reconciler.controllers.writer import Writer
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.identity import cluster_of
 from reconciler.core.plan.conditions import find
@@ -26,11 +27,14 @@ from reconciler.core.rollout.decision import Decision, Member, decide
 from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.pins import Pin, key_of, pin_of
 from reconciler.core.rollout.policy import Policy
-from reconciler.kube.errors import ApiError, Conflict, NotFound
+from reconciler.kube.errors import ApiError, Conflict, NotFound, is_final
+from reconciler.kube.events import EventRecorder
 from reconciler.kube.queue import WorkQueue
 from reconciler.kube.wire import now
 from reconciler.sources import refusals
+from reconciler.sources.answers import Servers
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
+from reconciler.sources.settings import Settings
 from reconciler.sources.trim import identity_inputs
 
 CONCURRENCY = 4
@@ -39,41 +43,48 @@ _GATHER_SECONDS = 0.1  # A pass looks at every Cluster of a policy, so changes t
 log = structlog.get_logger()
 
 
-class RolloutReconciler:
+class RolloutReconciler(Reconciler[Ref]):
     """Its queue holds policies, and classes that have pinned Clusters but no policy."""
 
-    def __init__(self, manager: Manager, store: Store) -> None:
-        self.queue: WorkQueue[Ref] = WorkQueue("rollout", CONCURRENCY)
-        self._manager, self._store, self._caches = manager, store, manager.caches
-        self._revisions, self._verdicts = RevisionManager(manager, store), Verdicts(manager, self.queue.release_slot)
-        self._orphans = Orphans(manager, store, self._revisions)
-        manager.caches.subscribe(self._on_change)
-        manager.classes.subscribe(self._add_class)
+    failure = "Cannot roll out"
 
-    async def run(self) -> None:
-        self.add_all()
-        await self.queue.run(self.reconcile)
+    def __init__(
+        self,
+        servers: Servers,
+        writer: Writer,
+        events: EventRecorder,
+        classes: ClassReconciler,
+        store: Store,
+        settings: Settings,
+    ) -> None:
+        self.queue = WorkQueue("rollout", CONCURRENCY)
+        self._caches, self._writer, self._events, self._store = servers.caches, writer, events, store
+        self._revisions = RevisionManager(servers.client, self._caches, writer, classes, store, settings)
+        self._verdicts = Verdicts(servers, settings.gates, self.queue.release_slot)
+        self._orphans = Orphans(self._caches, writer, events, store, self._revisions)
+        self._caches.subscribe(self._on_change)
+        classes.subscribe(self._add_class)
 
-    def add_all(self) -> None:
+    async def lead(self) -> None:
+        self._add_all()
+        await self.queue.run(self.process)
+
+    def resync(self) -> None:
+        self._revisions.resync()
+        self._add_all()
+
+    def _add_all(self) -> None:
         for policy in self._caches.all(POLICY):
             self.queue.add(Ref.of(policy))
         for cls in {class_of(cluster) for cluster in self._caches.all(CLUSTER) if pin_of(cluster)}:
             if cls:
                 self._add_class(cls)
 
-    async def reconcile(self, ref: Ref) -> None:
-        if not self._manager.writer.enabled:
-            return
-        with metrics.RECONCILE_DURATION.labels(self.queue.name).time():
-            try:
-                await (self._run_policy(ref) if ref.kind == POLICY[1] else self._orphans.settle(ref))
-            except UserError as error:
-                metrics.RECONCILES.labels(self.queue.name, "error").inc()
-                retry_in = round(self.queue.retry(ref), 1)
-                log.warning("Cannot roll out", object=str(ref), error=str(error), retry_in=retry_in)
-            else:
-                metrics.RECONCILES.labels(self.queue.name, "success").inc()
-                self.queue.forget(ref)
+    def is_due(self, key: Ref) -> bool:
+        return self._writer.enabled
+
+    async def reconcile(self, key: Ref) -> None:
+        await (self._run_policy(key) if key.kind == POLICY[1] else self._orphans.settle(key))
 
     async def _run_policy(self, ref: Ref) -> None:
         index = await self._store.load(ref.namespace)
@@ -100,7 +111,7 @@ class RolloutReconciler:
     async def _roll(self, policy: Policy, states: Mapping[Ref, ClassState]) -> None:
         clusters = await self._clusters(policy)
         index = self._store.index(policy.ref.namespace)
-        survey = Survey(policy, index, states, self._manager, self._verdicts)
+        survey = Survey(policy, index, states, self._caches, self._verdicts)
         members = await survey.members(list(clusters.values()))
         pace = policy.pace(len(members))
         decision = decide(members, pace, time.time())
@@ -142,7 +153,7 @@ class RolloutReconciler:
 
         for name, cluster in cached().items():
             if name in policy.ledger and pin_of(cluster) not in (None, policy.ledger[name]):
-                await self._manager.writer.refresh(cluster)
+                await self._writer.refresh(cluster)
         return cached()
 
     async def _complete(
@@ -156,7 +167,7 @@ class RolloutReconciler:
         for cls, state in states.items():
             target = self._store.index(cls.namespace).target(state.latest)
             if target and state.is_active and cls not in unfinished and await self._revisions.complete(cls, target):
-                self._manager.events.emit(policy.object, "RolloutComplete", f"Every Cluster has {target.name}")
+                self._events.emit(policy.object, "RolloutComplete", f"Every Cluster has {target.name}")
 
     async def _record(self, policy: Policy, status: Object) -> Policy | None:
         """None if the policy has changed meanwhile, which queues it again."""
@@ -164,13 +175,13 @@ class RolloutReconciler:
         if same(before, status):
             return policy
         try:
-            written = await self._manager.writer.patch(policy.object, {"status": merge_patch(before, status)}, "status")
+            written = await self._writer.patch(policy.object, {"status": merge_patch(before, status)}, "status")
         except (Conflict, NotFound):
-            await self._manager.writer.refresh(policy.object)
+            await self._writer.refresh(policy.object)
             return None
         was, halted = (find(each, report.HALTED) or {} for each in (policy.object, written))
         if halted.get("status") == "True" != was.get("status"):
-            self._manager.events.emit(written, "RolloutHalted", halted["message"], "Warning")
+            self._events.emit(written, "RolloutHalted", halted["message"], "Warning")
             log.warning("The rollout is halted", policy=key_of(written), cause=halted["message"])
         return Policy(written)
 
@@ -198,9 +209,9 @@ class RolloutReconciler:
 
         patch = merge_patch(cluster, survey.moved(cluster, before, after))
         try:
-            written = await self._manager.writer.edit(cluster, patch_for)
+            written = await self._writer.edit(cluster, patch_for)
         except ApiError as error:
-            if not refusals.is_final(error):
+            if not is_final(error):
                 raise
             self._verdicts.note_refusal(cluster)
             raise refusals.explain(error, cluster, cluster) from None

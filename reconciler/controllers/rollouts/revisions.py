@@ -9,11 +9,12 @@ from datetime import UTC, datetime, timedelta
 import structlog
 
 from api import rollout
-from api.errors import UserError
+from api.errors import Transient, UserError
 from api.objects import Object, Ref, dig, is_deleting, name_of, present
 from api.rollout import ClassStatus
-from reconciler.controllers.manager import Manager
+from reconciler.controllers.classes import ClassReconciler
 from reconciler.controllers.rollouts.store import POLICY, REVISION, Store
+from reconciler.controllers.writer import Writer
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.plan.class_status import owners_with_class
 from reconciler.core.rollout.class_state import ClassState
@@ -21,9 +22,10 @@ from reconciler.core.rollout.pins import pin_of
 from reconciler.core.rollout.policy import Policy
 from reconciler.core.rollout.pruning import prunable
 from reconciler.core.rollout.revisions import Revision, content_of, name_for
+from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict
-from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
-from reconciler.sources.refusals import is_transient
+from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS, Caches
+from reconciler.sources.settings import Settings
 from reconciler.sources.trim import identity_inputs
 
 log = structlog.get_logger()
@@ -38,14 +40,16 @@ class _Candidate:
 
 
 class RevisionManager:
-    def __init__(self, manager: Manager, store: Store) -> None:
-        self._manager, self._store, self._caches = manager, store, manager.caches
+    def __init__(
+        self, client: Client, caches: Caches, writer: Writer, classes: ClassReconciler, store: Store, settings: Settings
+    ) -> None:
+        self._client, self._caches, self._writer = client, caches, writer
+        self._classes, self._store, self._settings = classes, store, settings
         self._candidates: dict[Ref, _Candidate] = {}
         # Each class as its Clusters last followed it, until a policy has taken them on.
         self._followed: dict[Ref, _Candidate] = {}
-        manager.classes.subscribe(self._note_followed)
-        manager.caches.subscribe(self._on_change)
-        manager.resyncs.append(self._renew_followed)
+        classes.subscribe(self._note_followed)
+        caches.subscribe(self._on_change)
 
     def current_name(self, cls: Ref) -> str | None:
         """What a revision of the class would be called. None while it is being judged; raises if it cannot be used."""
@@ -58,7 +62,7 @@ class RevisionManager:
         if not candidate or not live:
             return False
         for obj in live, *candidate.blueprint.templates.values():
-            await self._manager.writer.refresh(obj)
+            await self._writer.refresh(obj)
         return self.current_name(cls) == name and not self._has_newer_templates(candidate)
 
     async def state(self, policy: Policy, cls: Ref) -> ClassState:
@@ -79,8 +83,9 @@ class RevisionManager:
             if status and (unsettled := self._unsettled(state, candidate)):
                 return unsettled
             await self._take(live, candidate, _undo_of(status, candidate.name))
+            await self._drop_lapsed_undo(cls, candidate.name)
         except UserError as error:
-            if is_transient(error):
+            if isinstance(error, Transient):
                 raise
             return replace(state, problem=str(error))
         if is_new:
@@ -91,7 +96,7 @@ class RevisionManager:
         """A class may be deleted as soon as its Clusters name another, while they still wait on its revisions."""
         for cls in policy.classes:
             for revision in self._store.index(cls.namespace).history(cls):
-                await self._manager.writer.edit(revision.object, lambda latest: _owners_patch(latest, classes))
+                await self._writer.edit(revision.object, lambda latest: _owners_patch(latest, classes))
 
     async def complete(self, cls: Ref, revision: Revision) -> bool:
         """Makes it the revision that new Clusters start on, and says whether that is news."""
@@ -102,23 +107,27 @@ class RevisionManager:
         with suppress(ValueError):  # The last leader's clock may have been ahead of ours.
             when = max(when, datetime.fromisoformat(last.completed if last else "") + timedelta(microseconds=1))
         annotations = {rollout.COMPLETED: f"{when:%Y-%m-%dT%H:%M:%S.%fZ}", rollout.UNDONE_TO: None}
-        await self._manager.writer.patch(revision.object, {"metadata": {"annotations": annotations}})
+        await self._writer.patch(revision.object, {"metadata": {"annotations": annotations}})
         return True
 
     async def prune(self, policy: Policy) -> None:
         index = self._store.index(policy.ref.namespace)
         doomed = prunable(policy, index, self._caches.all(CLUSTER))
-        if doomed and self._manager.settings.selector:  # A Cluster may have left our share with its pin on.
+        if doomed and self._settings.selector:  # A Cluster may have left our share with its pin on.
             doomed = prunable(policy, index, await self._all_clusters())
         for revision in doomed:
-            await self._manager.writer.delete(revision.object, if_unchanged=True)
+            await self._writer.delete(revision.object, if_unchanged=True)
             log.info(f"Pruned {Ref.of(revision.object)}")
 
+    async def _drop_lapsed_undo(self, cls: Ref, name: str) -> None:
+        """Must come before the status records that the class is this revision again, which would revive the undo."""
+        index = self._store.index(cls.namespace)
+        if index.has_lapsed_undo(revision := index.revisions[name]):
+            await self._writer.patch(revision.object, {"metadata": {"annotations": {rollout.UNDONE_TO: None}}})
+
     async def _all_clusters(self) -> list[Object]:
-        client, resource = self._manager.client, self._caches.resource(*CLUSTER)
-        return [
-            each for scope in self._manager.settings.namespaces or [""] for each in await client.list(resource, scope)
-        ]
+        client, resource = self._client, self._caches.resource(*CLUSTER)
+        return [each for scope in self._settings.namespaces or [""] for each in await client.list(resource, scope)]
 
     def _note_followed(self, cls: Ref) -> None:
         """From the moment that a policy names the class, no Cluster follows its edits."""
@@ -132,7 +141,7 @@ class RevisionManager:
             elif not policies and (candidate := self._candidate(cls)):
                 self._followed[cls] = candidate
 
-    def _renew_followed(self) -> None:
+    def resync(self) -> None:
         """Cluster API's own controller, which knows no policy, may have been active."""
         self._followed.clear()
         for cls in self._caches.all(CLUSTER_CLASS):
@@ -145,12 +154,12 @@ class RevisionManager:
                     self._note_followed(cls)
 
     def _candidate(self, cls: Ref) -> _Candidate | None:
-        blueprint, live = self._manager.classes.blueprint(cls), self._store.live_class(cls)
+        blueprint, live = self._classes.blueprint(cls), self._store.live_class(cls)
         if not blueprint or not live:
             return None
         last = self._candidates.get(cls)
         if not last or last.blueprint is not blueprint:
-            content = content_of(live, blueprint)
+            content = content_of(blueprint)
             self._candidates[cls] = _Candidate(blueprint, content, name_for(content), time.monotonic())
         return self._candidates[cls]
 
@@ -166,7 +175,7 @@ class RevisionManager:
         """A sync may edit the class first and its templates after, which the class loop would take for two edits."""
         if self._has_newer_templates(candidate):
             return replace(state, settling=True)
-        wait = candidate.since + self._manager.settings.template_quiet_period - time.monotonic()
+        wait = candidate.since + self._settings.template_quiet_period - time.monotonic()
         return replace(state, settling=True, settles_in=wait) if wait > 0 and candidate.name != state.latest else None
 
     async def _take(self, cls: Object, candidate: _Candidate, annotations: Object) -> None:
@@ -184,7 +193,7 @@ class RevisionManager:
         }
         informer = self._store.revisions(namespace)
         try:
-            informer.record(await self._manager.client.create(informer.resource, revision))
+            informer.record(await self._client.create(informer.resource, revision))
         except Conflict:
             if not await informer.refresh(namespace, candidate.name):
                 raise

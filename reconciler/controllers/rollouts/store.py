@@ -1,39 +1,36 @@
 """The controller's view of policies and revisions. Revisions are watched only once something needs one."""
 
-import asyncio
-
 from api import rollout
+from api.errors import Transient
 from api.objects import Object, Ref
-from reconciler.controllers.manager import Manager
+from reconciler.controllers.component import Component
 from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.policy import Policy
 from reconciler.core.rollout.revisions import Compiler
-from reconciler.kube.errors import Unreachable
 from reconciler.kube.informer import Informer
-from reconciler.sources.caches import CLUSTER_CLASS, Kind
+from reconciler.kube.tasks import Spawn
+from reconciler.sources.caches import CLUSTER_CLASS, Caches, Kind
+from reconciler.sources.settings import Settings
 
 POLICY: Kind = (rollout.API_VERSION, "RolloutPolicy")
 REVISION: Kind = (rollout.API_VERSION, "ClassRevision")
 WHOLE_FLEET = "all"
 
 
-class Store:
-    def __init__(self, manager: Manager) -> None:
-        caches, settings = manager.caches, manager.settings
+class Store(Component):
+    def __init__(self, caches: Caches, spawn: Spawn, settings: Settings) -> None:
         flags = {"namespace": ",".join(settings.namespaces), "cluster-selector": settings.selector}
         self.share = " ".join(f"--{flag}={value}" for flag, value in flags.items() if value) or WHOLE_FLEET
-        self._caches, self._spawn, self._compiler = caches, manager.spawn, Compiler()
+        self._caches, self._spawn, self._compiler = caches, spawn, Compiler()
         self._indexes: dict[str, RevisionIndex] = {}
         caches.subscribe(self._on_change)
 
-    async def start(self) -> None:
+    async def prepare(self) -> None:
         self._caches.on_crd_change(self._on_crd_change)
         await self._watch_policies()
 
-    async def catch_up(self) -> None:
-        """A lagging watch could hide the last leader's ledger, a pause or an undo."""
-        for kind in POLICY, REVISION:
-            await asyncio.gather(*(each.relist() for each in self._caches.informers(kind)), return_exceptions=True)
+    async def take_over(self) -> None:
+        await self._caches.relist(POLICY, REVISION)  # A lagging watch could hide a ledger, a pause or an undo.
 
     def is_installed(self, kind: Kind) -> bool:
         """A CRD that is not established yet can have no objects."""
@@ -81,7 +78,7 @@ class Store:
         await self._caches.load([kind], namespace)
         informer = self._caches.informer(*kind, namespace)
         if kind == POLICY and informer.error:
-            raise Unreachable(f"watch {informer.resource}", "it is interrupted, so a policy could go unseen")
+            raise Transient(f"watch {informer.resource}: it is interrupted, so a policy could go unseen")
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
         obj = new or old

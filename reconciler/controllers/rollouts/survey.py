@@ -9,7 +9,6 @@ from dataclasses import replace
 from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref
-from reconciler.controllers.manager import Manager
 from reconciler.controllers.rollouts.verdicts import Verdict, Verdicts
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.plan import outcomes
@@ -17,10 +16,10 @@ from reconciler.core.roles import CONTROL_PLANE
 from reconciler.core.rollout import health
 from reconciler.core.rollout.class_state import ClassState
 from reconciler.core.rollout.decision import Effect, Member
-from reconciler.core.rollout.defaults import without_stale_defaults
 from reconciler.core.rollout.index import RevisionIndex
-from reconciler.core.rollout.pins import Phase, Pin, key_of, pin_of, with_pin
+from reconciler.core.rollout.pins import Phase, Pin, key_of
 from reconciler.core.rollout.policy import Policy
+from reconciler.sources.caches import Caches
 
 # A pass that planned a whole fleet, or waited on a slow extension for each Cluster, would
 # keep a halt, a pause or a new Cluster waiting.
@@ -57,12 +56,12 @@ class Survey:
         policy: Policy,
         index: RevisionIndex,
         states: Mapping[Ref, ClassState],
-        manager: Manager,
+        caches: Caches,
         verdicts: Verdicts,
     ) -> None:
         self.is_partial = self.has_errors = False
         self._policy, self._index, self._states = policy, index, states
-        self._caches, self._writer, self._verdicts = manager.caches, manager.writer, verdicts
+        self._caches, self._verdicts = caches, verdicts
         # Apart, so that Clusters which keep failing cannot keep the others from their first verdict.
         self._first_tries, self._retries = _Allowance(), _Allowance()
         self._blueprints: dict[tuple[Ref, str], Blueprint] = {}
@@ -74,10 +73,9 @@ class Survey:
         return [member if member.frozen else await self._with_verdict(member, cluster) for member, cluster in found]
 
     def moved(self, cluster: Object, before: Pin, after: Pin) -> Object:
-        if before.revision != after.revision:
-            left, entered = (self.blueprint(cluster, each.revision) for each in (before, after))
-            cluster = without_stale_defaults(cluster, left, entered)
-        return with_pin(cluster, after)
+        cls = class_of(cluster)
+        assert cls
+        return self._index.moved(cluster, before, after, self._states[cls].live)
 
     def blueprint(self, cluster: Object, revision: str) -> Blueprint:
         cls = class_of(cluster)
@@ -90,7 +88,7 @@ class Survey:
         cls, name = class_of(cluster), key_of(cluster)
         assert cls
         state = self._states[cls]
-        if not (pin := pin_of(cluster) or self._index.due_pin(cluster, self._policy, state.latest)):
+        if not (pin := self._index.pin_for(cluster, state.latest)):
             return None
         target, recorded = self._index.target(state.latest), self._policy.ledger.get(name)
         return Member(
@@ -143,7 +141,7 @@ class Survey:
 
     async def _read(self, cached: Object) -> Object | None:
         try:
-            return await self._writer.read(cached["apiVersion"], *Ref.of(cached)[1:])
+            return await self._caches.read(cached["apiVersion"], *Ref.of(cached)[1:])
         except UserError:
             self.has_errors = True
             return cached

@@ -9,22 +9,18 @@ import structlog
 from api.errors import UserError
 from api.objects import Object, name_of
 from reconciler.compat.jsonpatch import merge_patch
-from reconciler.controllers.manager import Manager
 from reconciler.core.desired.blueprint import Blueprint
+from reconciler.core.gates import Gates
 from reconciler.core.identity import cluster_of
-from reconciler.core.plan.compare import Confirm
-from reconciler.core.plan.steps import Create
-from reconciler.core.reader import Missing, Unreadable
 from reconciler.core.roles import Role
 from reconciler.core.rollout.decision import Effect
 from reconciler.core.rollout.pins import key_of
-from reconciler.core.simulate.forecast import Forecast, forecast
-from reconciler.core.simulate.machines import has_machines, impact_of
-from reconciler.kube.errors import ApiError, redacted
+from reconciler.core.simulate.machines import has_machines
+from reconciler.core.simulate.simulation import Simulation, Subject
+from reconciler.kube.errors import ApiError, is_final, redacted
 from reconciler.sources import refusals, trim
-from reconciler.sources.answers import ReleaseSlot
+from reconciler.sources.answers import LiveAnswerer, ReleaseSlot, Servers
 from reconciler.sources.caches import CHILD_KINDS, CLUSTER
-from reconciler.sources.extensions.strictness import insisting
 
 RETRY_SECONDS = 15  # For a verdict that is an error: its cause may be outside what we watch.
 log = structlog.get_logger()
@@ -42,24 +38,18 @@ class Verdict:
         return self.effect in (Effect.UNKNOWN, Effect.REFUSED)
 
 
-def verdict_of(result: Forecast) -> Verdict:
-    """A change that may replace machines counts as one that does, and so does a first machine made from it."""
-    if error := result.error:
-        says_nothing = isinstance(error, Unreadable | Missing) or refusals.is_transient(error)
-        return Verdict(Effect.UNKNOWN if says_nothing else Effect.REFUSED, str(error))
-    held = next((hold.cause for hold in result.holds if impact_of(hold.step)), "")
-    creates = any(isinstance(step, Create) and has_machines(step.role) for step in result.steps)
-    parents = {
-        role: (obj["apiVersion"], obj["kind"], name_of(obj))
-        for role, obj in result.existing.items()
-        if has_machines(role)
-    }
-    return Verdict(Effect.REPLACES if result.impact or held or creates else Effect.IN_PLACE, held, parents)
+def verdict_of(result: Simulation) -> Verdict:
+    if result.error:
+        return Verdict(Effect.UNKNOWN if result.is_unknown else Effect.REFUSED, str(result.error))
+    held = next((f"{each.step.role.parent} is held: {each.held}" for each in result.disruptions if each.held), "")
+    existing = result.replay.existing.items()
+    parents = {role: (obj["apiVersion"], obj["kind"], name_of(obj)) for role, obj in existing if has_machines(role)}
+    return Verdict(Effect.REPLACES if result.disruptions else Effect.IN_PLACE, held, parents)
 
 
 class Verdicts:
-    def __init__(self, manager: Manager, release_slot: ReleaseSlot) -> None:
-        self._manager, self._release_slot = manager, release_slot
+    def __init__(self, servers: Servers, gates: Gates, release_slot: ReleaseSlot) -> None:
+        self._servers, self._caches, self._gates, self._release_slot = servers, servers.caches, gates, release_slot
         self._known: dict[str, dict[Blueprint, tuple[Verdict, float]]] = {}
         self._refused: set[str] = set()
 
@@ -70,16 +60,14 @@ class Verdicts:
 
     async def ask(self, cluster: Object, moved: Object, blueprint: Blueprint) -> Verdict:
         """`moved` is the Cluster as it would be with that blueprint's pin."""
-        meta, caches = cluster["metadata"], self._manager.caches
+        meta, caches = cluster["metadata"], self._caches
         # An input that changes from here on takes this table away, and the answer with it.
         known = self._known.setdefault(key_of(cluster), {})
         latest = caches.cluster(meta["namespace"], meta["name"])
         await caches.load([*CHILD_KINDS, *blueprint.kinds], meta["namespace"])
         try:
-            asking = forecast(moved, blueprint, caches, self._manager.settings.gates, Confirm.REPLACEMENTS)
-            # Without an extension's patches a revision could seem harmless, and replace every machine once it is back.
-            with insisting():
-                verdict = verdict_of(await self._manager.answers.resolve(asking, moved, self._release_slot))
+            answerer = LiveAnswerer(self._servers, moved, self._release_slot)
+            verdict = verdict_of(await answerer.simulate(Subject(moved, blueprint), caches, self._gates))
             if key_of(cluster) in self._refused:
                 verdict = await self._refusal(cluster, moved) or verdict
         except Exception as error:  # One malformed Cluster must not stall the policy's others.
@@ -99,12 +87,12 @@ class Verdicts:
         self._known.pop(key_of(cluster), None)
 
     async def _refusal(self, cluster: Object, moved: Object) -> Verdict | None:
-        meta, resource = cluster["metadata"], self._manager.caches.resource(*CLUSTER)
+        meta, resource = cluster["metadata"], self._caches.resource(*CLUSTER)
         try:
             patch = merge_patch(cluster, moved)
-            await self._manager.client.merge_patch(resource, meta["namespace"], meta["name"], patch, dry_run=True)
+            await self._servers.client.merge_patch(resource, meta["namespace"], meta["name"], patch, dry_run=True)
         except UserError as error:
-            if isinstance(error, ApiError) and refusals.is_final(error):
+            if isinstance(error, ApiError) and is_final(error):
                 return Verdict(Effect.REFUSED, str(refusals.explain(error, cluster, cluster)))
             return Verdict(Effect.UNKNOWN, str(error))
         return None

@@ -1,7 +1,7 @@
 """A class together with its templates, compiled once for all its Clusters."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from api import keys
@@ -9,11 +9,11 @@ from api.clusterclass import ClusterClass, WorkerClass
 from api.common import TemplateRef
 from api.errors import InvalidObject
 from api.objects import FieldPath, Object, Ref, dig, overlap
-from reconciler.core.desired.definitions import Definition, check_conflicts, compile_definitions, discover
-from reconciler.core.desired.inline import InlinePatch, compile_patch
-from reconciler.core.gates import Gates
-from reconciler.core.questions import Asking
-from reconciler.core.reader import Missing, Reader
+from reconciler.core.desired.definitions import (
+    Definition,
+    definition_faults,
+)
+from reconciler.core.desired.inline import InlinePatch
 from reconciler.core.roles import (
     BOOTSTRAP,
     CONTROL_PLANE,
@@ -26,24 +26,17 @@ from reconciler.core.roles import (
     Role,
 )
 
+TOLERATED = "the controller accepts this in a stored class, but admission refuses it"
 _TEMPLATE_NAMES = (
     ("builtin", "controlPlane", "machineTemplate"),
     ("builtin", "machineDeployment", "bootstrap"),
     ("builtin", "machineDeployment", "infrastructureRef"),
 )
-# What is read of a template. A file has met no CRD, and a CRD may leave all of it open.
-_SHAPE: Mapping[tuple[str, ...], type] = {
-    ("spec",): dict,
-    ("spec", "template"): dict,
-    ("spec", "template", "apiVersion"): str,
-    ("spec", "template", "kind"): str,
-    ("spec", "template", "metadata"): dict,
-    ("spec", "template", "spec"): dict,
-}
 
 
 @dataclass(frozen=True, eq=False)
 class Blueprint:
+    object: Object
     cls: ClusterClass
     templates: Mapping[TemplateRef, Object]
     variables: Sequence[Object]  # As in `status.variables`.
@@ -72,6 +65,11 @@ class Blueprint:
     def kinds(self) -> set[tuple[str, str]]:
         """The apiVersion and kind of every provider object that a Cluster of this class may have."""
         return {made_from(role, self.templates[ref]) for role, _, ref in template_refs(self.cls)}
+
+    def warnings(self) -> Iterator[InvalidObject]:
+        """Yields the faults in its variable definitions. Admission refuses them, but a stored class works with them."""
+        for path, _, message in definition_faults(self.cls.spec.variables):
+            yield InvalidObject(self.cls.ref, ("spec", "variables", *path), message)
 
 
 def class_of(cluster: Object) -> Ref | None:
@@ -110,44 +108,3 @@ def made_from(role: Role, template: Object) -> tuple[str, str]:
         dig(template, "spec", "template", "apiVersion") or template["apiVersion"],
         dig(template, "spec", "template", "kind") or template["kind"].removesuffix("Template"),
     )
-
-
-def read_templates(cls: ClusterClass, reader: Reader) -> dict[TemplateRef, Object]:
-    """All of them, also those of worker classes that no Cluster uses."""
-    templates = {}
-    for _, path, ref in template_refs(cls):
-        wanted = Ref(ref.group, ref.kind, cls.metadata.namespace, ref.name)
-        template = reader.get(ref.api_version, ref.kind, wanted.namespace, ref.name)
-        if template is None:
-            raise Missing(cls.ref, path, ref.api_version, wanted)
-        if template["apiVersion"] != ref.api_version:
-            cause = f"{wanted} is given as {template['apiVersion']}, and only its provider can convert it"
-            raise InvalidObject(cls.ref, (*path, "apiVersion"), cause)
-        _check_shape(template)
-        templates[ref] = template
-    return templates
-
-
-def _check_shape(template: Object) -> None:
-    for path, expected in _SHAPE.items():
-        if not isinstance(dig(template, *path), expected | None):
-            raise InvalidObject(Ref.of(template), path, f"must be {'a string' if expected is str else 'an object'}")
-
-
-def control_plane_kind(cls: ClusterClass, templates: Mapping[TemplateRef, Object]) -> tuple[str, str]:
-    return made_from(CONTROL_PLANE, templates[cls.spec.control_plane.template_ref])
-
-
-def build(cls: ClusterClass, reader: Reader, gates: Gates, contract_of: Callable[[str, str], str]) -> Asking[Blueprint]:
-    """From scratch. The class loop takes the same steps one by one, since it reports on each."""
-    templates = read_templates(cls, reader)
-    variables = yield from discover(cls, gates)
-    return compile_class(cls, templates, variables, contract_of(*control_plane_kind(cls, templates)))
-
-
-def compile_class(
-    cls: ClusterClass, templates: Mapping[TemplateRef, Object], variables: Sequence[Object], contract: str
-) -> Blueprint:
-    check_conflicts(cls, variables)
-    patches = [compile_patch(cls.ref, index, patch) for index, patch in enumerate(cls.spec.patches)]
-    return Blueprint(cls, templates, variables, contract, compile_definitions(variables), patches)

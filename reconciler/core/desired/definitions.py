@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from api.base import parse
 from api.clusterclass import ClusterClass, VariableDefinition
-from api.errors import InvalidObject, UserError
+from api.errors import InvalidObject, Unavailable, UserError
 from api.objects import FieldPath, Json, Object, dig, format_path, same
 from reconciler.compat.schema import Schema, check_definition, without_ignored_keywords
 from reconciler.core.gates import Gates
-from reconciler.core.questions import Asking, CallExtension
+from reconciler.core.questions import Asking, CallExtension, ask
 
 INLINE = "inline"
 _FLAGS = (
@@ -36,10 +36,10 @@ def discover(cls: ClusterClass, gates: Gates) -> Asking[list[Object]]:
         external = patch.external
         if gates.runtime_sdk and external and (handler := external.discover_variables_extension):
             try:
-                response = yield CallExtension("DiscoverVariables", handler, cls.ref, {}, external.settings)
+                response = yield from ask(CallExtension("DiscoverVariables", handler, cls.ref, {}, external.settings))
                 found += [(patch.name, variable) for variable in _discovered(handler, response)]
             except UserError as error:
-                raise InvalidObject(cls.ref, ("spec", "patches", index), f"patch {patch.name}: {error}") from None
+                raise patch_failure(cls, index, error) from None
     by_name: dict[str, list[Object]] = {}
     for source, variable in found:
         schema = without_ignored_keywords(variable.schema_.open_api_v3_schema)
@@ -49,6 +49,16 @@ def discover(cls: ClusterClass, gates: Gates) -> Asking[list[Object]]:
         {"name": name, "definitionsConflict": _conflict(definitions), "definitions": definitions}
         for name, definitions in sorted(by_name.items())
     ]
+
+
+class _PatchUnavailable(InvalidObject, Unavailable):
+    """A patch's extension gave no answer."""
+
+
+def patch_failure(cls: ClusterClass, index: int, error: UserError) -> InvalidObject:
+    """Places an error at an external patch. An extension that gave no answer stays `Unavailable`."""
+    kind = _PatchUnavailable if isinstance(error, Unavailable) else InvalidObject
+    return kind(cls.ref, ("spec", "patches", index), f"patch {cls.spec.patches[index].name}: {error}")
 
 
 def check_conflicts(cls: ClusterClass, variables: Sequence[Object]) -> None:

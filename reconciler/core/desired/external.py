@@ -9,17 +9,17 @@ from pydantic_core import from_json, to_json
 
 from api import keys
 from api.cluster import Variable
-from api.errors import InvalidObject, UserError
+from api.errors import UserError
 from api.objects import Json, Object, dig, name_of, present
 from reconciler.compat import jsonpatch
 from reconciler.compat.jsonpatch import PatchError
 from reconciler.core import references
-from reconciler.core.desired.definitions import INLINE
+from reconciler.core.desired.definitions import INLINE, patch_failure
 from reconciler.core.desired.draft import Draft, Layer, Source
 from reconciler.core.desired.patch_items import Item
 from reconciler.core.desired.scope import Scope
 from reconciler.core.desired.variables import value_lists
-from reconciler.core.questions import Asking, CallExtension
+from reconciler.core.questions import Asking, CallExtension, ask
 from reconciler.core.roles import CONTROL_PLANE_MACHINES, Role
 
 # Each `copy` can double a document. The API server stores none that is larger than this.
@@ -50,7 +50,8 @@ class Extensions:
                 _apply(item, answer, source)
         except PatchError as error:
             cause = _without_values(str(error), self._scope.object)
-            raise self._failure(index, f"the answer of extension {handler} cannot be applied: {cause}") from None
+            failure = UserError(f"the answer of extension {handler} cannot be applied: {cause}")
+            raise patch_failure(self._cls, index, failure) from None
 
     def validate(self) -> Asking[None]:
         patches = self._cls.spec.patches
@@ -64,20 +65,13 @@ class Extensions:
     def _call(self, hook: str, index: int, handler: str, source: str, items: list[Object]) -> Asking[Object]:
         external = self._cls.spec.patches[index].external
         if not self._scope.gates.runtime_sdk:
-            raise self._failure(index, f"extension {handler} needs gate RuntimeSDK")
+            raise patch_failure(self._cls, index, UserError(f"extension {handler} needs gate RuntimeSDK"))
         request = {"variables": self._variables(self._scope.topology.variables, source, self._builtin), "items": items}
         try:
-            response: Object = yield CallExtension(
-                hook, handler, self._scope.ref, request, external.settings if external else {}
-            )
+            settings = external.settings if external else {}
+            return (yield from ask(CallExtension(hook, handler, self._scope.ref, request, settings)))
         except UserError as error:
-            raise self._failure(index, str(error)) from None
-        return response
-
-    def _failure(self, index: int, cause: str) -> InvalidObject:
-        return InvalidObject(
-            self._cls.ref, ("spec", "patches", index), f"patch {self._cls.spec.patches[index].name}: {cause}"
-        )
+            raise patch_failure(self._cls, index, error) from None
 
     def _variables(self, variables: Sequence[Variable], source: str, builtin: Object) -> list[Object]:
         values = self._scope.values(variables, source) | {"builtin": builtin}

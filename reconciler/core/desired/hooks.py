@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from api import keys
 from api.objects import Json, Object, Ref, annotations_of, present, put, without
 from reconciler.core.desired.upgrade_plans import UpgradePlans
-from reconciler.core.questions import Asking, CallHook, HookAnswer
+from reconciler.core.questions import Asking, CallHook, HookAnswer, ask
 
 BEFORE_CREATE = "BeforeClusterCreate"
 AFTER_INITIALIZED = "AfterControlPlaneInitialized"
@@ -58,7 +58,7 @@ class Hooks:
         """Calls the hook."""
         if self.enabled:
             request = {"cluster": for_extension(self.marked(self._cluster)), **fields}
-            answer: HookAnswer = yield CallHook(hook, Ref.of(self._cluster), request)
+            answer = yield from ask(CallHook(hook, Ref.of(self._cluster), request))
             if answer.retry_after:
                 self.blocking[hook] = answer
         return hook in self.blocking

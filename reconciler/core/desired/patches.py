@@ -12,7 +12,7 @@ from reconciler.core.desired.draft import Draft, Layer, Source
 from reconciler.core.desired.inline import InlinePatch, Values
 from reconciler.core.desired.patch_items import Item
 from reconciler.core.desired.scope import Scope
-from reconciler.core.questions import Asking, Checkpoint
+from reconciler.core.questions import Asking, Checkpoint, ask
 from reconciler.core.roles import Role
 
 
@@ -54,7 +54,7 @@ def _apply_inline(
         operations = list(patch.operations(role, worker_class, document["apiVersion"], document["kind"]))
         if not operations:
             continue
-        yield Checkpoint()
+        yield from ask(Checkpoint())
         at: FieldPath = ()
         try:
             if patch.enabled_if:
@@ -70,4 +70,4 @@ def _apply_inline(
                 item.note(operation.op, operation.path, value, source)
             item.accept(document)
         except PatchError as error:
-            raise InvalidObject(cls, at, f"patch {name} fails on {role} of {scope.ref}: {error}") from None
+            raise InvalidObject(cls, at, f"patch {name} fails on {role} of {scope.ref}: {error}") from error

@@ -13,7 +13,7 @@ from reconciler.core.desired.observed import Observed
 from reconciler.core.desired.scope import Scope
 from reconciler.core.desired.upgrade_plans import Span, UpgradePlans
 from reconciler.core.desired.upgrades import ControlPlaneState, UpgradeState, WorkerState
-from reconciler.core.questions import Asking, CallExtension, KubeletVersions
+from reconciler.core.questions import Asking, CallExtension, KubeletVersions, ask
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, POOL, Role
 from reconciler.core.versions import VersionError, parse_version
 
@@ -112,7 +112,7 @@ def _rolling(observed: Observed, *, upgrading: bool) -> Asking[tuple[set[Role], 
         if rolls is None and upgrading:
             nodes = tuple(node["name"] for node in worker["status"]["nodeRefs"])
             try:
-                rolls = (yield KubeletVersions(observed.scope.ref, nodes)) != {dig(worker, *WORKER_VERSION)}
+                rolls = (yield from ask(KubeletVersions(observed.scope.ref, nodes))) != {dig(worker, *WORKER_VERSION)}
             except UserError as error:
                 unknown[role] = str(error)
         if rolls:
@@ -140,7 +140,7 @@ def _plans(scope: Scope, span: Span) -> Asking[UpgradePlans]:
         fromWorkersKubernetesVersion=span.workers,
         toKubernetesVersion=span.target,
     )
-    response = yield CallExtension("GenerateUpgradePlan", handler, scope.ref, request, {})
+    response = yield from ask(CallExtension("GenerateUpgradePlan", handler, scope.ref, request, {}))
     try:
         return upgrade_plans.complete(
             span, *(_steps(response.get(f"{who}Upgrades")) for who in ("controlPlane", "workers"))

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from enum import IntEnum
+from typing import TypeAlias
 
 from pydantic_core import to_json
 
@@ -11,8 +12,11 @@ from api.objects import Json, Object, dig, present, put, same
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, beyond_defaults, differences, value_differences
 from reconciler.core.plan.impact import worst
-from reconciler.core.questions import Asking, DryRun
+from reconciler.core.questions import Asking, DryRun, ask
 from reconciler.core.roles import Role
+
+# By `memory_key`, the digests of differences that the server has shown to be no change.
+KnownNoOps: TypeAlias = Mapping[str, frozenset[bytes]]
 
 
 class Confirm(IntEnum):
@@ -38,14 +42,22 @@ def memory_key(role: Role, desired: Object, stored: Object) -> str:
     return hashlib.blake2b(pair, digest_size=16).hexdigest()
 
 
-def lasting_differences(request: Object, stored: Object) -> frozenset[bytes]:
-    """Whatever still differs once the server has stored a request will differ for ever, and is no change."""
-    return frozenset(change.digest for change in differences(request, stored))
+def with_learnt(known: KnownNoOps, role: Role, request: Object, stored: Object) -> KnownNoOps:
+    """Adds what still differs after the server has stored a request. That will always differ, so it is no change."""
+    if not (lasting := frozenset(change.digest for change in differences(request, stored))):
+        return known
+    key = memory_key(role, request, stored)
+    return {**known, key: lasting | known.get(key, frozenset()) if role.is_copy else lasting}
+
+
+def is_futile(successor: Object, predecessor: Object | None) -> bool:
+    """Whether a new template came out the same as the one it replaces, as when a webhook acts on creation alone."""
+    return predecessor is not None and same(successor.get("spec"), predecessor.get("spec"))
 
 
 class Comparer:
-    def __init__(self, known_no_ops: Mapping[str, frozenset[bytes]], crd_index: CrdIndex | None = None) -> None:
-        self._known, self._crd_index = known_no_ops, crd_index or CrdIndex()
+    def __init__(self, known_no_ops: KnownNoOps, crd_index: CrdIndex) -> None:
+        self._known, self._crd_index = known_no_ops, crd_index
         self.known_no_ops: dict[str, frozenset[bytes]] = {}  # Only for the objects compared, so that it cannot grow.
 
     def changes(self, role: Role, desired: Object, current: Object, confirm: Confirm) -> Asking[list[Change]]:
@@ -58,9 +70,10 @@ class Comparer:
         changes = [change for change in apparent if change.digest not in known]
         if changes and (schema := self._crd_index.spec_defaults(desired["apiVersion"], desired["kind"])):
             changes = beyond_defaults(changes, desired, current, schema)
-        if not changes or confirm < _needs(role, desired, changes):
+        is_stored = "resourceVersion" in current["metadata"]  # Not so for an object that a simulation has written.
+        if not changes or not is_stored or confirm < _needs(role, desired, changes):
             return changes
-        applied = yield DryRun(_dry_run_request(desired, current))
+        applied = yield from ask(DryRun(_dry_run_request(desired, current), current))
         if applied is None:
             return changes
         altered = (yield from _spec_changes(desired, current, applied)) if role.is_copy else []
@@ -82,7 +95,7 @@ class Comparer:
 
 
 def _needs(role: Role, desired: Object, changes: list[Change]) -> Confirm:
-    """The least care at which these changes are confirmed."""
+    """Returns the lowest level that dry-runs these changes."""
     if role.is_copy and any(change.in_spec or change.path == API_VERSION for change in changes):
         return Confirm.ROTATIONS
     return Confirm.REPLACEMENTS if worst(role, desired, changes) else Confirm.EVERYTHING
@@ -98,11 +111,12 @@ def _spec_changes(desired: Object, current: Object, applied: Object) -> Asking[l
     if not (changes := against(current)):
         return []
     # The stored template goes through the server too, so that a provider's new defaults don't look like a change.
-    baseline = yield DryRun(_dry_run_request(current, current), by_spec=any(map(is_asked_for, changes)))
+    by_spec = any(map(is_asked_for, changes))
+    baseline = yield from ask(DryRun(_dry_run_request(current, current), current, by_spec))
     changes = against(baseline or current)
     if changes and not any(map(is_asked_for, changes)):
         # Every new value is the server's own. One that differs from call to call, such as a timestamp, is noise.
-        again = (yield DryRun(_dry_run_request(desired, current))) or applied
+        again = (yield from ask(DryRun(_dry_run_request(desired, current), current, again=True))) or applied
         return [each for each in changes if _is_signal(each.before, each.after, dig(again, *each.path, default=ABSENT))]
     return changes
 

@@ -33,10 +33,16 @@ class Outcome:
     status: str
     reason: str
     message: str = ""
+    is_error: bool = False  # Gives it severity Error, for a failure under a reason that does not say so.
 
 
 def find(obj: Object, condition_type: str) -> Object | None:
     return _named(dig(obj, "status", *_CURRENT) or [], condition_type)
+
+
+def is_error(obj: Object, condition_type: str) -> bool:
+    """Whether the condition has severity Error, which only the deprecated list records."""
+    return bool(dig(_named(dig(obj, "status", *_DEPRECATED) or [], condition_type), "severity") == "Error")
 
 
 def with_condition(status: Object, condition_type: str, outcome: Outcome, generation: int, now: str) -> Object:
@@ -47,7 +53,7 @@ def with_condition(status: Object, condition_type: str, outcome: Outcome, genera
     status = put(status, _CURRENT, sorted(listed, key=lambda each: (_RANKS.get(each["type"], 100), each["type"])))
     if not (old_type := _OLD_TYPES.get(condition_type, condition_type)):
         return status
-    reason, severity = _OLD_REASONS.get(outcome.reason, (outcome.reason, "Info"))
+    reason, severity = _OLD_REASONS.get(outcome.reason, (outcome.reason, "Error" if outcome.is_error else "Info"))
     details = {} if outcome.status == "True" else present(reason=reason, severity=severity, message=message)
     fields = {"type": old_type, "status": outcome.status, **details}
     listed = _set(dig(status, *_DEPRECATED) or [], fields, ("status", "reason", "severity", "message"), now)

@@ -18,7 +18,8 @@ FAILED = "ReconcileFailed"
 HELD = "ChangesHeld"
 UPGRADING = "ClusterUpgrading"
 SUCCEEDED = Outcome("True", "ReconcileSucceeded")
-WORKER_REFUSED = "failed to create worker"
+# Cluster API words a blocking hook this way too, and reports it nowhere else, so this text is part of its interface.
+HOOKS_BLOCK = "Following hooks are blocking"
 _BULLET = "\n  * "
 _NAMES_SHOWN = 3
 
@@ -41,7 +42,12 @@ def deleting(hooks: Hooks) -> Outcome:
 
 
 def creation_blocked(hooks: Hooks) -> Outcome:
-    return Outcome("False", "ClusterCreating", *_blocking(hooks, "Cluster topology creation"))
+    return Outcome("False", "ClusterCreating", "".join(_blocking(hooks, "Cluster topology creation")))
+
+
+def wait_cause(mark: Mark, hooks: Hooks) -> str:
+    """Says why the control plane or a worker waits during an upgrade."""
+    return next(iter(_blocking(hooks, "upgrade")), f"it {mark.value}")
 
 
 def held(holds: Iterable[Hold]) -> Outcome | None:
@@ -55,7 +61,12 @@ def held(holds: Iterable[Hold]) -> Outcome | None:
 
 
 def progress(
-    observed: Observed, now: UpgradeState, decision: Decision, hooks: Hooks, unknown: Mapping[Role, str]
+    observed: Observed,
+    now: UpgradeState,
+    decision: Decision,
+    hooks: Hooks,
+    unknown: Mapping[Role, str],
+    refused: Mapping[Role, str],
 ) -> Outcome:
     plane_moves = decision.marks.get(CONTROL_PLANE) is Mark.STARTING or bool(
         now.control_plane and now.control_plane.upgrading
@@ -76,8 +87,10 @@ def progress(
         if only_deferred and reason == UPGRADING and not (hooks.blocking or plane_moves):
             reason = f"{kind}sUpgradeDeferred"
     lines += [f"cannot tell whether {role} has finished: {cause}" for role, cause in unknown.items()]
-    lines += _earlier_refusal(observed.scope.object, decision)
-    return Outcome("False", reason, _BULLET.join([f"Cluster is upgrading to {now.target}", *lines]))
+    # A worker that was refused in the first reconcile then waits for the control plane, which would hide the refusal.
+    refusals = [cause for role, cause in refused.items() if decision.marks.get(role) is Mark.PENDING_CREATE][:1]
+    message = _BULLET.join([f"Cluster is upgrading to {now.target}", *lines, *refusals])
+    return Outcome("False", reason, message, is_error=bool(refusals))
 
 
 def cluster_status(cluster: Object, outcome: Outcome, plans: UpgradePlans | None, now: str) -> Object | None:
@@ -113,17 +126,9 @@ def _worker_lines(
             yield f"{kind}{'s' if names[1:] else ''} {_some(names)} {text}"
 
 
-def _earlier_refusal(cluster: Object, decision: Decision) -> list[str]:
-    """A worker refused in the first pass then waits for the control plane, which would hide why it is missing."""
-    message = dig(conditions.find(cluster, TOPOLOGY_RECONCILED), "message") or ""
-    waiting = [role for role, mark in decision.marks.items() if mark is Mark.PENDING_CREATE]
-    starts = tuple(f"{WORKER_REFUSED} {role}:" for role in waiting)
-    return [line for line in message.split(_BULLET) if line.startswith(starts)][:1]
-
-
 def _blocking(hooks: Hooks, what: str) -> list[str]:
     each = [f"{hook}: {answer.message}" if answer.message else hook for hook, answer in hooks.blocking.items()]
-    return [f"Following hooks are blocking {what}: {'; '.join(each)}"] if each else []
+    return [f"{HOOKS_BLOCK} {what}: {'; '.join(each)}"] if each else []
 
 
 def _describe(hold: Hold) -> str:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from api import keys
 from api.errors import InvalidObject
 from api.objects import Object, annotations_of, dig, is_deleting, same
-from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import hooks as hook
 from reconciler.core.desired import state as desired_state
 from reconciler.core.desired.blueprint import Blueprint
@@ -18,7 +17,7 @@ from reconciler.core.desired.upgrades import Decision, Mark, UpgradeState, decid
 from reconciler.core.gates import Gates
 from reconciler.core.plan import conditions, outcomes
 from reconciler.core.plan.changes import Change
-from reconciler.core.plan.compare import Comparer, Confirm
+from reconciler.core.plan.compare import Comparer, Confirm, KnownNoOps
 from reconciler.core.plan.impact import worst
 from reconciler.core.plan.repair import needs_repair
 from reconciler.core.plan.steps import Delete, Hold, PatchCluster, Plan, Repair, Step, Update
@@ -36,11 +35,9 @@ _NODE_POLL_SECONDS = 30
 class Options:
     gates: Gates = field(default_factory=Gates)
     confirm: Confirm = Confirm.ROTATIONS
-    known_no_ops: Mapping[str, frozenset[bytes]] = field(
-        default_factory=dict
-    )  # From the last plan, and from writes since.
+    known_no_ops: KnownNoOps = field(default_factory=dict)  # From the last plan, and from writes since.
     stopped: Mapping[Role, str] = field(default_factory=dict)  # Objects to leave alone, to end a loop, and why.
-    crd_index: CrdIndex | None = None  # Its CRDs' defaults spare a dry run or a write.
+    refused: Mapping[Role, str] = field(default_factory=dict)  # Workers that the server would not create, and why.
 
 
 def plan_without_class(cluster: Object, gates: Gates) -> Asking[Plan | None]:
@@ -78,8 +75,8 @@ def plan_cluster(cluster: Object, blueprint: Blueprint, reader: Reader, options:
     yield from _late_hooks(observed, state, decision, hooks)
     desired = replace(desired, cluster=_annotated(desired.cluster, state, decision, hooks))
 
-    restrictions = _restrictions(observed, state, decision, stuck=bool(unknown))
-    comparer = Comparer(options.known_no_ops, options.crd_index)
+    restrictions = _restrictions(observed, state, decision, hooks, stuck=bool(unknown))
+    comparer = Comparer(options.known_no_ops, reader.crd_index)
     writes = Writes(observed, desired, comparer, options.confirm, restrictions, options.stopped)
     # What is owed and which step is being taken are on the Cluster before the write that they belong to.
     linked = scope.cluster.spec.infrastructure_ref and scope.cluster.spec.control_plane_ref
@@ -89,10 +86,10 @@ def plan_cluster(cluster: Object, blueprint: Blueprint, reader: Reader, options:
     writes.steps += () if linked else _patch(cluster, desired.cluster)
     yield from writes.workers()
 
-    holds = (*_held_versions(observed, state, decision), *writes.holds)
+    holds = (*_held_versions(observed, state, decision, hooks), *writes.holds)
     repairs = [Repair(role, obj) for role, obj in {CLUSTER: cluster, **observed.objects}.items() if needs_repair(obj)]
     polls = any(role.kind == POOL for role in state.rolling)
-    outcome = outcomes.held(holds) or outcomes.progress(observed, state, decision, hooks, unknown)
+    outcome = outcomes.held(holds) or outcomes.progress(observed, state, decision, hooks, unknown, options.refused)
     at_rest = outcome == outcomes.SUCCEEDED and not (holds or repairs or hooks.enabled)
     return Plan(
         outcome=outcome,
@@ -145,17 +142,19 @@ def _late_hooks(observed: Observed, now: UpgradeState, decision: Decision, hooks
         yield from hooks.still_pending(hook.AFTER_UPGRADE, kubernetesVersion=now.target)
 
 
-def _restrictions(observed: Observed, now: UpgradeState, decision: Decision, *, stuck: bool) -> dict[Role, Restriction]:
+def _restrictions(
+    observed: Observed, now: UpgradeState, decision: Decision, hooks: Hooks, *, stuck: bool
+) -> dict[Role, Restriction]:
     """All changes wait for a pending version, so that they share its rollout; but not if that may never come."""
     restrictions = dict.fromkeys([CONTROL_PLANE, *observed.workers()], _BRAKE) if now.braked else {}
     for role, mark in decision.marks.items():
         if mark is Mark.PENDING_CREATE or (mark is not Mark.STARTING and not now.braked):
             total = not stuck or mark is not Mark.PENDING
-            restrictions[role] = Restriction(f"{role} {mark.value}", total, by_upgrade=True)
+            restrictions[role] = Restriction(outcomes.wait_cause(mark, hooks), total, by_upgrade=True)
     return restrictions
 
 
-def _held_versions(observed: Observed, now: UpgradeState, decision: Decision) -> list[Hold]:
+def _held_versions(observed: Observed, now: UpgradeState, decision: Decision, hooks: Hooks) -> list[Hold]:
     holds = []
     for role, mark in decision.marks.items():
         if mark in (Mark.PENDING, Mark.DEFERRED):
@@ -163,6 +162,8 @@ def _held_versions(observed: Observed, now: UpgradeState, decision: Decision) ->
             update = Update(role, current, current, (Change(path, decision.versions[role], now.target),))
             braked = now.braked and mark is Mark.PENDING
             holds.append(
-                Hold(update, _BRAKE.cause) if braked else Hold(update, f"{role} {mark.value}", by_upgrade=True)
+                Hold(update, _BRAKE.cause)
+                if braked
+                else Hold(update, outcomes.wait_cause(mark, hooks), by_upgrade=True)
             )
     return holds

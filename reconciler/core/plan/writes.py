@@ -106,10 +106,10 @@ class Writes:
             self.steps.append(Update(role, obj, current, tuple(changes)))
 
     def _confirm_level(self, restriction: Restriction | None) -> Confirm:
-        """Nothing is asked about an object that waits for an upgrade. One that is braked must not be held in error."""
-        if restriction is None:
+        """A braked change is always confirmed, so that none is held in error. `run` asks nothing while all waits."""
+        if restriction is None or self.confirm is Confirm.EVERYTHING:
             return self.confirm
-        return Confirm.NOTHING if restriction.total else max(self.confirm, Confirm.REPLACEMENTS)
+        return Confirm.NOTHING if restriction.total else Confirm.REPLACEMENTS
 
     def _part(self, role: Role) -> Asking[str | None]:
         """Gives the name of the template's successor, if it rotates."""

@@ -1,15 +1,19 @@
 """The policies and revisions of one namespace, and what they mean for a Cluster."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
 from api import keys, rollout
 from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref, annotations_of, dig
 from reconciler.core.desired.blueprint import Blueprint, class_of
-from reconciler.core.rollout.pins import Pin, key_of, pin_of
+from reconciler.core.rollout.defaults import without_stale_defaults
+from reconciler.core.rollout.pins import Pin, key_of, pin_of, with_pin
 from reconciler.core.rollout.policy import Policy
-from reconciler.core.rollout.revisions import Compiler, Revision
+from reconciler.core.rollout.revisions import Compiler, Revision, content_of, name_for
+from reconciler.core.simulate.simulation import Subject
 
 
 class Conflicting(UserError):
@@ -51,10 +55,24 @@ class RevisionIndex:
         """Oldest first."""
         return self._history.get(cls, [])
 
+    def latest(self, cls: Ref) -> str | None:
+        """Returns the revision that the class was when its policy last reported."""
+        status = next(filter(None, (policy.class_status(cls) for policy in self.policies_for(cls))), None)
+        return status.latest if status else None
+
     def target(self, latest: str | None) -> Revision | None:
-        """What to roll out while the class is `latest`. An undo holds, even if its own revision has gone."""
+        """Returns what to roll out while the class is `latest`. An undo holds even if the revision it names is gone."""
         revision = self.revisions.get(latest or "")
-        return self.revisions.get(revision.undone_to) if revision and revision.undone_to else revision
+        is_undone = revision and revision.undone_to and not self.has_lapsed_undo(revision)
+        return self.revisions.get(revision.undone_to) if revision and is_undone else revision
+
+    def has_lapsed_undo(self, revision: Revision) -> bool:
+        """Whether the class has left this undone revision, and other content has completed since."""
+        last = self.last_completed(revision.cls)
+        if not revision.undone_to or not last or self.latest(revision.cls) in (None, revision.name):
+            return False
+        is_later = last.number > revision.number or last.completed > revision.object["metadata"]["creationTimestamp"]
+        return is_later and last.name != revision.undone_to
 
     def last_completed(self, cls: Ref, other_than: str | None = None) -> Revision | None:
         good = [each for each in self.history(cls) if each.completed and not each.undone_to and each.name != other_than]
@@ -64,10 +82,15 @@ class RevisionIndex:
         """The revision that new Clusters start on."""
         return self.last_completed(cls) or self.target(latest)
 
-    def due_pin(self, cluster: Object, policy: Policy, latest: str | None) -> Pin | None:
-        """For a Cluster that has none. None while there is no revision to give it."""
+    def pin_for(self, cluster: Object, latest: str | None = None) -> Pin | None:
+        """Returns the pin that a Cluster has, or else the one that it is due. None means that it follows its class.
+
+        `latest` is the revision that the class is now, if the caller knows better than the policy's status.
+        """
         cls = class_of(cluster)
-        assert cls
+        if (pin := self.binding_pin(cluster)) or not cls or not (policy := self.policy_for(cls)):
+            return pin
+        latest = latest or self.latest(cls)
         is_new = not (dig(cluster, "spec", "infrastructureRef") or dig(cluster, "spec", "controlPlaneRef"))
         if "resourceVersion" in cluster["metadata"] and (recorded := policy.ledger.get(key_of(cluster))):
             return recorded
@@ -93,10 +116,55 @@ class RevisionIndex:
             missing = Ref(rollout.GROUP, "ClassRevision", cls.namespace, name)
             cause = f"{missing} not found; restore it, or set the annotation to another revision"
             raise InvalidObject(Ref.of(cluster), ("metadata", "annotations", rollout.PIN), cause)
-        family = {cls, revision.cls, *(each for policy in self.policies_for(cls) for each in policy.classes)}
+        ignored = self._known_variables(cls, revision.cls, live_class) - revision.variables
+        braked = live_class is not None and keys.BRAKE in annotations_of(live_class)
+        return self._compiler.blueprint(revision, ignored, braked=braked)
+
+    def current(self, cluster: Object, live_class: Object | None) -> Subject | None:
+        """Returns the Cluster with the revision that it is reconciled from, or None if it follows its class."""
+        try:
+            pin = self.pin_for(cluster)
+            return Subject(cluster, self.blueprint(cluster, pin.revision, live_class)) if pin else None
+        except UserError as error:
+            return Subject(cluster, error)
+
+    def after_edit(self, cluster: Object, edited: Blueprint | UserError) -> Subject:
+        """Returns where a Cluster ends up once its class is `edited`: under a policy, when its turn has come."""
+        if isinstance(edited, UserError) or not (current := self.current(cluster, edited.object)):
+            return Subject(cluster, edited)
+        if isinstance(left := current.blueprint, UserError):
+            return current
+        cls = edited.cls.ref
+        if target := self.target(_revision_name(edited)):
+            entered = self.blueprint(cluster, target.name, edited.object)
+        else:
+            entered = _ignoring(edited, self._known_variables(cls, left.cls.ref, edited.object))
+        hold = "" if self.policies_for(cls) else "the Cluster is pinned to a revision, and has no RolloutPolicy"
+        return Subject(without_stale_defaults(cluster, left, entered), entered, hold)
+
+    def moved(self, cluster: Object, before: Pin, after: Pin, live_class: Object | None) -> Object:
+        """Returns the Cluster as the controller writes it when its pin goes from `before` to `after`."""
+        if before.revision != after.revision:
+            left, entered = (self.blueprint(cluster, each.revision, live_class) for each in (before, after))
+            cluster = without_stale_defaults(cluster, left, entered)
+        return with_pin(cluster, after)
+
+    def _known_variables(self, cls: Ref, pinned_class: Ref, live_class: Object | None) -> frozenset[str]:
+        """Returns the variables that a pinned Cluster may set: those of any revision that it could take."""
+        family = {cls, pinned_class, *(each for policy in self.policies_for(cls) for each in policy.classes)}
         defined = {name for each in family for other in self.history(each) for name in other.variables}
         # One sync may bring a variable's definition and its values, before there is a revision that has it.
         for part in "spec", "status":
             defined |= {each["name"] for each in dig(live_class, part, "variables") or ()}
-        braked = live_class is not None and keys.BRAKE in annotations_of(live_class)
-        return self._compiler.blueprint(revision, frozenset(defined) - revision.variables, braked=braked)
+        return frozenset(defined)
+
+
+# A fleet asks both of these of the same blueprint, once for each Cluster.
+@functools.lru_cache(maxsize=8)
+def _revision_name(blueprint: Blueprint) -> str:
+    return name_for(content_of(blueprint))
+
+
+@functools.lru_cache(maxsize=8)
+def _ignoring(blueprint: Blueprint, variables: frozenset[str]) -> Blueprint:
+    return replace(blueprint, ignored_variables=variables)

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from api import keys, rollout
@@ -11,7 +10,8 @@ from api.base import parse
 from api.clusterclass import ClusterClass
 from api.objects import Object, Ref, annotations_of, labels_of, name_of, present, put
 from api.rollout import ClassRevision
-from reconciler.core.desired.blueprint import Blueprint, compile_class, read_templates
+from reconciler.core.desired.blueprint import Blueprint
+from reconciler.core.desired.compiler import assemble, read_templates
 from reconciler.core.identity import owners
 from reconciler.core.reader import ObjectSet
 
@@ -53,12 +53,12 @@ class Revision:
         return frozenset(each.get("name") for each in self.object["spec"].get("variables") or ())
 
 
-def content_of(cls: Object, blueprint: Blueprint) -> Object:
+def content_of(blueprint: Blueprint) -> Object:
     """All that a Cluster's objects follow from. It has no uid, version or namespace, which a move may change."""
     templates = {Ref.of(each): _template_content(each) for each in blueprint.templates.values()}
     return present(
-        className=name_of(cls),
-        classSpec=cls["spec"],
+        className=name_of(blueprint.object),
+        classSpec=blueprint.object["spec"],
         templates=[templates[ref] for ref in sorted(templates)],
         variables=list(blueprint.variables),
         contract=blueprint.contract,
@@ -97,9 +97,8 @@ class Compiler:
 
 def _compile(revision: Revision) -> Blueprint:
     spec, ref = parse(ClassRevision, revision.object).spec, revision.cls
-    metadata: Mapping[str, str] = {"name": ref.name, "namespace": ref.namespace}
-    cls = parse(
-        ClusterClass, {"apiVersion": keys.API_VERSION, "kind": ref.kind, "metadata": metadata, "spec": spec.class_spec}
-    )
-    reader = ObjectSet(put(each, ("metadata", "namespace"), ref.namespace) for each in spec.templates)
-    return compile_class(cls, read_templates(cls, reader), spec.variables, spec.contract)
+    metadata = {"name": ref.name, "namespace": ref.namespace}
+    obj = {"apiVersion": keys.API_VERSION, "kind": ref.kind, "metadata": metadata, "spec": spec.class_spec}
+    cls = parse(ClusterClass, obj)
+    templates = ObjectSet(put(each, ("metadata", "namespace"), ref.namespace) for each in spec.templates)
+    return assemble(obj, cls, read_templates(cls, templates), spec.variables, spec.contract)

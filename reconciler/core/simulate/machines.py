@@ -22,6 +22,15 @@ class Machines:
     deleted: int = 0
     created: int = 0
 
+    @classmethod
+    def between(cls, before: int, after: int, impact: Impact) -> "Machines":
+        """Counts for one control plane or worker that goes from `before` to `after` replicas."""
+        before, after = max(before, 0), max(after, 0)  # The CRDs let a negative number through.
+        kept = min(before, after)
+        return cls(
+            kept * (impact is Impact.REPLACES), kept * (impact is Impact.MAY_REPLACE), before - kept, after - kept
+        )
+
     def __add__(self, other: "Machines") -> "Machines":
         return Machines(
             self.replaced + other.replaced,
@@ -35,6 +44,8 @@ class Machines:
 
 
 def impact_of(step: Step) -> Impact:
+    if isinstance(step, Create) and step.predecessor:
+        return Impact.REPLACES
     return worst(step.role, step.object, step.changes) if isinstance(step, Create | Update) else Impact.IN_PLACE
 
 
@@ -58,27 +69,20 @@ def default_replicas(role: Role, obj: Object, before: int) -> int:
     return 1
 
 
-def count(steps: Iterable[Step], existing: Mapping[Role, Object]) -> dict[Role, Machines]:
-    """For the control plane and each worker that the steps touch. `existing` are the objects before them."""
+def count(steps: Iterable[Step], existing: Mapping[Role, Object]) -> Machines:
+    """Counts over the control plane and each worker. `existing` are the objects before the steps."""
     by_parent: dict[Role, list[Step]] = {}
     for step in steps:
         if has_machines(step.role.parent):
             by_parent.setdefault(step.role.parent, []).append(step)
-    return {role: _count(role, own, existing.get(role)) for role, own in by_parent.items()}
+    return sum((_count(role, own, existing.get(role)) for role, own in by_parent.items()), Machines())
 
 
 def _count(role: Role, steps: list[Step], current: Object | None) -> Machines:
     before = after = replicas(role, current) if current else 0
     for step in steps:
         after = _replicas_after(step, after) if step.role == role else after
-    before, after = max(before, 0), max(after, 0)  # The CRDs let a negative number through.
-    kept, impact = min(before, after), max(map(impact_of, steps))
-    return Machines(
-        replaced=kept if impact is Impact.REPLACES else 0,
-        may_be_replaced=kept if impact is Impact.MAY_REPLACE else 0,
-        deleted=before - kept,
-        created=after - kept,
-    )
+    return Machines.between(before, after, max(map(impact_of, steps)))
 
 
 def _replicas_after(step: Step, before: int) -> int:

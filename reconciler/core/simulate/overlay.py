@@ -1,9 +1,10 @@
-"""A world in which steps have been taken, laid over one that stays as it is."""
+"""A reader in which steps have been taken, on top of one that stays as it is."""
 
 from collections.abc import Collection, Iterable
 
 from api import keys
 from api.objects import Json, Object, Ref, dig, drop, group_of, is_deleting, put, without
+from reconciler.core.crd_index import CrdIndex
 from reconciler.core.identity import applied_entry
 from reconciler.core.plan.repair import repaired
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Repair, Step, Update
@@ -20,7 +21,10 @@ class Overlay:
         self._base, self._written = base, ObjectSet()
         self._hidden: set[Ref] = set()
         self._rolled = False
-        self.simulated: set[Ref] = set()  # What a step has written, and so no server has seen.
+
+    @property
+    def crd_index(self) -> CrdIndex:
+        return self._base.crd_index
 
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None:
         reader = self._written if Ref(group_of(api_version), kind, namespace, name) in self._hidden else self._base
@@ -43,6 +47,9 @@ class Overlay:
         self._hidden.add(ref)
         self._written.remove(ref)
 
+    def written(self, ref: Ref) -> Object:
+        return self._written.objects[ref]
+
     def has_changed(self, ref: Ref) -> bool:
         return ref in self._hidden
 
@@ -51,7 +58,6 @@ class Overlay:
         match step:
             case Create() | Update():
                 self.add(applied(step.object, step.current if isinstance(step, Update) else {}))
-                self.simulated.add(Ref.of(step.object))
             case Delete():
                 self.remove(Ref.of(step.object))
             case PatchCluster():
@@ -88,7 +94,7 @@ def applied(request: Object, stored: Object) -> Object:
     }
     others = [each for each in dig(stored, "metadata", "managedFields") or () if each is not previous]
     merged: Object = _merged(stored, request, dig(previous, "fieldsV1") or {})
-    return put(merged, ("metadata", "managedFields"), [*others, entry])
+    return put(drop(merged, ("metadata", "resourceVersion")), ("metadata", "managedFields"), [*others, entry])
 
 
 def _fields(value: Json) -> Object:

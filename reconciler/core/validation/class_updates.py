@@ -8,9 +8,9 @@ from api.common import HealthCheck
 from api.objects import FieldPath, Json, Object, dig
 from reconciler.compat.schema.violation import FORBIDDEN
 from reconciler.core.desired.blueprint import template_refs, worker_classes
+from reconciler.core.desired.normalise import VERSION
 from reconciler.core.desired.variables import TOPOLOGY
 from reconciler.core.roles import BOOTSTRAP, CONTROL_PLANE_MACHINES, DEPLOYMENT, LIST_FIELDS
-from reconciler.core.validation.clusters import VERSION
 from reconciler.core.validation.finding import Finding, some_of
 from reconciler.core.validation.machines import is_autoscaled, is_defined
 

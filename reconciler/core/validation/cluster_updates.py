@@ -10,9 +10,10 @@ from api.errors import UserError
 from api.objects import Object, Ref, dig, name_of
 from reconciler.compat.schema.violation import FORBIDDEN
 from reconciler.core.desired.hooks import AFTER_UPGRADE
+from reconciler.core.desired.normalise import VERSION
 from reconciler.core.desired.upgrade_state import WORKER_VERSION, control_plane_state, deployment_rolls, pool_rolls
-from reconciler.core.questions import Asking, KubeletVersions
-from reconciler.core.validation.clusters import CLASS_REF, VERSION
+from reconciler.core.questions import Asking, KubeletVersions, ask
+from reconciler.core.validation.clusters import CLASS_REF
 from reconciler.core.validation.finding import Finding, some_of
 from reconciler.core.versions import Version, VersionError, parse_version
 
@@ -117,5 +118,4 @@ def _pool_rolls(cluster: Ref, pool: Object) -> Asking[bool]:
     if (rolls := pool_rolls(pool)) is not None:
         return rolls
     nodes = tuple(node["name"] for node in pool["status"]["nodeRefs"])
-    running: set[str] = yield KubeletVersions(cluster, nodes)
-    return running != {dig(pool, *WORKER_VERSION)}
+    return (yield from ask(KubeletVersions(cluster, nodes))) != {dig(pool, *WORKER_VERSION)}

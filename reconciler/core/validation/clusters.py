@@ -13,13 +13,14 @@ from api.cluster import (
 )
 from api.clusterclass import ClusterClass
 from api.common import HealthCheck
-from api.objects import FieldPath, Object, dig, put
+from api.objects import FieldPath, Object
 from reconciler.compat.schema.metadata import is_label_value
 from reconciler.compat.schema.network import parse_ip
 from reconciler.compat.schema.violation import FORBIDDEN
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import worker_classes
 from reconciler.core.desired.definitions import Definition
+from reconciler.core.desired.normalise import VERSION
 from reconciler.core.desired.variables import TOPOLOGY
 from reconciler.core.gates import Gates
 from reconciler.core.roles import DEPLOYMENT, LIST_FIELDS, POOL
@@ -27,15 +28,9 @@ from reconciler.core.validation.finding import Finding, from_violations
 from reconciler.core.validation.machines import check_machines, is_autoscaled, is_defined
 from reconciler.core.versions import VersionError, parse_version
 
-VERSION = (*TOPOLOGY, "version")
 CLASS_REF = (*TOPOLOGY, "classRef")
 _POSITIVE = re.compile(r"\+?0*[1-9][0-9]{0,17}")
 _PREFIX_LENGTH = re.compile(r"0*([0-9]{1,3})")
-
-
-def with_version_prefix(cluster: Object) -> Object:
-    version = dig(cluster, *VERSION)
-    return put(cluster, VERSION, f"v{version}") if isinstance(version, str) and version[:1] != "v" else cluster
 
 
 def check_variables(

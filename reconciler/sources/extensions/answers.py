@@ -1,23 +1,19 @@
 """Answers `run`'s questions to extensions: failure policies, answers that are reused, and hooks' back-off."""
 
 import time
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import structlog
 
-from api import keys
-from api.errors import UserError
 from api.extension import Handler
-from api.objects import Object, Ref, dig
+from api.objects import Object
 from reconciler.core.desired.hooks import AFTER_INITIALIZED
 from reconciler.core.questions import CallExtension, CallHook, HookAnswer
-from reconciler.sources.caches import Caches
 from reconciler.sources.extensions.calls import Caller, Reply
 from reconciler.sources.extensions.memo import Memo, key_of
 from reconciler.sources.extensions.protocol import PATCH_HOOKS, Extension
 from reconciler.sources.extensions.registry import Registry
-from reconciler.sources.extensions.strictness import insists
 from reconciler.sources.extensions.transport import NoAnswer
 
 ANSWER_LIFETIME = 600  # Of variables and upgrade plans.
@@ -32,14 +28,10 @@ class _Hold(NamedTuple):
 
 
 class ExtensionAnswers:
-    def __init__(self, registry: Registry, caller: Caller, caches: Caches, *, ignoring: bool) -> None:
-        """Without `ignoring`, a failure counts whatever the handler's policy, lest half a result pass for whole."""
-        self._registry, self._caller, self._caches, self._ignoring = registry, caller, caches, ignoring
+    def __init__(self, registry: Registry, caller: Caller) -> None:
+        self.registry, self.caller = registry, caller
         self._patches, self._others = Memo(), Memo(ANSWER_LIFETIME)
         self._holds: dict[tuple[str, str], _Hold] = {}  # By hook and the Cluster's uid.
-
-    async def __call__(self, question: CallExtension | CallHook) -> Object | HookAnswer:
-        return await (self._hook(question) if isinstance(question, CallHook) else self._named(question))
 
     def resync(self) -> None:
         self._patches.clear()
@@ -49,36 +41,35 @@ class ExtensionAnswers:
         """Ends the back-off that it asked for."""
         self._holds = {key: hold for key, hold in self._holds.items() if extension not in hold.by}
 
-    async def _named(self, question: CallExtension) -> Object:
-        registration = await self._registry.named(question.handler, question.subject.namespace)
+    async def call(self, question: CallExtension, *, may_ignore: bool) -> Object:
+        """Calls a named handler, or reuses its answer. `may_ignore` lets its failure policy apply."""
+        registration = await self.registry.named(question.handler, question.subject.namespace)
         handler = registration.extension.handler(question.handler, question.hook)
-        memo = self._patches if question.hook in PATCH_HOOKS else self._others
-        key = key_of(question, registration.revision)
-        if self._is_blamed(question.subject, question.handler):
-            memo.forget(key)
+        memo, key = self._memo(question), key_of(question, registration.revision)
         if (response := memo.get(key)) is not None:
             return response
-        reply = await self._call(registration.extension, handler, question)
+        reply = await self._call(registration.extension, handler, question, may_ignore=may_ignore)
         if reply is not _IGNORED:
             memo.put(key, reply.response)
         return reply.response
 
-    def _is_blamed(self, subject: Ref, handler: str) -> bool:
-        """Only the core can tell that a successful answer is unusable, and it says so in a condition."""
-        obj = None
-        with suppress(UserError):
-            obj = self._caches.get(keys.API_VERSION, subject.kind, subject.namespace, subject.name)
-        conditions = dig(obj, "status", "conditions") or ()
-        return any(f"extension {handler} " in each.get("message", "") for each in conditions)
+    def forget(self, questions: Iterable[CallExtension]) -> None:
+        """Makes these calls again next time. Only the core can tell that a successful answer is unusable."""
+        for question in questions:
+            if registration := self.registry.known(question.handler):
+                self._memo(question).forget(key_of(question, registration.revision))
 
-    async def _hook(self, question: CallHook) -> HookAnswer:
+    def _memo(self, question: CallExtension) -> Memo:
+        return self._patches if question.hook in PATCH_HOOKS else self._others
+
+    async def call_hook(self, question: CallHook) -> HookAnswer:
         key = question.hook, question.request["cluster"]["metadata"]["uid"]
         if (hold := self._holds.get(key)) and (remaining := hold.until - time.monotonic()) > 0:
             return HookAnswer(max(remaining, 1), hold.message)
         self._holds.pop(key, None)
         replies = [
-            (each.extension.name, await self._call(each.extension, handler, question))
-            for each in await self._registry.serving(question.hook, question.subject.namespace)
+            (each.extension.name, await self._call(each.extension, handler, question, may_ignore=True))
+            for each in await self.registry.serving(question.hook, question.subject.namespace)
             for handler in each.extension.serving(question.hook)
         ]
         delays = [(name, reply.retry_after) for name, reply in replies if reply.retry_after]
@@ -89,12 +80,14 @@ class ExtensionAnswers:
         self._holds[key] = _Hold(time.monotonic() + delay, message, frozenset(name for name, _ in delays))
         return HookAnswer(delay, message)
 
-    async def _call(self, extension: Extension, handler: Handler, question: CallExtension | CallHook) -> Reply:
+    async def _call(
+        self, extension: Extension, handler: Handler, question: CallExtension | CallHook, *, may_ignore: bool
+    ) -> Reply:
         settings = question.settings if isinstance(question, CallExtension) else {}
         try:
-            return await self._caller.call(extension, handler, question.request, settings)
+            return await self.caller.call(extension, handler, question.request, settings)
         except NoAnswer as error:
-            if handler.failure_policy != "Ignore" or not self._ignoring or insists():
+            if handler.failure_policy != "Ignore" or not may_ignore:
                 raise
             log.warning("Going on, since the handler's failurePolicy is Ignore", error=str(error))
             return _IGNORED

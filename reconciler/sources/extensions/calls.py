@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from prometheus_client import Counter, Histogram
 
-from api.errors import UserError
+from api.errors import Unavailable, UserError
 from api.extension import Handler
 from api.objects import Json, Object, dig
 from reconciler.core.desired.variables import value_lists
@@ -42,7 +42,7 @@ class Reply:
 
 class Caller:
     def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+        self.transport = transport
         self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CALLS_AT_ONCE))
 
     async def discover(self, extension: Extension) -> Extension:
@@ -66,7 +66,7 @@ class Caller:
     async def _call(self, extension: Extension, handler: Handler, request: Object) -> Reply:
         labels = extension.name, handler.request_hook.hook
         try:
-            response = await self._transport.post(extension, handler, request)
+            response = await self.transport.post(extension, handler, request)
             common = _common(response)
         except UserError:
             CALLS.labels(*labels, "error").inc()
@@ -87,7 +87,7 @@ class Caller:
             async with asyncio.timeout(LONGEST_WAIT):
                 await turns.acquire()
         except TimeoutError:
-            raise UserError(f"it has been busy with earlier calls for {LONGEST_WAIT}s") from None
+            raise Unavailable(f"it has been busy with earlier calls for {LONGEST_WAIT}s") from None
         try:
             yield
         finally:

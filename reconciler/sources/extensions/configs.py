@@ -7,7 +7,7 @@ from enum import Enum, auto
 from api import keys
 from api.base import parse
 from api.common import LabelSelector
-from api.errors import InvalidObject, UserError
+from api.errors import InvalidObject, Unavailable, UserError
 from api.extension import API_VERSION, ExtensionConfig, ExtensionConfigStatus
 from api.objects import Object, annotations_of, dig, name_of
 from api.selector import Requirement
@@ -70,11 +70,11 @@ def known_extension(obj: Object) -> Extension:
     raise undiscovered(obj)
 
 
-def undiscovered(obj: Object) -> UserError:
+def undiscovered(obj: Object) -> Unavailable:
     cause = "it is paused" if is_paused(obj) else ""
     if not cause and progress_of(obj) is Progress.FAILED:
         cause = dig(find(obj, DISCOVERED), "message")
-    return UserError(f"ExtensionConfig {name_of(obj)} has not been discovered" + (f": {cause}" if cause else " yet"))
+    return Unavailable(f"ExtensionConfig {name_of(obj)} has not been discovered" + (f": {cause}" if cause else " yet"))
 
 
 def has_selector(obj: Object) -> bool:
@@ -99,5 +99,7 @@ def unselected(handler: str, namespace: str) -> UserError:
     return UserError(f"extension {handler} does not serve namespace {namespace}: see its namespaceSelector")
 
 
-def unregistered(handler: str) -> UserError:
-    return UserError(f"extension {handler} is not registered: there is no ExtensionConfig {handler.partition('.')[2]}")
+def unregistered(handler: str) -> Unavailable:
+    return Unavailable(
+        f"extension {handler} is not registered: there is no ExtensionConfig {handler.partition('.')[2]}"
+    )

@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
-from api.errors import UserError
+from api.errors import Unavailable, UserError
 from api.objects import Object, dig, is_deleting, labels_of, name_of
-from reconciler.core.questions import CallExtension, Question, answer_offline
+from reconciler.core.questions import Answerer, CallExtension
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
 from reconciler.sources.extensions import configs
@@ -53,19 +52,19 @@ class _Preview:
         except NoAnswer as error:
             if extension.name in self._named.urls:
                 raise
-            raise UserError(f"{error}; to reach it elsewhere, give --extension {extension.name}=URL") from None
+            raise NoAnswer(f"{error}; to reach it elsewhere, give --extension {extension.name}=URL") from None
 
     async def _find(self, name: str, handler: str) -> tuple[Extension, Object | None]:
         config = await self._config(name) if name else None
         if name in self._named.urls:
             return await self._caller.discover(self._named.extension(name, config)), config
         if config is None or is_deleting(config):
-            raise UserError(f"{configs.unregistered(handler)}; give it with --extension {name}=URL")
+            raise Unavailable(f"{configs.unregistered(handler)}; give it with --extension {name}=URL")
         return configs.known_extension(config), config
 
 
 @contextmanager
-def offline(named: Named, objects: Iterable[Object]) -> Iterator[Callable[[Question], Any]]:
+def offline(named: Named, objects: Iterable[Object]) -> Iterator[Answerer]:
     """Only what the command line names is called: a file cannot have its reader's values sent anywhere."""
     registered = [obj for obj in objects if obj["kind"] == CONFIGS.kind]
 
@@ -78,22 +77,23 @@ def offline(named: Named, objects: Iterable[Object]) -> Iterator[Callable[[Quest
     async def start() -> _Preview:
         return _Preview(await opened.enter_async_context(Transport(named.certificate)), named, config)
 
-    def answer(question: Question) -> Any:
-        if isinstance(question, CallExtension) and config_name(question.handler) in named.urls:
-            return runner.run(preview.call(question))
-        return answer_offline(question)
+    class Offline(Answerer):
+        async def call_extension(self, question: CallExtension) -> Object:
+            if config_name(question.handler) in named.urls:
+                return runner.run(preview.call(question))  # Commands on files have no event loop of their own.
+            return await super().call_extension(question)
 
     opened = AsyncExitStack()
     with asyncio.Runner() as runner:
         preview = runner.run(start())
         try:
-            yield answer
+            yield Offline()
         finally:
             runner.run(opened.aclose())
 
 
 @asynccontextmanager
-async def live(named: Named, client: Client) -> AsyncIterator[Callable[[CallExtension], Awaitable[Object]]]:
+async def live(named: Named, client: Client) -> AsyncIterator[Answerer]:
     """Reads nothing until a class asks for an extension."""
     labels: dict[str, Mapping[str, str]] = {}
 
@@ -103,15 +103,16 @@ async def live(named: Named, client: Client) -> AsyncIterator[Callable[[CallExte
         except NotFound:
             return None
 
-    async def call(question: CallExtension) -> Object:
-        namespace, (_, config) = question.subject.namespace, await preview.find(question.handler)
-        if config and configs.has_selector(config):
-            if namespace not in labels:
-                labels[namespace] = labels_of(await client.get(NAMESPACES, "", namespace))
-            if not configs.selects(config, labels[namespace]):
-                raise configs.unselected(question.handler, namespace)
-        return await preview.call(question)
+    class Live(Answerer):
+        async def call_extension(self, question: CallExtension) -> Object:
+            namespace, (_, config) = question.subject.namespace, await preview.find(question.handler)
+            if config and configs.has_selector(config):
+                if namespace not in labels:
+                    labels[namespace] = labels_of(await client.get(NAMESPACES, "", namespace))
+                if not configs.selects(config, labels[namespace]):
+                    raise configs.unselected(question.handler, namespace)
+            return await preview.call(question)
 
     async with Transport(named.certificate) as transport:
         preview = _Preview(transport, named, read_config)
-        yield call
+        yield Live()

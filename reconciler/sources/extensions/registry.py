@@ -1,10 +1,9 @@
 """Which extensions `run` may call, and for which namespaces."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from api.errors import UserError
 from api.extension import GROUP
@@ -12,6 +11,7 @@ from api.objects import Json, Object, dig, is_deleting, labels_of, name_of, pres
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
 from reconciler.kube.informer import Informer
+from reconciler.kube.tasks import Spawn
 from reconciler.sources.caches import Caches
 from reconciler.sources.extensions import configs
 from reconciler.sources.extensions.configs import CONFIGS, NAMESPACES, Progress
@@ -49,7 +49,7 @@ class _Entry:
 class Registry:
     """Fed by ExtensionConfigs' status alone, so it is the same whoever runs discovery."""
 
-    def __init__(self, client: Client, caches: Caches, spawn: Callable[[Coroutine[Any, Any, None]], object]) -> None:
+    def __init__(self, client: Client, caches: Caches, spawn: Spawn) -> None:
         self.configs = Informer(client, CONFIGS)
         self.namespaces = Informer(client, NAMESPACES, trim=_labels_only)
         self.on_change: Callable[[str], None] = lambda name: None
@@ -73,6 +73,10 @@ class Registry:
                 self.on_change(name)
         self._news.set()
         self._news = asyncio.Event()
+
+    def known(self, handler: str) -> Registration | None:
+        entry = self._entries.get(config_name(handler))
+        return entry.registration if entry else None
 
     async def named(self, handler: str, namespace: str) -> Registration:
         name = config_name(handler)

@@ -11,7 +11,7 @@ from typing import Self
 import aiohttp
 from pydantic_core import from_json, to_json
 
-from api.errors import UserError
+from api.errors import Unavailable, UserError
 from api.extension import Handler
 from api.objects import Object
 from reconciler.sources.extensions.protocol import Extension, timeout_of
@@ -20,7 +20,7 @@ MAX_ANSWER_BYTES = 16 * 2**20
 _HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": "topologist"}
 
 
-class NoAnswer(UserError):
+class NoAnswer(Unavailable):
     """The kind of failure that `failurePolicy: Ignore` passes over."""
 
 

@@ -1,48 +1,61 @@
 """A set of files as the API server would hold them: converted, defaulted, and able to say where a fault is."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
 
 from api import keys
 from api.base import parse
-from api.clusterclass import ClusterClass
+from api.cluster import Cluster
 from api.conversion import is_convertible, source_path, to_v1beta2
 from api.errors import InvalidObject, UserError
-from api.objects import FieldPath, Json, Object, Ref, dig, format_path, same, version_of
+from api.objects import FieldPath, Json, Object, Ref, dig, format_path, group_of, same, version_of
 from reconciler.compat.schema import Schema
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import blueprint as blueprints
 from reconciler.core.desired.blueprint import Blueprint
-from reconciler.core.desired.definitions import definition_faults
+from reconciler.core.desired.compiler import compile_class, gates_for
 from reconciler.core.desired.metadata import is_string_map
+from reconciler.core.desired.normalise import as_new, with_version_prefix
 from reconciler.core.gates import Gates
-from reconciler.core.questions import Question, answer_offline, resolve
+from reconciler.core.plan.planner import Options, plan_cluster
+from reconciler.core.plan.steps import Plan
+from reconciler.core.questions import OFFLINE, Answerer, resolve
 from reconciler.core.reader import Missing, ObjectSet
 from reconciler.sources.files import Document
 
-Answerer = Callable[[Question], Any]
+
+class _FileCrds(CrdIndex):
+    """The CRDs among the files. The contract of a kind that has none is inferred, and `notes` says so."""
+
+    def __init__(self, crds: Iterable[Object]) -> None:
+        super().__init__(crds)
+        self.notes: dict[str, None] = {}
+
+    def contract(self, api_version: str, kind: str) -> str:
+        if self.find(group_of(api_version), kind):
+            return super().contract(api_version, kind)
+        contract = "v1beta2" if version_of(api_version) == "v1beta2" else "v1beta1"
+        self.notes[f"no CRD for {kind} was given, so contract {contract} is inferred from its apiVersion"] = None
+        return contract
 
 
 class FileSet:
-    def __init__(self, documents: Sequence[Document], answer: Answerer = answer_offline) -> None:
-        self.answer = answer
-        self.notes: list[str] = []  # What had to be assumed.
+    def __init__(self, documents: Sequence[Document], answerer: Answerer = OFFLINE) -> None:
+        self.answerer = answerer
         self.documents: dict[Ref, Document] = {}
         for document in documents:
             first = self.documents.setdefault(Ref.of(document.object), document)
             if not same(first.object, document.object):
                 raise UserError(f"{document.where()}: {Ref.of(first.object)} is also at {first.where()}, and differs")
-        self.crd_index = CrdIndex(map(_checked_crd, self._of_kind("apiextensions.k8s.io", "CustomResourceDefinition")))
+        self.crd_index = _FileCrds(map(_checked_crd, self._of_kind("apiextensions.k8s.io", "CustomResourceDefinition")))
         self._schemas: dict[tuple[str, str], Schema | None] = {}
-        self._blueprints: dict[Ref, Blueprint] = {}
+        self._blueprints: dict[Ref, Blueprint | UserError] = {}
 
     @functools.cached_property
     def reader(self) -> ObjectSet:
         with self.locating():
-            return ObjectSet(self._stored(document.object) for document in self.documents.values())
+            return ObjectSet((self._stored(each.object) for each in self.documents.values()), self.crd_index)
 
     def clusters(self) -> list[Object]:
         """Those with a topology."""
@@ -69,36 +82,46 @@ class FileSet:
 
     def blueprint(self, ref: Ref) -> Blueprint:
         if ref not in self._blueprints:
-            cls = parse(ClusterClass, self.reader.objects[ref])
-            for path, _, message in definition_faults(cls.spec.variables):
-                raise InvalidObject(ref, ("spec", "variables", *path), message)
-            building = blueprints.build(cls, self.reader, gates_for(cls, Gates()), self._contract)
-            self._blueprints[ref] = resolve(building, self.answer)
-        return self._blueprints[ref]
+            compiling = compile_class(self.reader.objects[ref], self.reader, Gates(runtime_sdk=True))
+            self._blueprints[ref] = resolve(compiling, self.answerer).result
+        if isinstance(found := self._blueprints[ref], UserError):
+            raise found.with_traceback(None)
+        return found
+
+    def first_plan(self, cluster: Object, gates: Gates, blueprint: Blueprint | None = None) -> Plan:
+        """Plans the reconcile that would create a Cluster's objects, from its class or else from `blueprint`."""
+        parse(Cluster, cluster)
+        blueprint = blueprint or self.blueprint_for(cluster)
+        options = Options(gates_for(blueprint.cls, gates))
+        return resolve(plan_cluster(as_new(cluster), blueprint, ObjectSet(), options), self.answerer)
+
+    def place(self, ref: Ref, path: FieldPath) -> str:
+        """Returns `file:line` for a field of an object among the files, and nothing for any other object."""
+        return self.documents[ref].where(self.written_path(ref, path)) if ref in self.documents else ""
 
     def written_path(self, ref: Ref, path: FieldPath) -> FieldPath:
         """A v1beta2 path as it is spelt in the file."""
         written = self.documents[ref].object
         return source_path(written, path) if is_convertible(written) else path
 
-    def explain(self, error: InvalidObject) -> str:
-        """The error with its file and line, and advice where a placeholder or a namespace is the likely cause."""
-        if not (document := self.documents.get(error.ref)):
+    def explain(self, error: UserError) -> str:
+        """Describes an error with its file and line, if it is in an object among the files."""
+        if not isinstance(error, InvalidObject) or error.ref not in self.documents:
             return str(error)
-        path = self.written_path(error.ref, error.path)
-        advice = document.hint(path) if path else ""
-        if isinstance(error, Missing) and not advice:
-            namesakes = [
-                ref for ref in self.documents if ref._replace(namespace="") == error.target._replace(namespace="")
-            ]
-            if namesakes:
-                at = ("metadata", "namespace")
-                hint = document.hint(at) or self.documents[namesakes[0]].hint(at)
-                advice = hint or f"the files have {namesakes[0]}; -n sets the namespace of objects that name none"
-            else:
-                advice = "give its file with -f"
-        message = ": ".join(filter(None, (document.where(path), str(error.ref), format_path(path), error.cause)))
-        return f"{message}; {advice}" if advice else message
+        field = format_path(self.written_path(error.ref, error.path))
+        message = ": ".join(filter(None, (self.place(error.ref, error.path), str(error.ref), field, error.cause)))
+        return "; ".join(filter(None, (message, self.advice(error))))
+
+    def advice(self, error: InvalidObject) -> str:
+        """Suggests a remedy where a placeholder, a namespace or a file that was left out is the likely cause."""
+        document, path = self.documents[error.ref], self.written_path(error.ref, error.path)
+        if (advice := document.hint(path) if path else "") or not isinstance(error, Missing):
+            return advice
+        for ref, namesake in self.documents.items():
+            if ref._replace(namespace="") == error.target._replace(namespace=""):
+                hint = document.hint(("metadata", "namespace")) or namesake.hint(("metadata", "namespace"))
+                return hint or f"the files have {ref}; -n sets the namespace of objects that name none"
+        return "give its file with -f"
 
     @contextmanager
     def locating(self) -> Iterator[None]:
@@ -117,26 +140,11 @@ class FileSet:
             if not isinstance(obj["metadata"].get(field) or {}, dict):
                 raise InvalidObject(ref, ("metadata", field), "must map names to strings")
         if ref.group == keys.GROUP:
-            return to_v1beta2(obj) if ref.kind in ("Cluster", "ClusterClass") else obj
+            obj = to_v1beta2(obj) if ref.kind in ("Cluster", "ClusterClass") else obj
+            return with_version_prefix(obj) if ref.kind == "Cluster" else obj
         schema = self.schema(obj["apiVersion"], ref.kind)
         defaulted: Object = schema.default(obj) if schema else obj
         return defaulted
-
-    def _contract(self, api_version: str, kind: str) -> str:
-        if self.crd_index.find(api_version.rpartition("/")[0], kind):
-            return self.crd_index.contract(api_version, kind)
-        contract = "v1beta2" if version_of(api_version) == "v1beta2" else "v1beta1"
-        note = f"no CRD for {kind} was given, so contract {contract} is inferred from its apiVersion"
-        self.notes += [] if note in self.notes else [note]
-        return contract
-
-
-def gates_for(cls: ClusterClass, gates: Gates) -> Gates:
-    """A class that uses an extension can only ever run with gate RuntimeSDK, so previews take that as given."""
-    uses_extension = cls.spec.upgrade.external.generate_upgrade_plan_extension or any(
-        each.external for each in cls.spec.patches
-    )
-    return replace(gates, runtime_sdk=True) if uses_extension else gates
 
 
 def _checked_crd(document: Document) -> Object:

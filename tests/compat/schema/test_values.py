@@ -136,6 +136,6 @@ def test_the_schema_comes_first_then_unknown_fields_then_rules():
 
 
 def test_the_engines_load_only_when_needed():
-    script = "from reconciler.schema import Schema; import sys; Schema({'type': 'string'}).validate('a');"
+    script = "from reconciler.compat.schema import Schema; import sys; Schema({'type': 'string'}).validate('a');"
     script += "print({'re2', 'cel_expr_python'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -6,7 +6,7 @@ import copy
 import pytest
 
 from api.objects import Ref, same
-from reconciler.controllers.manager import Manager
+from reconciler.commands.run.wiring import new_manager
 from reconciler.core.gates import Gates
 from reconciler.kube import config
 from reconciler.kube.client import Client
@@ -51,7 +51,9 @@ async def test_a_clusters_whole_life_mutates_no_cached_object(api, user, topolog
         eventually(lambda: len(api.list("MachineDeployment")) == 1)
 
     async with Client(await config.load(str(user().kubeconfig), None)) as client:
-        manager = Manager(client, Settings(Gates(identity_annotation=True, template_metadata=True), (api.namespace,)))
+        manager = new_manager(
+            client, Settings(Gates(identity_annotation=True, template_metadata=True), (api.namespace,))
+        )
         running = asyncio.create_task(manager.run())
         try:
             await asyncio.to_thread(life)

@@ -15,7 +15,6 @@ from reconciler.sandbox.certs import Authority
 from reconciler.sources import files
 from reconciler.sources.extensions.transport import MAX_ANSWER_BYTES
 from reconciler.sources.files.fileset import FileSet
-from reconciler.sources.files.render import first_reconcile
 from tests.support import example
 from tests.support.extension import HOOKS_VERSION, Extension, encoded, never, patching
 from tests.support.extension_setup import FLAVOUR, LIFECYCLE, WORKER, class_using, inner_spec
@@ -61,7 +60,7 @@ def drafts(extension, ca_file, write):
         flags = {"extension": (f"vendor={extension.url}",), "extension_ca_file": ca_file, **flags}
         with OfflineExtensions(**flags).answerer(documents) as answer:
             inputs = FileSet(documents, answer)
-            plan = first_reconcile(inputs, inputs.clusters()[0], Gates())
+            plan = inputs.first_plan(inputs.clusters()[0], Gates())
         return {str(role): draft for role, draft in plan.desired.items()}
 
     return compute

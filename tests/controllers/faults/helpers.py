@@ -7,7 +7,7 @@ from collections import Counter
 
 from api import keys
 from api.objects import name_of
-from reconciler.controllers.manager import Manager
+from reconciler.commands.run.wiring import new_manager
 from reconciler.kube import config
 from reconciler.kube.client import Client
 from reconciler.sandbox.provider import BOOTSTRAP, INFRASTRUCTURE
@@ -94,16 +94,15 @@ def wait_for_image(demo, image):
 
 
 @contextlib.contextmanager
-def in_process(kubeconfig, settings, install=lambda manager: None):
+def in_process(kubeconfig, settings, services=lambda manager: ()):
     """The loops in a thread of this process, for settings that have no flag. Their metrics are in REGISTRY."""
     started, failures = [], []
 
     async def run():
         async with Client(await config.load(str(kubeconfig), None)) as client:
-            manager = Manager(client, settings)
-            install(manager)
+            manager = new_manager(client, settings)
             started.append((asyncio.get_running_loop(), manager))
-            await manager.run()
+            await manager.run(*services(manager))
 
     def main():
         try:

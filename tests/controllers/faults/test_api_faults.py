@@ -223,7 +223,7 @@ def test_liveness_fails_while_a_pass_is_stuck(api, proxy, topology, monkeypatch)
     api.create_all([*example.class_objects(), example.cluster()])
 
     def with_probes(manager):
-        manager.services.append(functools.partial(serve_probes, Address("", "127.0.0.1", port), manager))
+        return [functools.partial(serve_probes, Address("", "127.0.0.1", port), manager)]
 
     with in_process(proxy.kubeconfig, Settings(namespaces=(api.namespace,)), with_probes):
         try:

@@ -6,7 +6,8 @@ from reconciler.controllers.rollouts import survey, verdicts
 from reconciler.controllers.rollouts.verdicts import Verdict
 from reconciler.core.rollout.class_state import ClassState
 from reconciler.core.rollout.decision import Effect
-from reconciler.sources.rollouts import Rollouts
+from reconciler.core.rollout.index import RevisionIndex
+from reconciler.core.rollout.overview import Rollouts
 from tests.core.rollout.test_rules import HISTORY, cluster, policy
 
 
@@ -14,7 +15,7 @@ async def test_a_pass_waits_on_few_slow_clusters_and_their_retries_starve_no_oth
     clock, blueprint = SimpleNamespace(now=0.0), type("Blueprint", (), {"variables": ()})()
     for module in survey, verdicts:
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(survey.Survey, "blueprint", lambda *_: blueprint)
+    monkeypatch.setattr(RevisionIndex, "blueprint", lambda *_: blueprint)
 
     class Slow(verdicts.Verdicts):
         async def ask(self, cluster, moved, blueprint):
@@ -24,11 +25,11 @@ async def test_a_pass_waits_on_few_slow_clusters_and_their_retries_starve_no_oth
             self._known[f"n/{name}"] = {blueprint: (verdict, clock.now)}
             return verdict
 
-    index, judge = Rollouts([policy()], HISTORY).index("n"), Slow(None, None)
+    index, judge = Rollouts([policy()], HISTORY).index("n"), Slow(SimpleNamespace(caches=None), None, None)
     [named], clusters = index.policies, [cluster(name, "r1") for name in ("a", "b", "c", "d", "sound")]
     for _ in clusters:
-        began, manager = clock.now, SimpleNamespace(caches=None, writer=None)
-        view = survey.Survey(named, index, {named.classes[0]: ClassState(None, "r2")}, manager, judge)
+        began = clock.now
+        view = survey.Survey(named, index, {named.classes[0]: ClassState(None, "r2")}, None, judge)
         members = await view.members(clusters)
         assert clock.now - began <= 60
     assert [each.effect for each in members] == [*[Effect.REFUSED] * 4, Effect.IN_PLACE]

@@ -9,7 +9,6 @@ from api.objects import put
 from reconciler.core.gates import Gates
 from reconciler.sources import files
 from reconciler.sources.files.fileset import FileSet
-from reconciler.sources.files.render import first_reconcile
 from tests.support import example
 
 PLANE = "ExampleControlPlaneTemplate"
@@ -18,7 +17,7 @@ PLANE = "ExampleControlPlaneTemplate"
 def render(path):
     inputs = FileSet(files.read([str(path)], namespace="team"))
     with inputs.locating():
-        first_reconcile(inputs, inputs.clusters()[0], Gates())
+        inputs.first_plan(inputs.clusters()[0], Gates())
 
 
 @pytest.mark.parametrize(

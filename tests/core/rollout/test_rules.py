@@ -9,9 +9,9 @@ from api.objects import Ref, put, without
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, Role
 from reconciler.core.rollout import health
 from reconciler.core.rollout.defaults import without_stale_defaults
+from reconciler.core.rollout.overview import Held, Rollouts
 from reconciler.core.rollout.pins import Pin
 from reconciler.core.rollout.pruning import prunable
-from reconciler.sources.rollouts import Held, Rollouts
 from tests.support import example, fleet
 
 WORKER = Role(DEPLOYMENT, "a")
@@ -177,7 +177,7 @@ HISTORY = [revision(1, completed="1"), revision(2)]
 )
 def test_the_pin_of_a_cluster_that_has_none(status, obj, pin):
     index = Rollouts([policy(status=status)], HISTORY).index("n")
-    assert index.due_pin(obj, index.policies[0], "r2") == Pin(pin)
+    assert index.pin_for(obj, "r2") == Pin(pin)
 
 
 @pytest.mark.parametrize(("most", "budget"), [(3, 3), ("25%", 2), ("1%", 1), ("100%", 10)])

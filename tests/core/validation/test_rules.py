@@ -9,7 +9,7 @@ from api.clusterclass import ClusterClass
 from api.errors import UserError
 from api.objects import format_path
 from reconciler.core.gates import Gates
-from reconciler.core.questions import resolve
+from reconciler.core.questions import Answerer, resolve
 from reconciler.core.validation import cluster_updates as updates
 from reconciler.core.validation.class_updates import check_compatible, check_deletion, check_users
 from reconciler.core.validation.classes import check_class
@@ -236,17 +236,18 @@ def test_cluster_edit(before, after, class_changes, rule):
     [({"v1.33.0"}, None), ({"v1.33.0", "v1.32.0"}, "MachinePool p"), (UserError("no route"), "no route")],
 )
 def test_a_pool_that_reports_no_versions_is_judged_by_its_nodes(kubelets, message):
-    def answer(question):
-        assert question.nodes == ("node",)
-        if isinstance(kubelets, UserError):
-            raise kubelets
-        return kubelets
+    class Nodes(Answerer):
+        async def kubelet_versions(self, question):
+            assert question.nodes == ("node",)
+            if isinstance(kubelets, UserError):
+                raise kubelets
+            return kubelets
 
     at_version = {"version": example.VERSION}
     pool = {"kind": "MachinePool", "metadata": {"name": "p"}, "spec": {"template": {"spec": at_version}}}
     pool["status"] = {"nodeRefs": [{"name": "node"}]}
     running = updates.Running({"spec": at_version, "status": at_version}, pools=[pool])
-    found = resolve(updates.check_at_rest(a_cluster({}), running), answer)
+    found = resolve(updates.check_at_rest(a_cluster({}), running), Nodes())
     assert [message in each.message for each in found] == ([True] if message else [])
 
 

@@ -1,0 +1,119 @@
+"""Says what a change does to one Cluster. `plan`, `explain`, admission's warning and the rollout all ask here.
+
+    result = await drive(simulate(Subject(cluster, edited), reader, gates, Subject(cluster, current)), answerer)
+    result.error, result.impact, result.machines, result.writes
+
+Callers differ only in the reader and the answerer that they pass.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from api import keys
+from api.errors import InvalidObject, Unavailable, UserError
+from api.objects import Object, drop, is_deleting
+from reconciler.core.desired.blueprint import Blueprint
+from reconciler.core.desired.draft import Draft
+from reconciler.core.gates import Gates
+from reconciler.core.plan import outcomes
+from reconciler.core.plan.impact import Impact
+from reconciler.core.plan.steps import Create, Step
+from reconciler.core.questions import Asking
+from reconciler.core.reader import Reader
+from reconciler.core.roles import Role
+from reconciler.core.simulate.machines import Machines, count, has_machines, impact_of
+from reconciler.core.simulate.operations import Operation, operations, split
+from reconciler.core.simulate.overlay import Overlay
+from reconciler.core.simulate.replay import Replay, replay
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A Cluster, and the blueprint that it is reconciled from or the reason that it has none."""
+
+    cluster: Object
+    blueprint: Blueprint | UserError
+    hold: str = ""  # Why the Cluster does not get this blueprint until someone acts.
+
+    @property
+    def held(self) -> str:
+        return "the Cluster is paused" if outcomes.paused(self.cluster) else self.hold
+
+    @property
+    def resumed(self) -> Object:
+        """The Cluster without its pause. A simulation shows what happens once it is resumed, as held."""
+        return drop(drop(self.cluster, ("spec", "paused")), ("metadata", "annotations", keys.PAUSED))
+
+
+@dataclass(frozen=True)
+class Simulation:
+    subject: Subject
+    replay: Replay
+    caused: Sequence[Operation] = ()
+    pending: Sequence[Operation] = ()  # What happens with or without the change.
+    baseline: Mapping[Role, Draft] = field(default_factory=dict)  # The desired objects without the change.
+    fails_already: bool = False  # The Cluster has the same error without the change.
+
+    @property
+    def error(self) -> UserError | None:
+        return self.replay.error
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether the error is that something could not be read or asked, so that the controller may fare better."""
+        return isinstance(self.error, Unavailable)
+
+    @property
+    def writes(self) -> list[Step]:
+        """Every step that the controller would take, in order, whether the change causes it or not."""
+        return [] if self.subject.held or self.error else [step for plan in self.replay.plans for step in plan.steps]
+
+    @property
+    def impact(self) -> Impact:
+        """The worst that the change does, unless held, to a control plane or worker, even one with no machines."""
+        return max((impact_of(each.step) for each in self.caused if not each.held), default=Impact.IN_PLACE)
+
+    @property
+    def machines(self) -> Machines:
+        return count((each.step for each in self.caused if not each.held), self.replay.existing)
+
+    @property
+    def held_machines(self) -> Machines:
+        return count((each.step for each in self.caused if each.held), self.replay.existing)
+
+    @property
+    def disruptions(self) -> list[Operation]:
+        """What replaces machines, may replace them, or makes the first. A rollout gives such a Cluster a slot."""
+        return [
+            each
+            for each in (*self.caused, *self.pending)
+            if impact_of(each.step) or (isinstance(each.step, Create) and has_machines(each.step.role))
+        ]
+
+
+def simulate(subject: Subject, reader: Reader, gates: Gates, before: Subject | None = None) -> Asking[Simulation]:
+    """Compares the Cluster's future as `subject` with its future as `before`. With no `before`, all is caused."""
+    if is_deleting(subject.cluster):
+        return Simulation(subject, Replay((), subject.cluster, Overlay(reader)))
+    cluster = subject.resumed
+    future = yield from replay(cluster, subject.blueprint, reader, gates, {})
+    found = [] if future.error else list(operations(cluster, future, subject.held))
+    if before is None or not (found or future.error):
+        return Simulation(subject, future, found)
+
+    anyway, old = future, cluster
+    if before.cluster is not subject.cluster or before.blueprint is not subject.blueprint:
+        old, known = before.resumed, future.plans[0].known_no_ops if future.plans else {}
+        anyway = yield from replay(old, before.blueprint, reader, gates, known)
+    if future.error:
+        return Simulation(subject, future, fails_already=_cause(anyway.error) == _cause(future.error))
+    if anyway.error:
+        return Simulation(subject, future, found)
+    return Simulation(
+        subject, future, *split(found, list(operations(old, anyway, before.held))), anyway.plans[0].desired
+    )
+
+
+def _cause(error: UserError | None) -> str:
+    """Leaves out the place of a fault, which an edit elsewhere in the object may move."""
+    return error.cause if isinstance(error, InvalidObject) else str(error)
