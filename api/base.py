@@ -12,7 +12,7 @@ from api.objects import FieldPath, Json, Object, Ref, dig, group_of
 
 
 def _without_nulls(data: Json) -> Json:
-    """The API server prunes nulls before it validates, so a key with nothing after it is unset."""
+    """Drops null values. The API server prunes them before it validates, so a key with no value is unset."""
     if isinstance(data, dict) and None in data.values():
         return {key: value for key, value in data.items() if value is not None}
     return data
@@ -37,7 +37,7 @@ class Model(BaseModel):
         return _without_nulls(data)
 
     def wire(self) -> Object:
-        """As JSON, without None and without what is merely empty by default. Free-form values are shared as is."""
+        """Returns the model as JSON, without None or fields that are empty by default. Free-form values are shared."""
         fields = {}
         for name, field in type(self).model_fields.items():
             value = _wire(getattr(self, name))
@@ -105,7 +105,7 @@ _CAUSES: Mapping[str, str] = {
 
 
 def parse(model_type: type[M], obj: Object) -> M:
-    """The model of `obj`, or InvalidObject for its first fault."""
+    """Parses `obj` into a model. Raises InvalidObject for the first error."""
     try:
         return model_type.model_validate(obj, by_name=False)
     except ValidationError as error:
@@ -121,7 +121,7 @@ def _explain(fault: ErrorDetails) -> tuple[FieldPath, str]:
 
 
 def loose_ref(obj: Object) -> Ref:
-    """Names an object that may lack any part of its name."""
+    """Returns a Ref for an object that may lack any part of its name."""
 
     def text(*keys: str) -> str:
         return str(dig(obj, *keys) or "")

@@ -1,4 +1,4 @@
-"""Clusters and ClusterClasses from v1beta1 to v1beta2, as Cluster API's conversion webhook does it."""
+"""Converts Clusters and ClusterClasses from v1beta1 to v1beta2, as Cluster API's conversion webhook does."""
 
 import json
 
@@ -147,7 +147,7 @@ def is_convertible(obj: Object) -> bool:
 
 
 def to_v1beta2(obj: Object) -> Object:
-    """A v1beta1 Cluster or ClusterClass at v1beta2, with any unknown fields. Other objects are returned as they are."""
+    """Converts a v1beta1 Cluster or ClusterClass to v1beta2, keeping unknown fields. Other objects are unchanged."""
     if not is_convertible(obj):
         return obj
     moved = apply_moves(obj, _MOVES[obj["kind"]])
@@ -157,18 +157,18 @@ def to_v1beta2(obj: Object) -> Object:
 
 
 def source_path(obj: Object, path: FieldPath) -> FieldPath:
-    """Where a field of `to_v1beta2(obj)` is written in `obj`, or would be."""
+    """Returns the path in `obj` at which a field of `to_v1beta2(obj)` is, or would be, written."""
     return path_before(path, _MOVES[obj["kind"]]) if is_convertible(obj) else path
 
 
 def lost_fields(obj: Object) -> list[FieldPath]:
-    """The fields of a v1beta1 object that v1beta2 has no place for. A reference's own namespace is no loss."""
+    """Lists the fields of a v1beta1 object that v1beta2 drops, except a reference to the object's own namespace."""
     implied = ("namespace", loose_ref(obj).namespace)
     return [path for path, value in discarded(obj, _MOVES[obj["kind"]]) if value and (path[-1], value) != implied]
 
 
 def stored_copy(obj: Object) -> Json:
-    """What a conversion kept of the newer object that this one was made from, or None."""
+    """Returns what a conversion saved of the newer object that this one was made from, or None."""
     path = ("metadata", "annotations", keys.CONVERSION_DATA)
     try:
         return json.loads(dig(obj, *path, default="null"))
@@ -177,7 +177,7 @@ def stored_copy(obj: Object) -> Json:
 
 
 def _tidy(node: Json, stored: Json, key: str) -> Json:
-    """Leaves out what v1beta2 spells by absence. `stored` is the same place in the stored copy."""
+    """Removes the values that v1beta2 expresses by omission. `stored` is the same node in the stored copy."""
     if isinstance(node, list):
         twins = stored if isinstance(stored, list) and len(stored) == len(node) else [None] * len(node)
         return [_tidy(item, twin, key) for item, twin in zip(node, twins, strict=True)]

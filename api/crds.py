@@ -36,7 +36,7 @@ def crd(
     scale: bool = False,
     contracts: Sequence[str] = (),
 ) -> Object:
-    """The CRD of the kind that `model` is named for. `contracts` are the provider contracts that it meets: v1beta2."""
+    """Builds the CRD of the kind that `model` is named for. `contracts` are its provider contracts, such as v1beta2."""
     kind, group, version = model.__name__, group_of(api_version), version_of(api_version)
     plural = plural or f"{kind.lower()}s"
     schema = _root_schema(model, status)
@@ -88,7 +88,7 @@ def _subresources(schema: Object, scale: bool) -> Object:
 
 
 def structural_schema(model: type[Model]) -> Object:
-    """The model's schema in the subset of OpenAPI that Kubernetes takes: no references, and a type at every node."""
+    """Returns the model's schema in Kubernetes' subset of OpenAPI: no references, and a type at every node."""
     schema = model.model_json_schema()
     return _structural(without(schema, ["$defs"]), schema.get("$defs", {}))
 
@@ -115,14 +115,14 @@ def _structural(node: Object, definitions: Mapping[str, Object]) -> Object:
 
 
 def _with_width(schema: Object) -> Object:
-    """Says `int32` in place of the bounds that mean it."""
+    """Replaces the bounds of a 32-bit integer with the format `int32`."""
     implied = [key for key, bound in (("minimum", -INT32_MAX - 1), ("maximum", INT32_MAX)) if schema.get(key) == bound]
     fits = schema.get("maximum", INT32_MAX + 1) <= INT32_MAX
     return {**without(schema, implied), "format": "int32" if fits else "int64"}
 
 
 def cluster_api_crds() -> list[Object]:
-    """Stand-ins for Cluster API's own CRDs, for an API server that has no Cluster API."""
+    """Returns stand-ins for Cluster API's own CRDs, for an API server that has no Cluster API."""
     cluster = Column("Cluster", ".spec.clusterName")
     phase = Column("Phase", ".status.phase")
     group = [

@@ -9,7 +9,7 @@ _TERM = rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_NANOSECONDS)})"
 
 
 def parse_duration(text: object) -> Fraction:
-    """The duration in seconds. Raises ValueError, without quoting the text."""
+    """Parses a duration into seconds. Raises ValueError, without quoting the text."""
     if not isinstance(text, str) or not re.fullmatch(rf"[-+]?(0|({_TERM})+)", text):
         raise ValueError("must be a duration such as 90s, 10m or 1h30m")
     nanoseconds = sum(int(Fraction(number) * _NANOSECONDS[unit]) for number, unit in re.findall(_TERM, text))

@@ -18,12 +18,12 @@ _WORD = r"([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]"
 
 
 def text(longest: int, pattern: str | None = None) -> Any:
-    """The limits of a string that may not be empty."""
+    """Returns the constraints for a string that may not be empty."""
     return Field(min_length=1, max_length=longest, pattern=pattern)
 
 
 def items(most: int) -> Any:
-    """The limits of a list that may not be empty."""
+    """Returns the constraints for a list that may not be empty."""
     return Field(min_length=1, max_length=most)
 
 

@@ -1,4 +1,4 @@
-"""Conversion between API versions as a table of moves, which can also be read backwards."""
+"""Converts between API versions by a table of moves, which can also be read backwards."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ class _Fault(Exception):
 
 
 def apply_moves(obj: Object, moves: Sequence[Move]) -> Object:
-    """`obj` after each move in turn. What no move names stays where it is."""
+    """Returns `obj` with each move applied in turn. Fields that no move names stay where they are."""
     moved = obj
     for index, move in enumerate(moves):
         try:
@@ -69,7 +69,7 @@ def _move(node: Object, move: Move, path: FieldPath) -> Object:
 
 
 def discarded(obj: Object, moves: Sequence[Move]) -> Iterator[tuple[FieldPath, Json]]:
-    """Each value of `obj` that the moves discard, with its path."""
+    """Yields each value of `obj` that the moves discard, with its path."""
     for index, move in enumerate(moves):
         if move.new is None:
             written = path_before((*move.scope, *_keys(move.old)), moves[:index])
@@ -87,7 +87,7 @@ def _matches(node: Json, pattern: FieldPath, path: FieldPath) -> Iterator[tuple[
 
 
 def path_before(path: FieldPath, moves: Iterable[Move]) -> FieldPath:
-    """Where the value at `path` was before the moves."""
+    """Returns the path that the value at `path` had before the moves."""
     for move in reversed(list(moves)):
         if move.new is None:
             continue

@@ -51,7 +51,7 @@ def is_deleting(obj: Object) -> bool:
 
 
 def dig(value: Json, *keys: str, default: Json = None) -> Json:
-    """The value under a chain of map keys, or `default` where the chain ends early."""
+    """Returns the value under a chain of map keys, or `default` if the chain ends early."""
     for key in keys:
         if not isinstance(value, dict) or key not in value:
             return default
@@ -60,13 +60,13 @@ def dig(value: Json, *keys: str, default: Json = None) -> Json:
 
 
 def put(obj: Json, keys: tuple[str, ...], value: Json) -> Object:
-    """A copy of `obj` with `value` under `keys`. Only that path is copied, and missing maps are created."""
+    """Returns a copy of `obj` with `value` under `keys`. Only that path is copied, and missing maps are created."""
     parent = obj if isinstance(obj, dict) else {}
     return {**parent, keys[0]: put(parent.get(keys[0]), keys[1:], value) if keys[1:] else value}
 
 
 def drop(obj: Object, keys: tuple[str, ...]) -> Object:
-    """`obj` without the value under `keys`, and without the maps that this leaves empty."""
+    """Returns `obj` without the value under `keys`, and without the maps that this leaves empty."""
     if keys[0] not in obj:
         return obj
     if keys[1:]:
@@ -87,17 +87,17 @@ def without(mapping: Mapping[str, Json], keys: Iterable[str]) -> Object:
 
 
 def present(**fields: Json) -> Object:
-    """The fields that are set. Zero and false are values; null and empty strings, lists and maps are not."""
+    """Returns the fields that are set. Zero and false count as set; null and empty strings, lists and maps do not."""
     return {key: value for key, value in fields.items() if value or value == 0}
 
 
 def same(left: Json, right: Json) -> bool:
-    """JSON's equality. Python's own takes true for 1."""
+    """Compares two values as JSON does. Python's `==` treats true as equal to 1."""
     return left is right or (left == right and _same_booleans(left, right))
 
 
 def _same_booleans(left: Json, right: Json) -> bool:
-    """Of two values that Python holds equal."""
+    """Checks that two values that are equal in Python have their booleans in the same places."""
     if left is right or isinstance(left, str):
         return True
     if isinstance(left, dict):
@@ -108,12 +108,12 @@ def _same_booleans(left: Json, right: Json) -> bool:
 
 
 def overlap(one: FieldPath, other: FieldPath) -> bool:
-    """Whether one field is, or lies within, the other."""
+    """Reports whether one field is, or lies within, the other."""
     return one[: len(other)] == other[: len(one)]
 
 
 def format_path(path: FieldPath) -> str:
-    """As Kubernetes prints a field: `spec.files[0].path`, `metadata.labels[example.com/team]`."""
+    """Formats a path as Kubernetes does: `spec.files[0].path`, `metadata.labels[example.com/team]`."""
     parts = (
         f".{part}" if isinstance(part, str) and part.replace("-", "_").isidentifier() else f"[{part}]" for part in path
     )

@@ -15,13 +15,13 @@ from api.objects import Object, put
 GROUP = "topologist.dev"
 API_VERSION = f"{GROUP}/v1alpha1"
 
-# All but the ledger is in annotations, because `clusterctl move` drops every status.
+# Rollout state is in annotations, as `clusterctl move` drops every status. The exception is the copy in `status.pins`.
 PIN = f"{GROUP}/revision"  # On a Cluster: the revision that it is reconciled from.
 PROGRESS = f"{GROUP}/rollout"  # On a Cluster, until it has soaked: `Rolling since <time>`.
 COMPLETED = f"{GROUP}/completed"  # On a revision: when every Cluster last had it.
 UNDONE_TO = f"{GROUP}/undone-to"  # On a revision: the one to run in its place.
 
-LAST_WAVE = "rest"  # Of the Clusters that no wave selects.
+LAST_WAVE = "rest"  # The wave of the Clusters that no wave selects.
 
 _DURATION = r"^(0|([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+)$"
 _BUDGET = r"^([1-9][0-9]?|100)%$"

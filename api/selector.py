@@ -35,7 +35,7 @@ class Requirement:
 
 
 def parse_selector(selector: str) -> tuple[Requirement, ...]:
-    """The requirements, all of which an object's labels must meet."""
+    """Parses a selector into requirements, all of which an object's labels must meet."""
     requirements = []
     for text in _COMMA_BETWEEN_TERMS.split(selector) if selector.strip() else ():
         term = _TERM.fullmatch(text.strip())

@@ -1,4 +1,4 @@
-"""The objects of one kind, fed by lists, a watch and the answers to our own requests. It never goes back in time."""
+"""Caches one kind's objects from lists, a watch and responses to our requests. Stale data never replaces newer."""
 
 from collections.abc import AsyncIterable, Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 
 class _Entry(NamedTuple):
-    """Version and uid are kept apart from the object, so that trimming may drop them."""
+    """A cached object. Its version and uid are stored separately, so that trimming may drop them."""
 
     obj: Object
     version: int
@@ -30,7 +30,7 @@ class _Entry(NamedTuple):
 
 
 class _Tombstone(NamedTuple):
-    """An object that we know to be gone before the watch does."""
+    """Marks an object that we know to be deleted before the watch reports it."""
 
     version: int
     uid: str | None
@@ -74,7 +74,7 @@ class _Table:
 
 
 class Cache:
-    """What it returns is shared: callers must not change it."""
+    """Caches the objects of one kind. What it returns is shared: callers must not change it."""
 
     def __init__(
         self,
@@ -92,8 +92,8 @@ class Cache:
         self._subscribers: list[Subscriber] = []
         self._position = 0  # The version up to which lists and the watch have delivered every change.
         self._tombstones: dict[Key, _Tombstone] = {}
-        self._touched: set[Key] | None = None  # While a list is on its way: what has changed since it began.
-        self._unannounced: dict[Key, Object | None] = {}  # After a list: what subscribers last heard of each change.
+        self._touched: set[Key] | None = None  # During a list: the keys that have changed since it began.
+        self._unannounced: dict[Key, Object | None] = {}  # After a list: what subscribers last saw of each changed key.
 
     def get(self, namespace: str, name: str) -> Object | None:
         return self._table.object((namespace if self.resource.namespaced else "", name))
@@ -110,7 +110,7 @@ class Cache:
         self._subscribers.append(callback)
 
     def record(self, obj: Object) -> Object:
-        """Stores the server's answer to a write or a read, unless it is old news. Returns the newest that is known."""
+        """Stores the server's response to a write or a read, unless it is stale. Returns the newest known version."""
         key, version, uid = _identify(obj)
         if version > self._position and self._is_news(key, version, uid):
             if self._selects(obj):
@@ -129,7 +129,7 @@ class Cache:
             self._delete_orphans(key, _Tombstone(version, uid))
 
     def deliver(self, event: WatchEvent) -> None:
-        """Takes in the watch's next event."""
+        """Applies the watch's next event."""
         if event.type == "BOOKMARK":
             self._position = max(self._position, int(event.object["metadata"]["resourceVersion"]))
             return
@@ -144,7 +144,7 @@ class Cache:
             del self._tombstones[key]
 
     async def replace(self, pages: AsyncIterable[Page]) -> None:
-        """Takes in a consistent list that has not begun yet. Readers see all of it or none of it."""
+        """Replaces the contents with a consistent list that has not begun yet. Readers see all of it or none of it."""
         table, position, time_slice = _Table(self._indexers, self._report), 0, TimeSlice()
         touched = self._touched = set()
         try:
@@ -174,7 +174,7 @@ class Cache:
         table.set(key, entry)
 
     def _swap(self, table: _Table, position: int, touched: set[Key]) -> None:
-        # The list outranks whatever we knew before it began, even if its versions are lower, as after a restore.
+        # The list overrides whatever we knew before it began, even if its versions are lower, as after a restore.
         tombstones = {}
         for key in touched:
             ours, listed, tombstone = self._table.entries.get(key), table.entries.get(key), self._tombstones.get(key)

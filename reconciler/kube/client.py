@@ -38,7 +38,7 @@ class WatchEvent(NamedTuple):
 
 
 class Client:
-    """Raises ApiError when the server refuses, and Unreachable when it does not answer."""
+    """Calls the Kubernetes API. Raises ApiError when the server refuses, and Unreachable when it does not answer."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Client:
         qps: float = 0,
         burst: int = 0,
         field_manager: str = "topologist",
-        timeout: float = 35.0,  # Admission webhooks may take 30.
+        timeout: float = 35.0,  # Admission webhooks may take 30 seconds.
     ) -> None:
         self.connection = connection
         self._field_manager = field_manager
@@ -60,7 +60,7 @@ class Client:
 
     @property
     def guard(self) -> Callable[[], None] | None:
-        """Called just before a write's bytes leave, and may raise to stop it. Dry runs and Leases are exempt."""
+        """Returns the hook run just before a write is sent, which may raise to stop it. Dry runs and Leases skip it."""
         return self._transport.guard
 
     @guard.setter
@@ -84,7 +84,7 @@ class Client:
         size: int = PAGE_SIZE,
         cached: bool = False,
     ) -> AsyncIterator[Page]:
-        """One consistent list, which holds every write that finished before it began.
+        """Yields the pages of one consistent list, which holds every write that finished before it began.
 
         With `cached` it comes from the API server's own cache, which is much cheaper, may lag, and may be one page.
         """
@@ -112,7 +112,7 @@ class Client:
         name: str = "",
         idle_timeout: float = IDLE_TIMEOUT,
     ) -> AsyncIterator[AsyncIterator[WatchEvent]]:
-        """The changes after the version `since`, until the server ends the stream."""
+        """Streams the changes after the version `since`, until the server ends the stream."""
         # A quiet kind may get no bookmarks. Having the server hang up first tells a quiet stream from a dead one.
         lifetime = max(1, int(idle_timeout * random.uniform(0.7, 0.85)))
         query = present(
@@ -158,7 +158,7 @@ class Client:
     async def apply(
         self, resource: Resource, obj: Object, *, manager: str, subresource: str = "", dry_run: bool = False
     ) -> Object:
-        """A server-side apply, which takes over any field that another manager holds."""
+        """Sends a server-side apply, which takes over any field that another manager holds."""
         query = {"fieldManager": manager, "force": "true"}
         return await self._write("apply", resource, _namespace(obj), name_of(obj), obj, subresource, dry_run, query)
 
@@ -189,7 +189,7 @@ class Client:
     async def delete(
         self, resource: Resource, namespace: str, name: str, *, uid: str, resource_version: str | None = None
     ) -> Object | None:
-        """Returns the object if a finalizer or a grace period keeps it for now."""
+        """Deletes an object. Returns it if a finalizer or a grace period keeps it for now."""
         options = {"preconditions": {"uid": uid, **present(resourceVersion=resource_version)}}
         answer = await self._write("delete", resource, namespace, name, options, query={})
         meta = answer.get("metadata", {})
@@ -205,7 +205,7 @@ class Client:
         body: Json = None,
         content_type: str = "application/json",
     ) -> Json:
-        """Any other call that answers in JSON, such as discovery. The caller quotes `path`."""
+        """Makes any other request that is answered in JSON, such as discovery. The caller quotes `path`."""
         data = None if method == "GET" else wire.encode({} if body is None else body)
         return await self._transport.send(
             Request(method, path, query or {}, method.lower(), "other", path, data, content_type)

@@ -1,4 +1,4 @@
-"""Records Kubernetes Events in the background. They are a courtesy: none is worth waiting or retrying for."""
+"""Records Kubernetes Events in the background. They are best effort: nothing waits for one, and none is retried."""
 
 import asyncio
 import time
@@ -32,7 +32,7 @@ class EventRecorder:
             metrics.EVENTS_DROPPED.labels("buffer_full").inc()
 
     async def run(self, is_busy: Callable[[], bool] = lambda: False) -> None:
-        """While `is_busy`, it sends only a few a second, and leaves the API server to the writes that matter."""
+        """Sends the buffered Events: only a few a second while `is_busy`, so that other writes are not slowed."""
         while True:
             event = await self._buffer.get()
             if is_busy() and self._buffer.qsize() < BUFFER_SIZE // 2:

@@ -102,7 +102,7 @@ class Kubeconfig(_Section):
 
 @dataclass(frozen=True)
 class Target:
-    """One context, looked up. `source` says where it came from, for errors."""
+    """One resolved context. `source` says where it came from, for errors."""
 
     source: str
     cluster: Cluster
@@ -135,7 +135,7 @@ def parse(source: str, content: bytes, *, trusted: bool = True) -> Kubeconfig:
 
 def _require_cheap_to_parse(source: str, content: bytes) -> None:
     for count, token in enumerate(yaml.scan(content, yaml.CSafeLoader)):
-        if isinstance(token, yaml.AliasToken):  # These let a small file stand for a huge one.
+        if isinstance(token, yaml.AliasToken):  # These let a small file expand to a huge one.
             raise UserError(f"{source}: YAML aliases are not allowed here")
         if count >= MAX_UNTRUSTED_TOKENS:
             raise UserError(f"{source}: more than {MAX_UNTRUSTED_TOKENS} YAML tokens")
@@ -158,7 +158,7 @@ def read_file(path: str | Path) -> bytes:
 
 
 def merge(paths: Iterable[Path]) -> Kubeconfig:
-    """All the files' entries in order, so that the first of each name wins, with paths made absolute."""
+    """Merges the files' entries in order, so that the first of each name wins, and makes their paths absolute."""
     merged = Kubeconfig()
     for path in paths:
         config, folder = parse(f"kubeconfig {path}", read_file(path)), path.absolute().parent

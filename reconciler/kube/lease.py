@@ -38,14 +38,14 @@ class Elector:
             raise UserError("leader election needs lease duration > renew deadline > retry period > 0")
         self._client, self._namespace, self._name, self._identity = client, namespace, name, identity
         self._lease_duration, self._renew_deadline, self._retry_period = lease_duration, renew_deadline, retry_period
-        self._lease: Object | None = None  # As last seen.
+        self._lease: Object | None = None  # The Lease as it was last seen.
         self._taken_until = -math.inf  # When another holder's claim runs out, by our own clock.
         self._leading_until = -math.inf
         self._gauge = metrics.LEADER.labels(name)
         self._log = log.bind(lease=f"{namespace}/{name}")
 
     def check(self) -> None:
-        """Raises unless we lead. It asks the clock, so it holds even in a process that has just been unfrozen."""
+        """Raises unless we are the leader. It reads the clock, so it is right even if the process was just unfrozen."""
         if time.monotonic() >= self._leading_until:
             raise self._lost()
 
@@ -79,7 +79,7 @@ class Elector:
                     return
                 await self._wait_for_vacancy()
             except Conflict:
-                await asyncio.sleep(self._retry_period / 10)  # Another standby was quicker.
+                await asyncio.sleep(self._retry_period / 10)  # Another standby acquired it first.
             except (UserError, TimeoutError) as error:
                 self._log.warning("Cannot acquire the Lease", error=str(error) or "timed out")
                 await asyncio.sleep(self._retry_period)
@@ -139,14 +139,14 @@ class Elector:
             async with asyncio.timeout(self._renew_deadline / 2):
                 while await self._read() == self._identity and self._lease:
                     spec = {**self._lease["spec"], "holderIdentity": "", "leaseDurationSeconds": 1}
-                    with suppress(Conflict):  # A renewal was still on its way.
+                    with suppress(Conflict):  # A renewal was still in flight.
                         await self._client.update(LEASES, {**self._lease, "spec": spec})
                         return
         except (UserError, TimeoutError) as error:
             self._log.warning("Cannot release the Lease", error=str(error) or "timed out")
 
     async def _read(self) -> str:
-        """Returns the holder."""
+        """Reads the Lease, and returns its holder."""
         try:
             self._observe(await self._client.get(LEASES, self._namespace, self._name))
         except NotFound:
@@ -157,7 +157,7 @@ class Elector:
         if _holder(lease) in ("", self._identity):
             self._taken_until = -math.inf
         elif lease["spec"] != dig(self._lease, "spec"):
-            # From when we saw it change: the holder's clock may disagree with ours.
+            # Counted from when we saw it change: the holder's clock may disagree with ours.
             self._taken_until = time.monotonic() + lease["spec"].get("leaseDurationSeconds", self._lease_duration)
         self._lease = lease
 

@@ -21,7 +21,7 @@ class RateLimit:
 
 
 class TimeSlice:
-    """Lets a long computation share the event loop, without paying for a turn of the loop on every item."""
+    """Lets a long computation share the event loop, without the cost of yielding to it on every item."""
 
     SECONDS = 0.01
 
@@ -38,5 +38,5 @@ class TimeSlice:
 
 
 def backoff(failures: int, first: float, longest: float) -> float:
-    """Doubles with each earlier failure. The jitter keeps those that failed together from retrying together."""
+    """Returns a delay that doubles with each failure. Jitter spreads out the retries of those that failed together."""
     return min(first * 2.0 ** min(failures, 32), longest / 1.2) * random.uniform(1, 1.2)

@@ -1,4 +1,4 @@
-"""A work queue of keys, with priorities, timers and back-off. No key is ever in two hands."""
+"""A work queue of keys, with priorities, timers and back-off. No key is processed by two workers at once."""
 
 import asyncio
 from collections import OrderedDict, deque
@@ -23,7 +23,7 @@ log = structlog.get_logger()
 
 
 class Priority(IntEnum):
-    """The lowest number goes first."""
+    """How urgent a key is. The lowest number goes first."""
 
     URGENT = 0
     NORMAL = 1
@@ -72,7 +72,7 @@ class WorkQueue(Generic[K]):
         self._timers: dict[K, dict[Priority, _Timer]] = {}
         self._failures: dict[K, int] = {}
         self._processing: dict[K, _Turn] = {}
-        self._with_slot: set[_Turn] = set()  # Those that hold a slot.
+        self._with_slot: set[_Turn] = set()  # The runs that hold a worker slot.
         self._returning: deque[tuple[_Turn, asyncio.Future[None]]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
         self._wake = asyncio.Event()
@@ -80,12 +80,12 @@ class WorkQueue(Generic[K]):
         self._turn: ContextVar[_Turn | None] = ContextVar(f"turn in {name}", default=None)
 
     def __len__(self) -> int:
-        """The keys that are due. Timers do not count."""
+        """Counts the keys that are due. Timers do not count."""
         return len(self._due) + sum(turn.again is not None for turn in list(self._processing.values()))
 
     @property
     def idle(self) -> bool:
-        """Nothing is due or in hand, though timers may be set."""
+        """Reports whether no key is due or being processed. Timers may still be set."""
         return not self._due and not self._processing
 
     @property
@@ -97,7 +97,7 @@ class WorkQueue(Generic[K]):
         return self._given_clock or asyncio.get_running_loop()
 
     def add(self, key: K, priority: Priority = Priority.NORMAL, after: float = 0.0) -> None:
-        """Asks for one run within `after` seconds. Any run that starts from now on meets that, and ends the timer."""
+        """Schedules one run within `after` seconds. Any run that starts from now on counts, and cancels the timer."""
         if after > 0:
             self._set_timer(key, priority, self._clock.time() + after)
         elif turn := self._processing.get(key):
@@ -132,7 +132,7 @@ class WorkQueue(Generic[K]):
             ):
                 while True:
                     if self._resume_one() or self._start_one(handler):
-                        await asyncio.sleep(0)  # One for each turn of the loop, since each may compute for a while.
+                        await asyncio.sleep(0)  # Start one per iteration of the loop: each may compute for a while.
                     else:
                         self._wake.clear()
                         await self._wake.wait()
@@ -143,7 +143,7 @@ class WorkQueue(Generic[K]):
             self._draining = False
 
     async def drain(self, timeout: float) -> bool:
-        """Starts nothing more in this run, and returns whether the keys in hand finished in time."""
+        """Stops starting keys in this run, and returns whether those being processed finished in time."""
         self._draining = True
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=timeout)
@@ -151,7 +151,7 @@ class WorkQueue(Generic[K]):
 
     @asynccontextmanager
     async def release_slot(self) -> AsyncIterator[None]:
-        """Frees the calling handler's slot while it waits for something slow. The key stays in hand."""
+        """Releases the calling handler's worker slot during a slow wait. Its key still counts as being processed."""
         turn = self._turn.get()
         if not turn or turn.over:
             yield
@@ -167,7 +167,7 @@ class WorkQueue(Generic[K]):
 
     async def _regain_slot(self, turn: _Turn) -> None:
         if (task := asyncio.current_task()) and task.cancelling():
-            self._with_slot.add(turn)  # Nobody may be left to give it one.
+            self._with_slot.add(turn)  # The queue may have stopped, and would never grant a slot.
             return
         granted = asyncio.get_running_loop().create_future()
         self._returning.append((turn, granted))
@@ -175,7 +175,7 @@ class WorkQueue(Generic[K]):
         await granted
 
     def _set_timer(self, key: K, priority: Priority, due: float) -> None:
-        # One for each priority, so that a far-off urgent timer lends no urgency to an earlier one.
+        # Each priority has its own timer, so that a later urgent one does not raise the priority of an earlier one.
         timers = self._timers.setdefault(key, {})
         if timer := timers.get(priority):
             if timer.due <= due:

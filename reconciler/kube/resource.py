@@ -19,7 +19,7 @@ class Resource(NamedTuple):
         return f"{self.plural}.{group}" if group else self.plural
 
     def collection_path(self, namespace: str | None) -> str:
-        """The path of the objects in one namespace, or in all."""
+        """Returns the path of the objects in one namespace, or in all."""
         scope = f"/namespaces/{_segment(namespace)}" if self.namespaced and namespace else ""
         return f"{_root(self.api_version)}{scope}/{_segment(self.plural)}"
 

@@ -1,4 +1,4 @@
-"""Sends one request: credentials, rate limit, timeout, retries and the fence on writes."""
+"""Sends one request, with credentials, a rate limit, a timeout, retries and the guard on writes."""
 
 import asyncio
 import os
@@ -54,7 +54,7 @@ class Request:
 
 
 class _Body(aiohttp.BytesPayload):
-    """Knows whether it was sent. aiohttp asks for it once it has a connection: the last moment to refuse a write."""
+    """A body that records whether it was sent. aiohttp reads it once connected: the last moment to refuse a write."""
 
     sent = False
     guard: Callable[[], None] | None = None
@@ -97,7 +97,7 @@ class Transport:
             raise Unreachable(request.action, "the answer is not JSON", maybe_written=request.writes) from None
 
     async def open_stream(self, request: Request, idle_timeout: float) -> aiohttp.ClientResponse:
-        """An answer whose body is still to be read. The caller closes it."""
+        """Sends a request, and returns the response with its body unread. The caller closes it."""
         timeout = aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT, sock_read=idle_timeout)
         response, _ = await self._exchange(request, timeout, stream=True)
         return response
@@ -107,7 +107,7 @@ class Transport:
     ) -> tuple[aiohttp.ClientResponse, bytes]:
         exempt = request.for_lease or stream
         credentials, may_reauthenticate = self._connection.credentials, True
-        # A watch reports a fault at once: its owner must know that the server was away.
+        # A watch reports an error at once: its owner must know that the server was unreachable.
         fault_retries = 0 if stream else FAULT_RETRIES
         attempts = count()
         while True:

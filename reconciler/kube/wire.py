@@ -30,7 +30,7 @@ def decode(data: bytes) -> Json:
 
 
 def encode(value: Json) -> bytes:
-    """JSON that means the same when read as YAML, which is how the server reads an apply."""
+    """Encodes JSON that means the same when read as YAML, which is how the server reads an apply."""
     data = to_json(value)
     if data.isascii() and b"\x7f" not in data:
         return data

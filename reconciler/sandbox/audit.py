@@ -1,4 +1,4 @@
-"""The API server's own record of who asked for what."""
+"""Reads the API server's audit log, which records who made each request."""
 
 import json
 import threading
@@ -39,13 +39,13 @@ class Request:
 
     @property
     def is_write(self) -> bool:
-        """Whether it tried to change an object. Dry runs, Events and Leases do not count."""
+        """Reports whether the request tried to change an object. Dry runs, Events and Leases do not count."""
         changes = self.verb in ("create", "update", "patch", "delete", "deletecollection")
         return changes and not self.dry_run and self.resource not in ("events", "leases")
 
 
 class AuditLog:
-    """Reads each line once, however often it is asked."""
+    """Reads the audit log and groups its requests by user. Each line is read only once."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._offset = path, 0

@@ -51,7 +51,7 @@ class KeyPair:
 
 
 class Authority:
-    """A new root, whose key lives only in memory."""
+    """A new root certificate authority, whose key is kept only in memory."""
 
     def __init__(self, name: str = "topologist-sandbox") -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
@@ -61,7 +61,7 @@ class Authority:
         )
 
     def serving(self, *dns_names: str) -> KeyPair:
-        """Valid for 127.0.0.1, localhost and any names given."""
+        """Issues a serving certificate for 127.0.0.1, localhost and any names given."""
         names = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), *map(x509.DNSName, ("localhost", *dns_names))]
         usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
         return self._issue(_subject("localhost"), usage, x509.SubjectAlternativeName(names))
@@ -70,7 +70,7 @@ class Authority:
         return self._issue(_subject(user, groups), x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]))
 
     def client_context(self) -> ssl.SSLContext:
-        """Trusts this authority and no other."""
+        """Returns a TLS context that trusts this authority and no other."""
         return ssl.create_default_context(cadata=self.cert.decode())
 
     def _issue(self, subject: x509.Name, *extensions: x509.ExtensionType) -> KeyPair:

@@ -42,7 +42,7 @@ class Resource:
 
 
 class Api:
-    """Safe to share between threads. A kind is `Cluster`, or `Cluster.cluster.x-k8s.io` where that is ambiguous.
+    """A thread-safe API client. A kind is `Cluster`, or `Cluster.cluster.x-k8s.io` where that is ambiguous.
 
     Calls use `self.namespace` unless they, or their object, name another. Listing namespace `""` lists them all.
     """
@@ -94,7 +94,7 @@ class Api:
         return connection
 
     def discover(self) -> list[Resource]:
-        """All that the server offers now, each group's preferred version first."""
+        """Lists the resources that the server offers now, each group's preferred version first."""
         self._resources = [
             Resource(
                 f"{group['metadata'].get('name', '')}/{version['version']}".removeprefix("/"),
@@ -129,7 +129,7 @@ class Api:
         return self._object("GET", self.path(kind, name, namespace))
 
     def find(self, kind: str, name: str, namespace: str | None = None) -> Object | None:
-        """As `get`, but None if there is no such object."""
+        """Gets an object, or returns None if it does not exist."""
         try:
             return self.get(kind, name, namespace)
         except ApiError as error:
@@ -176,5 +176,5 @@ class Api:
 
 
 def _writing(manager: str) -> str:
-    """Strict, so that a misspelt field is refused instead of dropped."""
+    """Returns the query for a write. Validation is strict, so that a misspelt field is refused instead of dropped."""
     return "?" + urlencode({"fieldManager": manager, "fieldValidation": "Strict"})

@@ -17,7 +17,7 @@ TOPOLOGIST = (sys.executable, "-P", "-m", "reconciler.commands")
 
 
 def http_get(port: int, path: str) -> tuple[int, str]:
-    """The status and body from a loopback port. The status is 0 if nothing answers."""
+    """Gets a path from a loopback port, and returns the status and body. The status is 0 if nothing answers."""
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
         try:
             connection.request("GET", path)
@@ -40,7 +40,7 @@ class Controller(Process):
         super().__init__("topologist run", argv, log, {**environment(kubeconfig), **(env or {})})
 
     def probe(self, path: str) -> int:
-        """The status of `/healthz` or `/readyz`."""
+        """Returns the HTTP status of `/healthz` or `/readyz`."""
         return http_get(self.health_port, path)[0]
 
     def wait_until_ready(self) -> None:
@@ -59,6 +59,6 @@ class Controller(Process):
 
 
 def environment(kubeconfig: Path) -> dict[str, str]:
-    """Ours, pointed at the sandbox and never through a proxy."""
+    """Returns this process's environment, with KUBECONFIG set to the sandbox's and without proxy settings."""
     inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     return {**inherited, "KUBECONFIG": str(kubeconfig)}

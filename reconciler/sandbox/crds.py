@@ -18,7 +18,7 @@ def sandbox_crds() -> list[Object]:
 
 
 def install_crds(api: Api, crds: Iterable[Object]) -> None:
-    """Returns once every CRD of ours is served as given."""
+    """Installs the CRDs, and waits until each of ours is served as given."""
     ours = [crd for crd in crds if _install(api, crd)]
     wanted = {
         (f"{crd['spec']['group']}/{version['name']}", crd["spec"]["names"]["kind"])
@@ -33,7 +33,7 @@ def install_crds(api: Api, crds: Iterable[Object]) -> None:
 
 
 def _install(api: Api, crd: Object) -> bool:
-    """Whether the CRD is ours."""
+    """Creates or updates a CRD, unless someone else installed it. Returns whether it is ours."""
     live = api.find(_KIND, name_of(crd))
     if live is None:
         api.create(put(crd, ("metadata", "annotations", INSTALLED_BY), "sandbox"), manager="topologist-sandbox")

@@ -19,7 +19,7 @@ _ports_given: set[int] = set()
 
 
 def free_port() -> int:
-    """A loopback port that is free now, and that this process has not been given before."""
+    """Returns a loopback port that is free now, and that this process has not been given before."""
     while True:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
@@ -46,7 +46,7 @@ def exit_on_signals() -> None:
 
 
 def _when_we_die(script: str, *args: str, process_group: int = 0) -> subprocess.Popen[bytes]:
-    """Starts a shell that runs `script` once its input closes, which the kernel sees to however we end."""
+    """Starts a shell that runs `script` once its input closes. The kernel closes it however this process ends."""
     argv = ["/bin/sh", "-c", f"read -r _; {script}", "sh", *args]
     null = subprocess.DEVNULL
     return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=null, stderr=null, process_group=process_group)
@@ -54,7 +54,7 @@ def _when_we_die(script: str, *args: str, process_group: int = 0) -> subprocess.
 
 @contextlib.contextmanager
 def private_folder() -> Iterator[Path]:
-    """A folder that only this user can read."""
+    """Creates a temporary folder that only this user can read."""
     with (
         tempfile.TemporaryDirectory(prefix="topologist-") as folder,
         # The pause lets the children that write there die first.
@@ -96,7 +96,7 @@ class Process:
         return self.log.read_text(errors="replace")
 
     def check(self) -> None:
-        """Raises, with its last words, if it has ended."""
+        """Raises if the program has ended, quoting the last lines of its output."""
         if self.returncode is not None:
             last_words = "\n".join(self.logs.splitlines()[-15:])
             raise UserError(f"{self.name} ended with status {self.returncode}:\n{last_words}")

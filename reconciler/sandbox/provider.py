@@ -14,7 +14,7 @@ def _object(**properties: Object) -> Object:
 
 
 def _list(items: Object, key: str | None = None) -> Object:
-    """Keyed lists merge item by item under server-side apply. Others are replaced whole."""
+    """Returns a list's schema. Server-side apply merges a keyed list item by item, and replaces any other whole."""
     if key is None:
         return {"type": "array", "items": items, "x-kubernetes-list-type": "atomic"}
     items = {**items, "required": [key]}
@@ -76,7 +76,7 @@ _LEGACY_CONTROL_PLANE = _control_plane(
 
 
 def provider_crds() -> list[Object]:
-    """Each kind and its template. Every spec also has `settings`, which takes anything."""
+    """Returns the CRDs of each kind and its template. Every spec also has `settings`, which takes anything."""
     return [
         *_with_template(INFRASTRUCTURE, "ExampleCluster", _CLUSTER),
         *_with_template(INFRASTRUCTURE, "ExampleMachine", _MACHINE),
@@ -94,7 +94,7 @@ def _with_template(group: str, kind: str, fields: dict[str, Object], contract: s
 
 
 def _crd(group: str, kind: str, contract: str, spec: Object) -> Object:
-    """Served at one version, which is named after its contract."""
+    """Builds a CRD that is served at one version, which is named after its contract."""
     plural = f"{kind.lower()}s"
     schema = _object(apiVersion=_STRING, kind=_STRING, metadata={"type": "object"}, spec=spec, status=_FREE_FORM)
     version = {"name": contract, "served": True, "storage": True, "subresources": {"status": {}}}

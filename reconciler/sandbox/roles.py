@@ -1,4 +1,4 @@
-"""A Cluster's live objects, found by following references and named by the part each plays."""
+"""Finds a Cluster's live objects by following references, and names each by its role."""
 
 from api import keys
 from api.objects import Object, dig, group_of, labels_of, name_of
@@ -8,7 +8,7 @@ _WORKERS = {"MachineDeployment": keys.DEPLOYMENT_NAME, "MachinePool": keys.POOL_
 
 
 def objects_by_role(api: Api, cluster: Object) -> dict[str, Object]:
-    """Roles read like paths: `ControlPlane/healthCheck`, `MachineDeployment/general/bootstrap`.
+    """Returns a Cluster's objects by role, such as `ControlPlane/healthCheck`, `MachineDeployment/general/bootstrap`.
 
     An object that does not exist is left out.
     """
@@ -45,7 +45,7 @@ def objects_by_role(api: Api, cluster: Object) -> dict[str, Object]:
 
 
 def reconciled_condition(cluster: Object) -> Object | None:
-    """The Cluster's `TopologyReconciled` condition, unless it speaks of an older generation."""
+    """Returns the Cluster's `TopologyReconciled` condition, unless it is for an older generation."""
     for condition in dig(cluster, "status", "conditions", default=()):
         current = condition.get("observedGeneration") == cluster["metadata"]["generation"]
         if condition["type"] == "TopologyReconciled" and current:

@@ -17,7 +17,7 @@ from reconciler.sandbox.tools import kubernetes_bin
 
 
 def write_kubeconfig(path: Path, url: str, authority: Authority, user: Object, namespace: str = "default") -> Path:
-    """`user` is a kubeconfig's user entry, such as `{"token": ...}`."""
+    """Writes a kubeconfig, and returns its path. `user` is its user entry, such as `{"token": ...}`."""
     cluster = {"server": url, "certificate-authority-data": base64.b64encode(authority.cert).decode()}
     config = {
         "apiVersion": "v1",
@@ -33,7 +33,7 @@ def write_kubeconfig(path: Path, url: str, authority: Authority, user: Object, n
 
 
 class Server:
-    """Use `running_server()`. `api`, `token` and `kubeconfig` are the administrator's; `authority` also signs users."""
+    """Made by `running_server()`. `api`, `token` and `kubeconfig` are the admin's; `authority` also signs users."""
 
     def __init__(self, binaries: Path, folder: Path, audited: bool) -> None:
         self.binaries, self.folder = binaries, folder
@@ -133,7 +133,7 @@ class Server:
             "bind-address": "127.0.0.1",
             "advertise-address": "127.0.0.1",
             "secure-port": self.port,
-            "endpoint-reconciler-type": "none",  # Any other refuses to advertise loopback.
+            "endpoint-reconciler-type": "none",  # Any other type refuses to advertise loopback.
             "tls-cert-file": self.folder / "apiserver.crt",
             "tls-private-key-file": self.folder / "apiserver.key",
             "client-ca-file": self.folder / "ca.crt",
@@ -149,7 +149,7 @@ class Server:
 
 @contextlib.contextmanager
 def running_server(audited: bool = False) -> Iterator[Server]:
-    """An empty API server, gone with all its files at the end of the block."""
+    """Runs an empty API server, and removes it with all its files at the end of the block."""
     binaries = kubernetes_bin()
     with private_folder() as folder, contextlib.closing(Server(binaries, folder, audited)) as server:
         server.start()

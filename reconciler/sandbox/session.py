@@ -18,7 +18,7 @@ class Sandbox:
     controller: Controller
 
     def tend(self) -> None:
-        """One round of the stand-in provider. Raises if any of the programs has ended."""
+        """Runs the stand-in provider once. Raises if any of the programs has ended."""
         self.server.check()
         self.controller.check()
         report_control_planes(self.server.api)

@@ -1,4 +1,4 @@
-"""Plays the one part of a provider that a topology waits for: bringing a control plane to its version."""
+"""Simulates the one thing that a topology needs from a provider: bringing a control plane to its version."""
 
 from api.objects import dig, name_of
 from reconciler.sandbox.client import Api, ApiError

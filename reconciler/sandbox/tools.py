@@ -21,7 +21,7 @@ _NEEDED = ("etcd", "kube-apiserver")
 
 
 def kubernetes_bin() -> Path:
-    """The folder that holds etcd and kube-apiserver: `K8S_BIN`, or else our own copy."""
+    """Returns the folder that holds etcd and kube-apiserver: `K8S_BIN`, or else our own copy."""
     if override := os.environ.get("K8S_BIN"):
         if missing := [name for name in _NEEDED if not shutil.which(name, path=override)]:
             raise UserError(f"K8S_BIN: {override} has no {' and no '.join(missing)}")
@@ -33,7 +33,7 @@ def kubernetes_bin() -> Path:
 
 
 def ensure_tools(specs: Sequence[str]) -> Path:
-    """The `bin` folder of an environment with these conda packages, such as `["kustomize==5.7.1"]`."""
+    """Returns the `bin` folder of an environment with these conda packages, such as `["kustomize==5.7.1"]`."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "topologist"
     prefix = cache / hashlib.sha256(" ".join(sorted(specs)).encode()).hexdigest()[:12]
     # Written last, so that an interrupted download is never taken for a whole one.

@@ -27,7 +27,7 @@ class User:
     kubeconfig: Path
 
     def requests(self) -> list[Request]:
-        """All that the server has answered for this user, oldest first."""
+        """Returns every request that the server has answered for this user, oldest first."""
         return self.server.audit.requests(self.name)
 
     def writes(self) -> list[Request]:
@@ -35,7 +35,7 @@ class User:
 
 
 def new_user(server: Server, api: Api, rules: Sequence[Object] = EVERYTHING) -> User:
-    """An account in `api`'s namespace, with `rules` in a ClusterRole that is named after it."""
+    """Creates an account in `api`'s namespace, with `rules` in a ClusterRole that is named after it."""
     account = f"user-{secrets.token_hex(4)}"
     name = f"system:serviceaccount:{api.namespace}:{account}"
     api.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account}})

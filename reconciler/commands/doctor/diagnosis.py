@@ -1,4 +1,4 @@
-"""Which step of the switch a management cluster is at, and what is wrong with it."""
+"""Works out which step of the switch a management cluster is at, and what is wrong with it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _NAMES_SHOWN = 5
 
 
 class Step(Enum):
-    """Each with what it means, the way on and the way back."""
+    """A step of the switch. Each value holds its meaning, how to go on, and how to go back."""
 
     ORDINARY = (
         "Cluster API's topology controller runs, and topologist is not installed.",
@@ -55,7 +55,7 @@ class Step(Enum):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    step: Step | None  # None without a core manager to judge by.
+    step: Step | None  # None if there is no core manager to tell the step from.
     faults: Sequence[str]
     warnings: Sequence[str]
 
@@ -73,7 +73,7 @@ def diagnose(found: Survey) -> Diagnosis:
 
 
 def _step(found: Survey) -> Step:
-    """A core manager that is scaled to nothing is judged by what it will be when it comes back."""
+    """Works out the step. A core manager that is scaled to zero counts as what it will be when it is scaled up."""
     if not any(each.has_gate(TOPOLOGY_GATE) for each in found.core if each.live or each.ref.kind == "Deployment"):
         return Step.HANDED_OVER
     if found.controllers:
@@ -174,7 +174,7 @@ def _warnings(found: Survey, step: Step) -> Iterator[str]:
 
 
 def _held_changes(found: Survey) -> Iterator[str]:
-    """Every one, since each may replace a Cluster's machines the moment that the gate goes on."""
+    """Reports every held change, since each may replace a Cluster's machines as soon as the gate is turned on."""
     held = [(each.cluster, each.cause) for each in found.pinned]
     for cluster in _with_reason(found.clusters, outcomes.HELD):
         message = dig(find(cluster, TOPOLOGY_RECONCILED), "message", default="")

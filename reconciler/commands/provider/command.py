@@ -53,7 +53,7 @@ def render(
 
 
 def _the_provider(file: str) -> tuple[Document, Sequence[Document]]:
-    """The one provider document, and whatever else is in its file."""
+    """Returns the file's one provider document, and the other objects in that file."""
     documents = read([file])
     providers = [document for document in documents if versions.is_provider(document.object)]
     if not providers:

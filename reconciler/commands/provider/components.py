@@ -1,4 +1,4 @@
-"""A provider's components, with the Deployments that a document names changed and nothing else."""
+"""Customises the Deployments that a document names in a provider's components, and changes nothing else."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ class _Editable(Model):
 
 
 def customise(provider: Provider, components: Sequence[Object]) -> Rendered:
-    """Raises InvalidObject for a fault in the document, or in a Deployment."""
+    """Applies the document to the components. Raises InvalidObject for an error in it, or in a Deployment."""
     objects = list(components)
     deployments = [obj for obj in objects if _is_deployment(obj)]
     for deployment in deployments:
@@ -82,7 +82,7 @@ def _is_deployment(obj: Object) -> bool:
 
 
 def _targets(provider: Provider, names: Sequence[str]) -> Mapping[str, tuple[FieldPath, Customisation]]:
-    """By Deployment name: where the document customises it, and how."""
+    """Maps each Deployment's name to the path of its customisation in the document, and that customisation."""
     spec = provider.spec
     main = _main_deployment(names, spec.additional_deployments)
     targets: dict[str, tuple[FieldPath, Customisation]] = {}
@@ -102,7 +102,7 @@ def _targets(provider: Provider, names: Sequence[str]) -> Mapping[str, tuple[Fie
 
 
 def _main_deployment(names: Sequence[str], additional: Iterable[str]) -> str | None:
-    """The only one, or the only one named as the operator expects; failing that, the only one that is left over."""
+    """Picks the only Deployment, or the only one named as the operator expects, or else the only one left over."""
     conventional = [name for name in names if fnmatchcase(name, _MAIN_NAME)]
     left_over = [name for name in conventional or names if name not in additional]
     return next((found[0] for found in (names, conventional, left_over) if len(found) == 1), None)
@@ -180,7 +180,7 @@ def _document_notes(provider: Provider, deployments: Sequence[Object]) -> Iterat
 
 
 def _gate_notes(provider: Provider, objects: Sequence[Object]) -> list[Note]:
-    """Cluster API's components turn the gate off by default, which stops every Cluster that has a topology."""
+    """Warns if the gate is off, the default in Cluster API's components: that stops every Cluster with a topology."""
     gate_off = any(
         feature_gates(container.get("args") or []).get("ClusterTopology", "").lower() in ("0", "f", "false")
         for obj in objects

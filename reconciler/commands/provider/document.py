@@ -27,7 +27,7 @@ def _named(entry: Object) -> Object:
 
 
 def _only(*fields: str) -> Callable[[Object], Object]:
-    """For a type of Kubernetes' own, which is passed on as it is written."""
+    """Returns a validator that allows only these fields, for a Kubernetes type that is passed on as written."""
 
     def check(entry: Object) -> Object:
         if unknown := sorted(entry.keys() - fields):

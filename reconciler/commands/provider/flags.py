@@ -31,7 +31,7 @@ def has_flag(args: Sequence[str], flag: str) -> bool:
 
 
 def with_flags(args: Sequence[str], values: Mapping[str, str]) -> list[str]:
-    """Each flag set once: where it first stood, or else at the end."""
+    """Returns the arguments with each given flag set once: where it first appeared, or else at the end."""
     edited = list(args)
     for flag, value in values.items():
         uses = list(_uses(edited, flag, boolean=value in _BOOLEANS))
@@ -42,6 +42,6 @@ def with_flags(args: Sequence[str], values: Mapping[str, str]) -> list[str]:
 
 
 def feature_gates(args: Sequence[str]) -> dict[str, str]:
-    """The gates that are set, with their values as written."""
+    """Returns the feature gates that are set, with their values as written."""
     pairs = (gate.partition("=") for use in _uses(args, FEATURE_GATES) for gate in use.value.split(","))
     return {name.strip(): value.strip() for name, _, value in pairs if name.strip()}

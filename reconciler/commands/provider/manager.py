@@ -1,4 +1,4 @@
-"""What `manager` does to the manager's container: the operator's flags, under the operator's names."""
+"""Applies a document's `manager` section to the manager's container, with the flags that the operator sets."""
 
 from collections.abc import Iterator, Sequence
 
@@ -22,7 +22,7 @@ def apply_manager(container: Object, manager: Manager) -> Object:
 
 
 def manager_notes(container: Object, manager: Manager) -> Iterator[tuple[FieldPath, str]]:
-    """The fields that `apply_manager` leaves unused, or uses where the operator would not."""
+    """Yields a note for each field that `apply_manager` leaves unused, or uses where the operator would not."""
     no_flag = "ignored: the operator has no flag for it"
     if manager.graceful_shut_down:
         yield ("gracefulShutDown",), no_flag
@@ -87,7 +87,7 @@ def _lease(election: LeaderElection) -> str:
 
 
 def _probes(manager: Manager) -> list[tuple[str, str, str]]:
-    """For each endpoint that is named: its field, its probe and its name."""
+    """Returns the field, the probe and the name of each endpoint that is named."""
     probes = [
         ("livenessEndpointName", "livenessProbe", manager.health.liveness_endpoint_name),
         ("readinessEndpointName", "readinessProbe", manager.health.readiness_endpoint_name),

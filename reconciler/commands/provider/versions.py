@@ -1,4 +1,4 @@
-"""Provider documents between v1alpha1 and v1alpha2."""
+"""Converts provider documents between v1alpha1 and v1alpha2."""
 
 import json
 import re
@@ -60,7 +60,7 @@ def is_provider(obj: Object) -> bool:
 
 
 def to_v1alpha2(obj: Object) -> Object:
-    """The annotation gives back only what v1alpha1 can't hold, so edits to the rest are kept."""
+    """Converts to v1alpha2. Only what v1alpha1 can't hold is restored from the annotation, so other edits are kept."""
     if _version(obj) == V1ALPHA2:
         return obj
     kept = stored_copy(obj)
@@ -72,7 +72,7 @@ def to_v1alpha2(obj: Object) -> Object:
 
 
 def to_v1alpha1(obj: Object) -> Object:
-    """What v1alpha1 can't hold goes in the annotation that the operator itself used for this."""
+    """Converts to v1alpha1. What that can't hold is saved in the annotation that the operator itself used for this."""
     if _version(obj) == V1ALPHA1:
         return obj
     if obj["kind"] not in _OLD_KINDS:
@@ -89,7 +89,7 @@ def to_v1alpha1(obj: Object) -> Object:
 
 
 def source_path(obj: Object, path: FieldPath) -> FieldPath:
-    """Where a field of `to_v1alpha2(obj)` is written in `obj`."""
+    """Returns the path in `obj` at which a field of `to_v1alpha2(obj)` is written."""
     return path_before(path, _UP) if obj["apiVersion"] == V1ALPHA1 else path
 
 

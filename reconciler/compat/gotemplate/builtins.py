@@ -27,7 +27,7 @@ _JS_SPECIAL = re.compile("[\\\\'\"<>&=\x00-\x1f\x80-\udbff\ue000-\U0010ffff]")
 
 
 def _family(value: Any) -> str:
-    """Values can be compared only within a family."""
+    """Returns the value's family of types. Values can be compared only within a family."""
     return "integer" if isinstance(value, Integer) else type_name(value)
 
 

@@ -34,7 +34,7 @@ def constant(value: Any) -> Expression:
 
 
 def failure(line: int, cause: str) -> Expression:
-    """Go reports most mistakes only if execution reaches them."""
+    """Returns an expression that raises when it runs, since Go reports most errors only if execution reaches them."""
 
     def fail(frame: Frame, dot: Any) -> Any:
         raise TemplateError(line, cause)
@@ -100,7 +100,7 @@ def _typed(argument: Argument, wanted: str, place: str, line: int) -> Expression
 
 
 def _convert_number(value: Any, wanted: str) -> Int | float | None:
-    """A literal, unlike any other value, takes whichever numeric type holds it exactly."""
+    """Converts a literal to the wanted numeric type, if that holds it exactly. Only literals are converted this way."""
     if isinstance(value, bool | str) or value.imag:
         return None
     if wanted == "int" and MIN_INT64 <= value.real <= MAX_INT64 and value.real % 1 == 0:

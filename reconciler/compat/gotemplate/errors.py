@@ -1,4 +1,4 @@
-"""What goes wrong in a template. No message may quote a value from the data."""
+"""The errors of templates. No message may quote a value from the data."""
 
 
 class TemplateError(Exception):
@@ -14,8 +14,8 @@ class TemplateError(Exception):
 
 
 class Fault(Exception):
-    """A cause without a place. The nearest caller that knows the line turns it into a TemplateError."""
+    """An error with no line number. The nearest caller that knows the line turns it into a TemplateError."""
 
 
 class LimitExceeded(Fault):
-    """A fault of ours that Go would not raise, so functions that swallow errors must let it through."""
+    """One of our limits was exceeded. Go would not raise this, so functions that swallow errors must let it through."""

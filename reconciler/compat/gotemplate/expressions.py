@@ -39,7 +39,7 @@ class Scope:
 
 
 class ExpressionCompiler:
-    """`steps` adds up what running all the code compiled so far costs, for loops to pay in advance."""
+    """Compiles expressions. `steps` totals the cost of running the code compiled so far; loops charge it in advance."""
 
     def __init__(self, functions: Mapping[str, Function], strict: bool) -> None:
         self.scope = Scope()

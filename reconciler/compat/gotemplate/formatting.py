@@ -48,7 +48,7 @@ _PLAIN = Directive()
 
 
 def show(value: Any) -> str:
-    """The value as `%v` prints it."""
+    """Formats the value as `%v` does."""
     if type(value) is str:
         return value
     if isinstance(value, Integer):
@@ -57,7 +57,7 @@ def show(value: Any) -> str:
 
 
 def join_bounded(separator: str, parts: Iterable[str]) -> str:
-    """Join, giving up as soon as the result would be too long."""
+    """Joins the parts, and fails as soon as the result would be too long."""
     kept, length = [], -len(separator)
     for part in parts:
         length += len(separator) + len(part)

@@ -14,7 +14,7 @@ MAX_SOURCE_NESTING = 50
 MAX_CALL_NESTING = 200
 MAX_VALUE_NESTING = 100
 
-# Prices, set so that a step is about 0.2 microseconds or 32 bytes.
+# Costs, set so that a step is about 0.2 microseconds or 32 bytes.
 CALL_STEPS = 12
 VISIT_STEPS = 10
 BYTES_PER_STEP = 32
@@ -23,7 +23,7 @@ ITEMS_PER_STEP = 4
 
 @dataclass(slots=True)
 class Budget:
-    """What one rendering has left."""
+    """The budget that remains for one rendering."""
 
     steps: int = MAX_STEPS
     regex_seconds: float = MAX_REGEX_SECONDS
@@ -40,13 +40,13 @@ def spend(steps: int) -> None:
 
 
 def check_length(length: int) -> None:
-    """Refuse a string before it is built."""
+    """Refuses a string that would be too long, before it is built."""
     if length > MAX_TEXT:
         raise LimitExceeded(f"a string exceeds the limit of {MAX_TEXT:,} characters")
 
 
 def spend_on_size(value: object) -> None:
-    """Pay for one quick pass over a value's top level."""
+    """Charges the budget for one quick scan of a value's top level."""
     if isinstance(value, str):
         if len(value) >= BYTES_PER_STEP:
             check_length(len(value))
@@ -57,7 +57,7 @@ def spend_on_size(value: object) -> None:
 
 
 def visit(value: object, depth: int) -> None:
-    """Pay for one node of a walk. Shared and cyclic values are small, but walking them is not."""
+    """Charges the budget for one node of a walk. Shared and cyclic values are small, but costly to walk."""
     if depth > MAX_VALUE_NESTING:
         raise LimitExceeded(f"a value contains itself or exceeds the limit of {MAX_VALUE_NESTING} levels of nesting")
     spend(VISIT_STEPS)

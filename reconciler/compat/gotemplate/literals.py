@@ -21,7 +21,7 @@ CONTROL_ESCAPES = dict(zip("abfnrtv\\", "\a\b\f\n\r\t\v\\", strict=True))
 
 
 def parse_integer(text: str) -> int | None:
-    """An integer with an optional base prefix; a leading 0 means octal."""
+    """Parses an integer with an optional base prefix; a leading 0 means octal."""
     if len(text) > _LONGEST_INTEGER or not _INTEGER.fullmatch(text):
         return None
     digits = text.lstrip("+-")
@@ -40,7 +40,7 @@ def parse_float(text: str) -> float | None:
 
 
 def number_value(text: str) -> complex | int:
-    """The value of a number in an action. One that fits only a uint64 comes back as a plain int."""
+    """Parses a number in an action. One that fits only a uint64 is returned as a plain int."""
     integer = parse_integer(text)
     if integer is not None and MIN_INT64 <= integer <= MAX_INT64:
         # Go takes a signed hexadecimal's digit E for an exponent.

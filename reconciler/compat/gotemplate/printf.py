@@ -21,7 +21,7 @@ _DIRECTIVE_STEPS = 25
 
 
 def sprint(*values: Any) -> str:
-    """Puts a space between two operands when neither is a string."""
+    """Joins the operands as Go's Sprint does, with a space between two when neither is a string."""
 
     def part(index: int, value: Any) -> str:
         spaced = index > 0 and type(value) is not str and type(values[index - 1]) is not str

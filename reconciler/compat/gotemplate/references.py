@@ -9,7 +9,7 @@ Path = tuple[str, ...]
 Value = Path | str | None
 """What an expression is known to be: a place in the data, a literal string, or neither."""
 
-# Past these, a value counts as read whole. That stays true, and it ends recursion.
+# Past these limits, the whole value counts as read. That is still correct, and it ends recursion.
 _MAX_DOTS_PER_TEMPLATE = 8
 _MAX_PATH_LENGTH = 32
 
@@ -27,7 +27,7 @@ def find_references(trees: Mapping[str, nodes.Body]) -> frozenset[Path]:
 class _Finder:
     def __init__(self) -> None:
         self.read: set[Path] = set()
-        # Paths that are only given a name count unless something below them is read.
+        # Paths that are only bound to a name. Each counts as read, unless something below it is read.
         self.named: set[Path] = set()
         self.pending: list[tuple[str, Path]] = []
         self._dots: defaultdict[str, set[Path]] = defaultdict(set)

@@ -1,4 +1,4 @@
-"""Go's spellings of floats and quoted strings."""
+"""Formats floats and quoted strings as Go does."""
 
 import math
 import re
@@ -12,7 +12,7 @@ _NOT_PLAIN = re.compile(r"[^ !#-&(-\[\]-~]")
 
 
 def shortest(number: float, exponent_from: int = 6, exponent_below: int = -4) -> str:
-    """The fewest digits that read back as this finite number."""
+    """Formats a finite number with the fewest digits that parse back to it."""
     decimal = Decimal(repr(number))
     if number == 0 or exponent_below <= decimal.adjusted() < exponent_from:
         return f"{decimal:f}".removesuffix(".0")
@@ -22,7 +22,7 @@ def shortest(number: float, exponent_from: int = 6, exponent_below: int = -4) ->
 
 
 def float_digits(number: float, verb: str, precision: int | None, sharp: bool) -> str:
-    """A finite number that is not negative, under one of fmt's verbs."""
+    """Formats a finite number that is not negative, under one of fmt's verbs."""
     if verb == "b":
         exponent = max(math.frexp(number)[1] - 53, -1074) if number else -1074
         return f"{int(math.ldexp(number, -exponent))}p{exponent:+d}"
@@ -55,7 +55,7 @@ def _hexadecimal(number: float, precision: int | None) -> str:
 
 
 def quote(text: str, mark: str = '"', ascii_only: bool = False) -> str:
-    """Go's strconv.Quote."""
+    """Quotes text as Go's strconv.Quote does."""
 
     def escape(match: re.Match[str]) -> str:
         spend(4)

@@ -25,7 +25,7 @@ class Template:
 
     @cached_property
     def references(self) -> frozenset[tuple[str, ...]]:
-        """The paths from the data's root that the template can read, each with all that lies below it."""
+        """Returns the paths from the data's root that the template can read. Each includes all that lies below it."""
         return find_references(self._trees)
 
     def render(self, data: Mapping[str, Any]) -> str:

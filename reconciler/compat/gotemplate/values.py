@@ -109,7 +109,7 @@ def strings(items: Iterable[str] | None) -> Slice:
 
 
 def like(original: list[Any], items: list[Any]) -> list[Any]:
-    """The items, as a slice of the original's type."""
+    """Returns the items as a slice of the original's type."""
     if isinstance(original, Slice):
         return Slice(original.go_type, None if original.nil else items)
     return items
@@ -124,7 +124,7 @@ def truth(value: Any) -> bool:
 
 
 def wrap_int64(number: int) -> int:
-    """Overflow as Go does."""
+    """Wraps a number to 64 bits, as Go does on overflow."""
     return (number - MIN_INT64) % 2**64 + MIN_INT64
 
 
@@ -137,7 +137,7 @@ def from_bytes(data: bytes) -> str:
 
 
 def rejoin(text: str) -> str:
-    """Make whole again any character whose bytes were cut apart and then concatenated."""
+    """Restores any character whose bytes were cut apart and then concatenated."""
     return text if text.isascii() else from_bytes(to_bytes(text))
 
 
@@ -149,7 +149,7 @@ _REPLACEMENTS = dict.fromkeys(range(0xDC80, 0xDD00), 0xFFFD)
 
 
 def runes(text: str) -> str:
-    """The text as Go sees it rune by rune, paid for at the price of a Python loop."""
+    """Returns the text as Go reads it rune by rune, and charges the budget for a Python loop over it."""
     spend(2 * len(text))
     return text if text.isascii() else text.translate(_REPLACEMENTS)
 
@@ -164,7 +164,7 @@ def deep_copy(value: Any, depth: int = 0) -> Any:
 
 
 def deep_equal(left: Any, right: Any, depth: int = 0) -> bool:
-    """Go's reflect.DeepEqual: the types must match too."""
+    """Compares two values as Go's reflect.DeepEqual does: the types must match too."""
     visit(left, depth)
     if type_name(left) != type_name(right) or is_nil(left) != is_nil(right):
         return False

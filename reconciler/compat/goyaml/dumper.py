@@ -31,5 +31,5 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def dump_all(objects: Iterable[Any]) -> str:
-    """One document for each object, with keys in the order given and no line folded."""
+    """Writes one document for each object, with keys in the order given and no line folded."""
     return yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=-1)

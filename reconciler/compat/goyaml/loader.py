@@ -38,7 +38,7 @@ class Document:
     letters: Sequence[int] = ()  # The lines with a lone `y` or `n` that Go would have taken for a boolean.
 
     def line_of(self, path: Sequence[str | int]) -> int:
-        """The line of a field, or of its nearest parent that exists."""
+        """Returns the line of a field, or of its nearest parent that exists."""
         value, line = self.value, self.line
         for step in path:
             lines = self._lines.get(id(value), {}) if isinstance(value, dict | list) else {}
@@ -49,12 +49,12 @@ class Document:
 
 
 def load(text: str) -> Any:
-    """The first document, or None. Like Go, this never looks at the rest, and the last of two equal keys wins."""
+    """Loads the first document, or None. As in Go, the rest is never read, and the last of two equal keys wins."""
     return next((document.value for document in _documents(text, 1, as_typed=False)), None)
 
 
 def load_all(text: str, *, as_typed: bool = False) -> list[Document]:
-    """Every document. An empty one has the value None.
+    """Loads every document. An empty one has the value None.
 
     `as_typed` is for what a person wrote: a repeated key is refused, and a lone `y` or `n` stays a letter.
     """
@@ -77,7 +77,7 @@ def _documents(text: str, most: int | None, as_typed: bool, repairs: int = _MAX_
 
 
 def _without_escaped_apostrophes(error: yaml.MarkedYAMLError, text: str) -> str:
-    """Go takes `\\'` in double quotes, which libyaml refuses. This mends the one string that it stopped in."""
+    """Unescapes `\'` in the double-quoted string that libyaml stopped in. Go accepts that escape; libyaml does not."""
     if error.problem != "found unknown escape character" or not error.problem_mark:
         return text
     start = error.problem_mark.index
@@ -106,7 +106,7 @@ class _Anchored:
 
 
 class _Builder:
-    """Aliases share their anchor's value, but count against the limits as the copies that they stand for."""
+    """Builds values from events. An alias shares its anchor's value, but counts against the limits as a copy."""
 
     def __init__(self, next_event: Callable[[], Any], as_typed: bool) -> None:
         self._next, self._as_typed = next_event, as_typed
@@ -205,7 +205,7 @@ class _Builder:
         return fields
 
     def _merge(self, fields: dict[str, Any], value: Any, line: int) -> None:
-        """Unlike the YAML standard, Go lets a merge overwrite the keys that come before it."""
+        """Applies a merge key. As in Go, and unlike the YAML standard, it overwrites the keys that come before it."""
         for source in reversed(value) if isinstance(value, list) else (value,):
             if not isinstance(source, dict):
                 raise YamlError(line, "<< takes a map or a list of maps")

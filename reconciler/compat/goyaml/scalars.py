@@ -1,4 +1,4 @@
-"""What a scalar means to Go. A ValueError from here states a cause and never quotes the scalar."""
+"""Resolves scalars as Go does. A ValueError from here states a cause and never quotes the scalar."""
 
 import base64
 import math
@@ -27,7 +27,7 @@ _TAG_TYPES: dict[str, tuple[type, ...]] = {"bool": (bool,), "int": (int,), "floa
 
 
 def resolve(text: str) -> Scalar:
-    """The value of an unquoted scalar."""
+    """Returns the value of an unquoted scalar."""
     if text in _WORDS:
         return _WORDS[text]
     if text[0] not in "0123456789+-.":
@@ -45,7 +45,7 @@ def resolve(text: str) -> Scalar:
 
 
 def resolve_tagged(tag: str, text: str) -> Scalar:
-    """The value of a scalar with an explicit tag. Go reads one with an unknown tag as a string."""
+    """Returns the value of a scalar with an explicit tag. As in Go, an unknown tag gives a string."""
     name = tag.removeprefix(_TAG_PREFIX)
     if name == "binary":
         try:
@@ -61,7 +61,7 @@ def resolve_tagged(tag: str, text: str) -> Scalar:
 
 
 def as_json_number(number: float) -> int | float:
-    """Go prints a whole float without a fraction, so whoever reads its JSON sees an integer."""
+    """Turns a whole float into an integer: Go prints it without a fraction, so readers of its JSON see one."""
     if not math.isfinite(number):
         raise ValueError("JSON has no infinity or NaN; quote the value if it is text")
     return int(Decimal(repr(number))) if number.is_integer() and abs(number) < 2**63 else number
@@ -76,7 +76,7 @@ def as_key(value: object) -> str:
 
 
 def _float_key(number: float) -> str:
-    """Go prints such a key with the fewest digits that identify it as a 32-bit float."""
+    """Formats a float key as Go does, with the fewest digits that identify it as a 32-bit float."""
     if math.isnan(number):
         return ".nan"
     if abs(number) > 3.4028235e38:

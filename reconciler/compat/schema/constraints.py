@@ -59,7 +59,7 @@ def check(node: Object, value: Json, path: FieldPath) -> Iterator[Violation]:
 
 
 def unknown_fields(node: Object, value: Json, path: FieldPath, *, preserve: bool = False) -> Iterator[Violation]:
-    """The items of a list that preserves unknown fields do so too; a declared property is strict again."""
+    """Finds undeclared fields. A list that preserves them does so in its items; a declared property is strict again."""
     preserve = preserve or bool(node.get(PRESERVE))
     for step, part in entries(value):
         if node.get(EMBEDDED) and step in RESOURCE_FIELDS:
@@ -76,7 +76,7 @@ def unknown_fields(node: Object, value: Json, path: FieldPath, *, preserve: bool
 
 
 def identity(value: Json) -> Hashable:
-    """Equal for two values exactly when JSON takes them for equal."""
+    """Returns a hashable key that is equal for two values exactly when they are equal as JSON."""
     if isinstance(value, dict):
         return frozenset((key, identity(part)) for key, part in value.items())
     if isinstance(value, list):
@@ -87,7 +87,7 @@ def identity(value: Json) -> Hashable:
 
 
 def list_key(node: Object, item: Json) -> Hashable:
-    """What identifies an item in a list of type map."""
+    """Returns the key that identifies an item in a list of type map."""
     return identity([item.get(key) for key in node.get(LIST_KEYS, ())] if isinstance(item, dict) else item)
 
 

@@ -24,7 +24,7 @@ def with_defaults(node: Object | None, value: Json, *, prune_nulls: bool) -> Jso
 
 
 def only_defaults(node: Object) -> Object | None:
-    """As little of a schema as gives the same defaults. None if it has none."""
+    """Returns the smallest part of a schema that gives the same defaults, or None if it has none."""
     kept: Object = {}
     for path, schema in subschemas(node):
         if below := only_defaults(schema):
@@ -35,7 +35,7 @@ def only_defaults(node: Object) -> Object | None:
 
 
 def through_doubles(value: Json) -> Json:
-    """Cluster API decodes a variable's numbers as doubles: 1.0 comes back as 1, and a huge integer rounded."""
+    """Converts numbers through doubles, as Cluster API does a variable's: 1.0 becomes 1; a huge integer is rounded."""
     if isinstance(value, dict | list):
         return _rebuilt(value, {step: through_doubles(part) for step, part in entries(value)})
     if (isinstance(value, float) and value.is_integer()) or (isinstance(value, int) and 2**53 < abs(value) < 1e308):

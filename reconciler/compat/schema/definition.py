@@ -1,4 +1,4 @@
-"""Judges the schema of a ClusterClass variable, as Cluster API does before it accepts a class."""
+"""Validates the schema of a ClusterClass variable, as Cluster API does before it accepts a class."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ _INTEGER_OR_STRING = [{"type": "integer"}, {"type": "string"}]
 
 
 def check_definition(definition: Object) -> list[Violation]:
-    """The faults of one `openAPIV3Schema`, with paths inside it."""
+    """Returns the violations in one `openAPIV3Schema`, with paths inside it."""
     root, mistyped = read_keywords(definition)
     if mistyped:
         return mistyped
@@ -24,7 +24,7 @@ def check_definition(definition: Object) -> list[Violation]:
     metadata = [
         fault for path, node in nodes for fault in check_metadata(node.get("x-metadata") or {}, (*path, "x-metadata"))
     ]
-    # Each stage relies on those before it: a default cannot be judged by a rule that does not compile.
+    # Each stage relies on those before it: a default cannot be checked against a rule that does not compile.
     for stage in (_structure, check_rule_definitions, _samples):
         if faults := [fault for path, node in nodes for fault in stage(node, path)]:
             return metadata + faults
@@ -55,7 +55,7 @@ def _structure(node: Object, path: FieldPath) -> Iterator[Violation]:
 
 
 def _without_int_or_string(node: Object) -> Object:
-    """Branches may name types in one idiom only: integer or string, in anyOf or in the first entry of allOf."""
+    """Removes the one way that branches may name types: integer or string, in anyOf or in the first entry of allOf."""
     if node.get("anyOf") == _INTEGER_OR_STRING:
         node = {**node, "anyOf": []}
     if node.get("allOf") and node["allOf"][0].get("anyOf") == _INTEGER_OR_STRING:
@@ -86,7 +86,7 @@ def _pattern(node: Object, path: FieldPath) -> Iterator[Violation]:
 
 
 def _samples(node: Object, path: FieldPath) -> Iterator[Violation]:
-    """The values that a schema itself holds must pass it, as written and with no nested default filled in."""
+    """Validates the values that a schema itself holds against it, as written and with no nested default filled in."""
     rules = Rules(node)
     # Cluster API accepts any default inside a map, so classes in use may have such a fault.
     if (default := node.get("default")) is not None and not lies_under("additionalProperties", path):

@@ -41,13 +41,13 @@ _WORDY_UNITS = {
 
 
 def matches(name: str, text: str) -> bool:
-    """A format that Kubernetes does not know accepts everything."""
+    """Reports whether the text has the named format. A format that Kubernetes does not know accepts everything."""
     checker = _FORMATS.get(name.replace("-", ""))
     return checker is None or bool(checker(text))
 
 
 def nanoseconds(text: str) -> int | None:
-    """The length of a duration: Go's `1h30m`, or any text that holds terms such as `3 days`."""
+    """Parses a duration into nanoseconds: Go's `1h30m`, or any text that holds terms such as `3 days`."""
     if len(text) > 1000:  # Python refuses to convert very long runs of digits.
         return None
     if _full(rf"[-+]?(?:0|(?:{_GO_TERM})+)", text):

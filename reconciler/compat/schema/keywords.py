@@ -25,13 +25,13 @@ _NAMES = {str: "a string", int: "an integer", bool: "a boolean", list: "a list",
 
 
 def read_keywords(definition: Object) -> tuple[Object, list[Violation]]:
-    """The schema without null and unknown keywords, which Cluster API ignores, and the faults of mistyped ones."""
+    """Returns the schema without null and unknown keywords, which Cluster API ignores, and errors for mistyped ones."""
     faults: list[Violation] = []
     return _read(_SCHEMA, definition, (), faults), faults
 
 
 def without_ignored_keywords(definition: Object) -> Object:
-    """As Cluster API stores a schema in a class's status. A mistyped one stays as it is, to be reported."""
+    """Returns a schema as Cluster API stores it in a class's status. A mistyped one is unchanged, to be reported."""
     known, faults = read_keywords(definition)
     return definition if faults else known
 

@@ -27,7 +27,7 @@ class Url:
 
 
 def parse_request_uri(text: str) -> Url | None:
-    """An absolute URL or an absolute path. The path and the query stay escaped."""
+    """Parses an absolute URL or an absolute path. The path and the query stay escaped."""
     match = _URL.fullmatch(text)
     if not match or _CONTROL.search(text):
         return None
@@ -45,7 +45,7 @@ def parse_request_uri(text: str) -> Url | None:
 
 
 def parse_ip(text: str) -> IPv4Address | IPv6Address | None:
-    """An address with no zone and no leading zeros."""
+    """Parses an IP address that has no zone and no leading zeros."""
     try:
         return None if "%" in text else ip_address(text)
     except ValueError:
@@ -53,5 +53,5 @@ def parse_ip(text: str) -> IPv4Address | IPv6Address | None:
 
 
 def parse_sloppy_ip(text: str) -> IPv4Address | IPv6Address | None:
-    """Kubernetes still accepts leading zeros wherever it did before Go began to refuse them."""
+    """Parses an IP address with any leading zeros. Kubernetes still accepts them where it did before Go stopped."""
     return parse_ip(re.sub(r"(?<![0-9a-fA-F])0+(?=[0-9a-fA-F])", "", text))

@@ -6,7 +6,7 @@ from typing import Any
 
 @lru_cache(maxsize=1024)
 def compiled(pattern: str) -> Any:
-    """Raises ValueError for a pattern that does not compile."""
+    """Compiles a pattern, or raises ValueError if it is invalid."""
     import re2  # Most commands meet no pattern, and need not wait for this import.
 
     options = re2.Options()

@@ -1,4 +1,4 @@
-"""Runs and judges the `x-kubernetes-validations` of a schema."""
+"""Evaluates and validates the `x-kubernetes-validations` of a schema."""
 
 import re
 from collections.abc import Iterator
@@ -61,7 +61,7 @@ class Rules:
         )
 
     def _detail(self, node: Object, rule: Object, meter: Meter, value: Json, old: Json) -> str:
-        """The result of `messageExpression`. As in Kubernetes, one that fails leaves the plain message to stand."""
+        """Evaluates `messageExpression`. As in Kubernetes, the plain message is used if it fails."""
         if not rule.get("messageExpression"):
             return ""
         try:
@@ -89,7 +89,7 @@ def _compile(shape: Shape | None, rule: Object, keyword: str, *, type_check: boo
 
 
 def _ruled(node: Object, path: FieldPath, value: Json, old: Json) -> Iterator[tuple[Object, FieldPath, Json, Json]]:
-    """Each part of a value that has rules, with its old value. Null counts as absent."""
+    """Yields each part of a value that has rules, with its old value. Null counts as absent."""
     if value is None:
         return
     if node.get(RULES):
@@ -102,7 +102,7 @@ def _ruled(node: Object, path: FieldPath, value: Json, old: Json) -> Iterator[tu
 
 
 def _field_path(node: Object, text: str) -> FieldPath | None:
-    """The steps of `.a['b.c']`, or None unless the schema has them all."""
+    """Parses a path such as `.a['b.c']` into steps. Returns None unless the schema has them all."""
     if _STEP.sub("", text):
         return None
     steps = tuple(plain or re.sub(r"\\(.)", r"\1", quoted) for plain, quoted in _STEP.findall(text))

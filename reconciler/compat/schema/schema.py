@@ -21,12 +21,12 @@ class Schema:
         self._rules = Rules(self._root, type_check=not crd)
 
     def default(self, value: Json) -> Json:
-        """`value` with its defaults, or itself if it lacks none. None takes the top-level default, if there is one."""
+        """Fills in defaults, returning `value` itself if it lacks none. None takes the top-level default, if any."""
         defaulted = with_defaults(self._root, value, prune_nulls=self._crd)
         return defaulted if self._crd else through_doubles(defaulted)
 
     def validate(self, value: Json, old: Json = ABSENT) -> list[Violation]:
-        """The faults of a defaulted value. Rules run only once its shape is right, and see `old` as `oldSelf`."""
+        """Validates a defaulted value. Rules run only once its shape is right, and see `old` as `oldSelf`."""
         if self._mistyped:
             return [Violation((), INVALID, f"its schema is invalid: {self._mistyped[0]}")]
         faults = list(constraints.check(self._root, value, ()))

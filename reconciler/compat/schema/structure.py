@@ -1,4 +1,4 @@
-"""How the nodes of a schema line up with the parts of a value."""
+"""Matches the nodes of a schema to the parts of a value."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ RESOURCE_FIELDS = ("apiVersion", "kind", "metadata")
 
 
 def child(node: Object, step: str | int) -> Object | None:
-    """The schema of one key or index of a value, if it has one."""
+    """Returns the schema of one key or index of a value, if it has one."""
     if isinstance(step, int):
         return node.get("items")
     found = node.get("properties", {}).get(step, node.get("additionalProperties"))
@@ -30,7 +30,7 @@ def entries(value: Json) -> Iterator[tuple[str | int, Json]]:
 
 
 def subschemas(node: Object) -> Iterator[tuple[FieldPath, Object]]:
-    """The nodes that describe the parts of a value, each with its path in the schema."""
+    """Yields the nodes that describe the parts of a value, each with its path in the schema."""
     for name, schema in node.get("properties", {}).items():
         yield ("properties", name), schema
     for keyword in ("additionalProperties", "items"):
@@ -39,7 +39,7 @@ def subschemas(node: Object) -> Iterator[tuple[FieldPath, Object]]:
 
 
 def lies_under(keyword: str, path: FieldPath) -> bool:
-    """Whether a path in a schema passes through this keyword, and not just through a property of that name."""
+    """Reports whether a path in a schema passes through this keyword, and not just a property of that name."""
     steps = iter(path)
     for step in steps:
         if step == keyword:
@@ -50,7 +50,7 @@ def lies_under(keyword: str, path: FieldPath) -> bool:
 
 
 def branches(node: Object) -> Iterator[tuple[FieldPath, Object]]:
-    """The nodes that constrain the same value again, each with its path in the schema."""
+    """Yields the nodes that further constrain the same value, each with its path in the schema."""
     for keyword in ("allOf", "anyOf", "oneOf"):
         for index, schema in enumerate(node.get(keyword, ())):
             yield (keyword, index), schema

@@ -20,7 +20,7 @@ TOO_MANY = "FieldValueTooMany"
 
 @dataclass(frozen=True)
 class Violation:
-    """`message` names the rule and never quotes the value. `detail` may, so only the value's submitter may see it."""
+    """A failed check. `message` names the rule and quotes no value; `detail` may, so only the submitter may see it."""
 
     path: FieldPath
     kind: str

@@ -16,7 +16,7 @@ from reconciler.core.validation.machines import is_autoscaled, is_defined
 
 
 def check_compatible(old: ClusterClass, new: ClusterClass) -> Iterator[Finding]:
-    """Whether the objects made from `old` can become those of `new`. Paths are in `new`."""
+    """Checks that the objects made from `old` can become those of `new`. Paths are in `new`."""
     before = {role: ref for role, _, ref in template_refs(old)}
     if (CONTROL_PLANE_MACHINES in before) != bool(new.spec.control_plane.machine_infrastructure):
         at = ("spec", "controlPlane", "machineInfrastructure")
@@ -30,7 +30,7 @@ def check_compatible(old: ClusterClass, new: ClusterClass) -> Iterator[Finding]:
 
 
 def check_users(old: ClusterClass, new: ClusterClass, users: Sequence[Object]) -> Iterator[Finding]:
-    """Whether the edit takes away something that a Cluster relies on.
+    """Checks that the edit removes nothing that a Cluster relies on.
 
     The Clusters stay plain JSON, so that one which does not parse cannot block an edit to its class.
     """

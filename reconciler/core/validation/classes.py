@@ -1,4 +1,4 @@
-"""The rules for a ClusterClass as it stands."""
+"""The rules for a ClusterClass on its own."""
 
 from collections.abc import Iterator, Sequence
 
@@ -22,7 +22,7 @@ _TRIAL_NAMES = {DEPLOYMENT: "mdtopology", POOL: "mptopology"}
 
 
 def check_class(cls: ClusterClass, gates: Gates) -> Iterator[Finding]:
-    """Templates are not read, so they need not exist."""
+    """Validates a class. Its templates are not read, so they need not exist."""
     for _, path, ref in template_refs(cls):
         if not ref.kind.endswith("Template") or ref.kind == "Template":
             yield Finding("template-kind", (*path, "kind"), "must be of the form <something>Template")

@@ -1,4 +1,4 @@
-"""What the API server's own check of a Cluster or a class would find: unknown fields, and broken limits."""
+"""Checks a Cluster or a class as the API server itself would: for unknown fields, and for broken limits."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ _METADATA = (
 
 
 def unknown_fields(written: Object) -> Iterator[Finding]:
-    """The fields of a Cluster or a class, at either API version, that would be dropped. Nothing for other objects.
+    """Finds the fields of a Cluster or a class, at either API version, that would be dropped. Other kinds have none.
 
     Paths are those of v1beta2; `api.conversion.source_path` gives them as written.
     """
@@ -47,7 +47,7 @@ def unknown_fields(written: Object) -> Iterator[Finding]:
 
 
 def check_limits(written: Object) -> list[Finding]:
-    """For a Cluster or a class. If there is no finding, its model parses."""
+    """Checks a Cluster or a class against its CRD's limits. If there is no finding, its model parses."""
     if written["apiVersion"] not in (keys.API_VERSION, V1BETA1):
         return [Finding("schema", ("apiVersion",), f"must be {keys.API_VERSION} or {V1BETA1}")]
     obj = to_v1beta2(written)
@@ -61,7 +61,7 @@ def check_limits(written: Object) -> list[Finding]:
 
 
 def check_own_metadata(resource: Resource) -> Iterator[Finding]:
-    """What the API server asks of any object, before a webhook sees it."""
+    """Checks an object's metadata as the API server does for every kind, before a webhook sees it."""
     metadata = resource.metadata
     if not formats.matches("k8s-long-name", metadata.name):
         yield Finding("metadata", ("metadata", "name"), "must be a DNS subdomain: lowercase letters, digits, - and .")
@@ -69,13 +69,13 @@ def check_own_metadata(resource: Resource) -> Iterator[Finding]:
 
 
 def root_causes(faults: Sequence[Violation]) -> list[Violation]:
-    """Without those inside a value of the wrong type."""
+    """Drops the violations that lie inside a value of the wrong type."""
     mistyped = {fault.path for fault in faults if fault.kind == TYPE_INVALID}
     return [fault for fault in faults if not any(fault.path[:length] in mistyped for length in range(len(fault.path)))]
 
 
 def _newer_fields(written: Object, node: Json, path: FieldPath) -> Iterator[Finding]:
-    """v1beta2's own fields in a v1beta1 object, which our conversion would take as they are."""
+    """Finds v1beta2's own fields in a v1beta1 object, which our conversion would keep as they are."""
     for step, part in entries(node):
         at = (*path, step)
         if source_path(written, at) == at:

@@ -13,7 +13,7 @@ _NAMES_SHOWN = 3
 
 @dataclass(frozen=True)
 class Finding:
-    """The message never quotes a variable's value."""
+    """One problem that a rule found. The message never quotes a variable's value."""
 
     rule: str  # Users mute a rule by this name, so it never changes.
     path: FieldPath
@@ -28,11 +28,11 @@ def from_violations(rule: str, violations: Iterable[Violation]) -> Iterator[Find
 
 
 def unparsable(error: InvalidObject) -> Finding:
-    """For what the models refuse: the CRDs' limits, and with them empty or repeated names and unknown operations."""
+    """Makes a Finding of what the models refuse: the CRDs' limits, empty or repeated names, and unknown operations."""
     return Finding("schema", error.path, error.cause)
 
 
 def some_of(names: Sequence[str]) -> str:
-    """Keeps a message short however large the fleet."""
+    """Lists only the first few names, so that a message stays short however large the fleet."""
     shown, more = ", ".join(sorted(names)[:_NAMES_SHOWN]), len(names) - _NAMES_SHOWN
     return f"{shown} and {more} more" if more > 0 else shown

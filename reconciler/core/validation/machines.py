@@ -1,4 +1,4 @@
-"""The checks on a control plane or a worker that hold alike in a Cluster and in a class."""
+"""The checks on a control plane or a worker that apply both in a Cluster and in a class."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ def check_machines(entry: MachinesTopology | MachinesClass, path: FieldPath, gat
 
 
 def is_defined(health_check: HealthCheck) -> bool:
-    """`enabled` alone defines nothing."""
+    """Reports whether a health check sets any checks or remediation. `enabled` alone does not count."""
     return bool(health_check.checks.wire() or health_check.remediation.wire())
 
 

@@ -10,7 +10,7 @@ FOLDER = Path(__file__).parent
 
 
 def class_objects() -> list[Object]:
-    """The templates, then the ClusterClass."""
+    """Returns the templates, then the ClusterClass."""
     return [*_read("templates.yaml"), *_read("class.yaml")]
 
 

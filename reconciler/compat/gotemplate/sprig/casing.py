@@ -59,7 +59,7 @@ def _swap_case(text: str) -> str:
 
 
 def _class_of(character: str) -> str:
-    """Space, dash `_`, punctuation `.`, number `9`, upper `A`, other letter `a`, or anything else `?`."""
+    """Classifies a character: space, dash `_`, punctuation `.`, number `9`, upper `A`, other letter `a`, else `?`."""
     if character in _CONNECTORS:
         return " " if character in SPACE else "_"
     category = unicodedata.category(character)
@@ -70,7 +70,7 @@ def _class_of(character: str) -> str:
 
 
 def _delimit(text: str, delimiter: str) -> str:
-    """Lower-case words joined by the delimiter."""
+    """Splits the text into lower-case words, and joins them with the delimiter."""
     spend(10 * len(text))
     words = list(_WORD.finditer("".join(map(_class_of, text))))
     kinds = "".join(word[0][0] for word in words).replace(" ", "_")
@@ -85,7 +85,7 @@ def _delimit(text: str, delimiter: str) -> str:
 
 
 def _word_breaks(kinds: str) -> set[int]:
-    """A number joins the word before it, unless lower-case letters follow: `http2`, but `http_2xx`."""
+    """Finds where words start. A number joins the word before it unless lower case follows: `http2`, `http_2xx`."""
     groups = re.finditer(r"9[a9]*|[Aa?](?:9(?!a))?", kinds)
     return {group.start() for group in groups if group.start() and kinds[group.start() - 1] not in "_."}
 

@@ -35,7 +35,7 @@ def _duration(value: Any) -> str:
 
 
 def _magnitude(text: str) -> int:
-    """The nanoseconds in a duration such as `1h30m`, or 0 if it is not one."""
+    """Returns the nanoseconds in a duration such as `1h30m`, or 0 if the text is not one."""
     spend(5 * len(text))
     if not _DURATION.fullmatch(text):
         return 0

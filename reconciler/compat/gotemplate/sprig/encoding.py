@@ -84,7 +84,7 @@ def _from_json(text: str) -> Any:
 
 
 def _repaired(value: Any, depth: int) -> Any:
-    """Go replaces the halves of broken surrogate pairs, which Python's decoder keeps."""
+    """Replaces the halves of broken surrogate pairs, as Go does. Python's decoder keeps them."""
     visit(value, depth)
     if isinstance(value, list):
         return [_repaired(item, depth + 1) for item in value]
@@ -111,7 +111,7 @@ _NEWLINES = b"\r\n"
 
 
 def _decode_base64(text: str) -> str:
-    """Sprig returns the text of Go's error in place of the result, so its offset matters."""
+    """Decodes base 64. On bad input Sprig returns the text of Go's error instead, so the offset in it must match."""
     spend(len(text) // 4)
     data = to_bytes(text)
     rest = _BASE64_PREFIX.sub(b"", data, count=1)

@@ -16,7 +16,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def _nil() -> Slice:
-    """Prints like an empty list, but is `null` in JSON."""
+    """Returns a nil slice, which prints like an empty list but is `null` in JSON."""
     return Slice(ANY_SLICE, None)
 
 
@@ -26,7 +26,7 @@ def _has(needle: Any, haystack: Any) -> bool:
 
 def _unique(value: Any) -> list[Any]:
     kept: list[Any] = []
-    # Strings are the common case, and a set spares them the comparison of each with each.
+    # Strings are the common case, and a set avoids comparing every pair of them.
     texts: set[str] = set()
     others: list[Any] = []
     for item in _items(value):

@@ -1,4 +1,4 @@
-"""Sprig's defaults, conditions and reflection. Its idea of empty is Python's idea of false."""
+"""Sprig's defaults, conditions and reflection. A value is empty to Sprig exactly when it is false to Python."""
 
 from typing import Any
 

@@ -39,7 +39,7 @@ def _to_float(value: Any) -> float:
 
 
 def atoi(text: str) -> Int:
-    """A decimal integer, clamped to 64 bits."""
+    """Parses a decimal integer, clamped to 64 bits."""
     match = _DECIMAL.fullmatch(text)
     return Int(max(MIN_INT64, min(MAX_INT64, int(f"{match[1]}0{match[2][:20]}")))) if match else Int(0)
 
@@ -62,7 +62,7 @@ def _integers(combine: Callable[[int, int], int]) -> Callable[..., Int64]:
 
 
 def _quotient(dividend: int, divisor: int) -> int:
-    """Rounds towards zero."""
+    """Divides, rounding towards zero."""
     if divisor == 0:
         raise Fault("division by zero")
     return abs(dividend) // abs(divisor) * (-1 if (dividend < 0) != (divisor < 0) else 1)
@@ -76,7 +76,7 @@ def _decimal(value: Any) -> Fraction:
 
 
 def _decimals(combine: Callable[[Fraction, Fraction], Fraction]) -> Callable[..., float]:
-    """Sprig calculates in decimal, so 0.1 + 0.2 is 0.3."""
+    """Returns a function that calculates in decimal, as Sprig does, so that 0.1 + 0.2 is 0.3."""
 
     def fold(first: Any = 0, *rest: Any) -> float:
         result = _decimal(first)
@@ -114,7 +114,7 @@ def _whole(rounding: Callable[[float], int], number: float) -> float:
 
 
 def _power_of_ten(exponent: int) -> float:
-    """Go multiplies repeated squares, which rounds differently from C's pow for large exponents."""
+    """Computes a power of ten by repeated squaring, as Go does. C's pow rounds differently for large exponents."""
     power, square = 1.0, 10.0
     for bit in reversed(f"{abs(exponent):b}"):
         power, square = power * square if bit == "1" else power, square * square

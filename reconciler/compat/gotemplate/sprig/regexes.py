@@ -32,7 +32,7 @@ def _library() -> tuple[Any, Any]:
 
 
 def _spend_time(since: float) -> None:
-    """Each of many searches may scan to the end of the text, or hardly at all, and only a clock can tell."""
+    """Charges the budget for elapsed time. A search may scan all the text or hardly any, and only a clock can tell."""
     budget = BUDGET.get()
     budget.regex_seconds -= time.thread_time() - since
     if budget.regex_seconds < 0:
@@ -40,7 +40,7 @@ def _spend_time(since: float) -> None:
 
 
 def _compile(pattern: str) -> Any:
-    """The compiled pattern, or None if Go would reject it."""
+    """Compiles the pattern, or returns None if Go would reject it."""
     if len(pattern) > MAX_PATTERN:
         raise LimitExceeded(f"the regular expression exceeds the limit of {MAX_PATTERN:,} characters")
     spend(_SEARCH_STEPS + len(pattern))
@@ -62,13 +62,13 @@ def _matches(pattern: str, data: bytes) -> Iterator[Any]:
     regex = _compile(pattern)
     if regex is None:
         raise Fault("invalid regular expression")
-    # One search cannot be interrupted, so its worst case is paid for in advance.
+    # One search cannot be interrupted, so its worst case is charged in advance.
     spend(regex.programsize * (1 + regex.groups // 8) * len(data) // 32)
     return _search_all(regex, data)
 
 
 def _search_all(regex: Any, data: bytes) -> Iterator[Any]:
-    """Unlike Python, Go ignores an empty match that touches the match before it."""
+    """Yields every match. Like Go and unlike Python, it skips an empty match that touches the match before it."""
     position, last_end = 0, -1
     while position <= len(data):
         spend(_SEARCH_STEPS + 2 * regex.groups)

@@ -1,4 +1,4 @@
-"""Sprig's string functions. Those that count, count bytes."""
+"""Sprig's string functions. Lengths and positions are in bytes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -104,7 +104,7 @@ def _wrap(width: int, newline: str, text: str, break_words: bool = True) -> str:
 
 
 def _shown(values: Any) -> Iterator[str]:
-    """Each value that is not null, as text."""
+    """Yields each value that is not null, as text."""
     spend(3 * len(values))
     return (show(value) for value in values if value is not None)
 

@@ -82,7 +82,7 @@ def _parse(url: str) -> Map:
 
 
 def _hierarchy(scheme: str, userinfo: str, host: str, path: str) -> str:
-    """All that lies between the scheme and the query."""
+    """Builds the part of a URL between the scheme and the query."""
     path = path if path == "*" else _escape(path, "$&+,/:;=@")
     userinfo = userinfo and _parse(f"x://{userinfo}@host")["userinfo"]
     if not (scheme or userinfo or host):

@@ -58,7 +58,7 @@ def _uint64(text: str) -> int | None:
 
 
 def parse_version(text: str) -> Version:
-    """Lenient, as Sprig is: `v1.2` is 1.2.0."""
+    """Parses a version as leniently as Sprig does: `v1.2` is 1.2.0."""
     spend(30 + len(text))
     if match := _VERSION.fullmatch(text):
         major, minor, patch = (_uint64(digits or "0") for digits in match.group(1, 2, 3))

@@ -79,7 +79,7 @@ def _is_link_local_multicast(ip: bytes) -> bool:
 
 @function(".isGlobalUnicast", "bytes", "bool")
 def _is_global_unicast(ip: bytes) -> bool:
-    """Private addresses count, as they do in Go."""
+    """Reports whether an address is global unicast. Private addresses count, as they do in Go."""
     address = _address(ip)
     special = address.is_unspecified or address.is_loopback or address.is_multicast or address.is_link_local
     return not special and str(address) != "255.255.255.255"

@@ -13,7 +13,7 @@ _ORDERINGS = ("_<_", "_<=_", "_>_", "_>=_")
 
 
 def declarations(shape: Shape, tokens: syntax.Tokens) -> Object:
-    """What `syntax.for_checking(tokens)` needs declared, with `self` of this shape."""
+    """Returns the declarations that `syntax.for_checking(tokens)` needs, with `self` of this shape."""
     objects: dict[Shape, str] = {}
     own = _type(_signature(shape, objects))
     selects = {token for token in syntax.walk(tokens) if isinstance(token, syntax.Select)}
@@ -40,14 +40,14 @@ def _type(signature: str) -> Object:
 
 
 def _operators() -> Iterator[Function]:
-    """Kubernetes lets numbers of different types be ordered, which the engine allows only at run time."""
+    """Yields overloads that order numbers of mixed types. Kubernetes allows that; the engine does only at run time."""
     pairs = [(left, right) for left in NUMBERS for right in NUMBERS] + [(kind, kind) for kind in ORDERED]
     yield from (Function(name, False, pair, "bool", bool) for name in _ORDERINGS for pair in pairs)
     yield Function("has_", False, ("dyn",), "bool", bool)
 
 
 def _signature(shape: Shape, objects: dict[Shape, str]) -> str:
-    """The name of a type. Each kind of object on the way is entered in `objects`."""
+    """Returns the name of a shape's type, and adds each object type within it to `objects`."""
     if shape.element:
         return f"{'list<' if shape.kind == 'list' else 'map<string,'}{_signature(shape.element, objects)}>"
     if shape.kind == "object" and shape not in objects:

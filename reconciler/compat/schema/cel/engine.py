@@ -64,7 +64,7 @@ class Program:
         return outcome
 
     def _safe_cause(self, failure: str) -> str:
-        """The engine's own text can quote a value."""
+        """Describes a failure without quoting a value, which the engine's own text may do."""
         if ours := re.match(f"[A-Z_]+: (?:.*RuleError: )?{_OURS}(.*?){_OURS}", failure):
             return ours[1]
         if missing := re.match('NOT_FOUND: Key not found in map : "(.*)"', failure):
@@ -75,7 +75,7 @@ class Program:
 
 @lru_cache(maxsize=4096)
 def compile_expression(text: str, shape: Shape, result: str | None, *, optional_old: bool = False) -> Program:
-    """Raises RuleError. Unless `result` is None, the expression must type-check to that type."""
+    """Compiles an expression, or raises RuleError. Unless `result` is None, it must type-check to that type."""
     _compile(_runtime(), text, check=False)
     tokens = syntax.scan(text)
     if result:

@@ -107,7 +107,7 @@ def _format(name: str) -> Callable[[str], bool]:
 
 
 def _prefix_of(check: Callable[[str], bool]) -> Callable[[str], bool]:
-    """A prefix may end in a dash. Kubernetes checks it with the last two characters replaced by a letter."""
+    """Adapts a check to prefixes. As in Kubernetes, a final dash and the character before it become one letter."""
     return lambda text: check(f"{text[:-2]}a" if len(text) > 1 and text.endswith("-") else text)
 
 

@@ -19,7 +19,7 @@ class RuleError(Exception):
 
 
 class Meter:
-    """Work is charged ahead, on the assumption that each variable is as large as the largest value seen."""
+    """Charges for work in advance, assuming that each variable is as large as the largest value seen."""
 
     def __init__(self) -> None:
         self._left = _BUDGET
@@ -43,7 +43,7 @@ class Meter:
         self.spend(count * self._growth * self._largest)
 
     def append(self) -> None:
-        """The engine copies a list for each item that a macro adds to it, and keeps every copy."""
+        """Charges for an item that a macro adds to a list. The engine copies the list each time and keeps each copy."""
         self._appended += 1
         self.spend(8 * _VALUE * self._appended)
 

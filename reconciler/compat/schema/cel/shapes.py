@@ -40,7 +40,7 @@ class Shape:
 
 
 def shape_of(node: Object) -> Shape | None:
-    """None for a node of no fixed type, which rules cannot see."""
+    """Returns the CEL type of a schema node, or None if it has no fixed type. Rules cannot see such a node."""
     kind = node.get("type", "")
     if node.get(INT_OR_STRING):
         return Shape("dyn")
@@ -66,7 +66,7 @@ def _names(key: str) -> tuple[str, ...]:
 
 
 def convert(shape: Shape, value: Json) -> Json:
-    """The value to hand to the engine. One that does not fit, as an old value may not, is left for rules to fail on."""
+    """Converts a value for the engine. One that does not fit, as an old value may not, is left for rules to fail on."""
     if isinstance(value, str):
         return _convert_text(shape.kind, value)
     if isinstance(value, list) and shape.element:
@@ -90,7 +90,7 @@ def _convert_text(kind: str, text: str) -> str:
 
 
 def parsed(shape: Shape, source: str, mentioned: frozenset[str]) -> str:
-    """CEL that gives `source` with timestamps, durations and bytes parsed, in the fields that a rule mentions."""
+    """Returns CEL for `source` with timestamps, durations and bytes parsed, in the fields that a rule mentions."""
     if shape.kind in _PARSERS:
         return f"{_PARSERS[shape.kind]}({source})"
     if shape.element:

@@ -45,7 +45,7 @@ Tokens: TypeAlias = tuple[str | Group | Select, ...]
 
 
 def scan(text: str) -> Tokens:
-    """The tokens of an expression that the engine has already parsed."""
+    """Tokenises an expression that the engine has already parsed."""
     return _parts(iter(match[0] for match in _TOKEN.finditer(text) if not match["comment"]))[0]
 
 
@@ -68,7 +68,7 @@ def _parts(words: Iterator[str]) -> tuple[Tokens, ...]:
 
 
 def _append(tokens: list[str | Group | Select], group: Group) -> None:
-    """The engine lacks `optional.unwrap(list)` and `list.unwrapOpt()`, so they are spelt out."""
+    """Appends a group, expanding `optional.unwrap(list)` and `list.unwrapOpt()`, which the engine lacks."""
     unwrap = "filter(it, it.hasValue()).map(it, it.value())"
     if group.name == "unwrap" and tokens[-2:] == ["optional", "."]:
         tokens[-2:] = Group("", "(", group.parts), ".", *scan(unwrap)
@@ -108,12 +108,12 @@ def fields(tokens: Tokens) -> frozenset[str]:
 
 
 def variables(tokens: Tokens) -> list[str]:
-    """Each mention of a variable, along with the few other bare words, such as `true`."""
+    """Lists each mention of a variable, along with the few other bare words, such as `true`."""
     return [token for token in walk(tokens) if isinstance(token, str) and token.isidentifier()]
 
 
 def growth(tokens: Tokens) -> int:
-    """How many times larger than its input a value can become: `.map(x, x + x)` doubles it, as quoting can."""
+    """Returns how many times larger than its input a value can become: `.map(x, x + x)` doubles it, as quoting can."""
     copies = (sum(name in _bound(macro) for name in variables(macro.parts[-1])) for macro in calls(tokens, *_BUILDERS))
     return math.prod(max(count, 1) for count in copies) << len(list(calls(tokens, "quote")))
 
@@ -124,7 +124,7 @@ def _bound(macro: Group) -> list[str]:
 
 
 def for_checking(tokens: Tokens) -> str:
-    """The checker knows no object types but protobuf's, so each field becomes a method of an abstract type."""
+    """Rewrites each field as a method of an abstract type, since the checker knows no object types but protobuf's."""
     words = []
     for token in tokens:
         if isinstance(token, Select):
@@ -157,7 +157,7 @@ def for_evaluation(tokens: Tokens) -> str:
 
 
 def _metered(macro: Group) -> str:
-    """Each iteration pays for the variables that it takes from outside. Maps are built from lists of entries."""
+    """Rewrites a macro to charge each iteration for the outer variables it uses. Maps are built from entry lists."""
     bound = _bound(macro)
     parts = [for_evaluation(part) for part in macro.parts]
     if macro.name == "transformMap":
