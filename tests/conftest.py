@@ -17,6 +17,7 @@ cli, controller   support/commands.py
 topology          support/topology.py
 proxy             support/proxy.py; new_proxy() makes another
 webhook           support/webhook.py
+hooks, fleet      support/admission.py, support/fleet.py
 
 `server.authority` issues serving() and client(user, groups) certificates (reconciler/sandbox/certs.py), and
 `reconciler.sandbox.tools.ensure_tools` fetches other programs.
@@ -34,7 +35,9 @@ from reconciler.sandbox.crds import install_crds, sandbox_crds  # noqa: E402
 from reconciler.sandbox.server import running_server  # noqa: E402
 from reconciler.sandbox.users import new_user  # noqa: E402
 from tests.support.admin import Admin  # noqa: E402
+from tests.support.admission import Admission  # noqa: E402
 from tests.support.commands import Controller, run_cli  # noqa: E402
+from tests.support.fleet import Fleet  # noqa: E402
 from tests.support.proxy import Proxy  # noqa: E402
 from tests.support.topology import Topology  # noqa: E402
 from tests.support.webhook import Webhook  # noqa: E402
@@ -115,6 +118,16 @@ def proxy(new_proxy):
 @pytest.fixture
 def webhook(current_server, api, stack):
     return lambda *args, **options: stack.enter_context(Webhook(current_server, api, *args, **options))
+
+
+@pytest.fixture
+def hooks(server, api, tmp_path):
+    return Admission(server, api, tmp_path)
+
+
+@pytest.fixture
+def fleet(api, cli, user):
+    return Fleet(api, cli, user().kubeconfig)
 
 
 @pytest.fixture(scope="session")

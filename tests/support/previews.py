@@ -1,8 +1,10 @@
 """What the tests of previews share."""
 
 import json
+from collections import Counter
 from typing import NamedTuple
 
+from api import keys
 from api.objects import name_of
 from reconciler.sandbox.standin import report_control_planes
 from tests.support import example
@@ -71,3 +73,18 @@ def build(api, running, objects):
 
 def resource_versions(api):
     return {(kind, name_of(obj)): obj["metadata"]["resourceVersion"] for kind in _KINDS for obj in api.list(kind)}
+
+
+def made(requests):
+    """The writes to Clusters and their objects. Finalizers and status are no part of a plan."""
+    found = Counter()
+    for each in requests:
+        is_apply = f"fieldManager={keys.FIELD_MANAGER}" in each.uri
+        if (
+            each.code < 300
+            and not each.subresource
+            and (is_apply or each.verb == "delete" or each.resource == "clusters")
+        ):
+            verb = "delete" if each.verb == "delete" else "create" if each.code == 201 else "update"
+            found[verb, each.resource, each.name] += 1
+    return found

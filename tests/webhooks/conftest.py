@@ -1,12 +1,6 @@
 import pytest
 
 from tests.support import example
-from tests.support.admission import Admission
-
-
-@pytest.fixture
-def hooks(server, api, tmp_path):
-    return Admission(server, api, tmp_path)
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ def test_an_edit_is_refused_or_warned_of_by_what_it_does_to_its_clusters(api, ad
 
     api.merge("Cluster", "b", {"spec": {"paused": True}})
     admitted.settle()
-    assert "was not forecast for 1 of 3 Clusters, being paused" in edit(ROLL)[1]
+    assert "would be held in 1 of 3 Clusters, until a pause" in edit(ROLL)[1]
 
     message = refusal(lambda: api.set("ClusterClass", "example", f"{WORKER}/class", "renamed"))
     assert "spec.workers.machineDeployments: class worker cannot be removed, since it is used by Clusters" in message
@@ -77,7 +77,7 @@ def test_an_edit_is_refused_or_warned_of_by_what_it_does_to_its_clusters(api, ad
     assert not api.find("ClusterClass", "example")
 
 
-def test_a_forecast_that_runs_out_of_time_says_so_and_lets_the_edit_through(api, admitted, topology, webhook, edit):
+def test_a_simulation_that_runs_out_of_time_says_so_and_lets_the_edit_through(api, admitted, topology, webhook, edit):
     api.create(example.cluster())
     topology().report_control_plane()
     topology().reconciled()

@@ -3,7 +3,6 @@
 import random
 from collections import Counter
 
-from api import keys
 from api.objects import dig
 from reconciler.sandbox.standin import report_control_planes
 from tests.support import example
@@ -19,6 +18,7 @@ from tests.support.previews import (
     build,
     changed,
     inputs,
+    made,
     resource_versions,
 )
 from tests.support.waiting import eventually
@@ -59,21 +59,6 @@ def random_edit(rng, objects, number):
             (name, {worker: REMOVED} if workers[1:] else {"/metadata/labels/owner": word}),
         ]
     )
-
-
-def made(requests):
-    """The writes to Clusters and their objects. Finalizers and status are no part of a plan."""
-    found = Counter()
-    for each in requests:
-        is_apply = f"fieldManager={keys.FIELD_MANAGER}" in each.uri
-        if (
-            each.code < 300
-            and not each.subresource
-            and (is_apply or each.verb == "delete" or each.resource == "clusters")
-        ):
-            verb = "delete" if each.verb == "delete" else "create" if each.code == 201 else "update"
-            found[verb, each.resource, each.name] += 1
-    return found
 
 
 def test_run_makes_exactly_the_writes_that_plan_predicts(api, start, plan, viewer, topology):

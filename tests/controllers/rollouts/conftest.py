@@ -1,8 +1,0 @@
-import pytest
-
-from tests.support.fleet import Fleet
-
-
-@pytest.fixture
-def fleet(api, cli, user):
-    return Fleet(api, cli, user().kubeconfig)
