@@ -41,7 +41,7 @@ for position, (name, (target, summary)) in enumerate(_COMMANDS.items()):
 
 
 def _with_standard_input(arguments: list[str]) -> list[str]:
-    """The parser would take the `-` of `-f -` for a flag, or else every later flag for a file."""
+    """Rewrites `-f -` for the parser, which would take the `-` for a flag, or else every later flag for a file."""
     joined: list[str] = []
     for argument in arguments:
         if argument == "-" and joined and joined[-1].startswith("-") and "=" not in joined[-1]:
@@ -52,7 +52,7 @@ def _with_standard_input(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
-    """A command returns its exit status, or nothing for success."""
+    """Runs the command line. A command returns its exit status, or nothing for success."""
     gc.set_threshold(_COLLECT_EVERY)
     skip_models()
     try:

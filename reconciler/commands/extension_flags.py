@@ -41,7 +41,7 @@ class _CertificateFlags:
 @Parameter(name="*", group="Runtime extensions")
 @dataclass(frozen=True, kw_only=True)
 class OfflineExtensions(_CertificateFlags):
-    """For commands that change nothing."""
+    """Holds the extension flags of commands that change nothing."""
 
     extension: Annotated[
         tuple[str, ...],
@@ -57,7 +57,7 @@ class OfflineExtensions(_CertificateFlags):
     ] = None
 
     def answerer(self, documents: Iterable[Document] = ()) -> AbstractContextManager[Answerer]:
-        """An ExtensionConfig among `documents` gives its settings. Not for use within a running event loop."""
+        """Builds an answerer, with settings from any ExtensionConfig in `documents`. Not for a running event loop."""
         if not self.extension:
             return nullcontext(OFFLINE)
         from reconciler.sources.extensions import preview
@@ -79,7 +79,7 @@ class OfflineExtensions(_CertificateFlags):
 @Parameter(name="*", group="Runtime extensions")
 @dataclass(frozen=True, kw_only=True)
 class ExtensionFlags(_CertificateFlags):
-    """For `run`."""
+    """Holds the extension flags of `run`."""
 
     runtime_extension_read_only: Annotated[
         bool, Parameter(help="Leave discovery to Cluster API's core manager, and only read ExtensionConfigs.")

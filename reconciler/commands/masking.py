@@ -24,7 +24,7 @@ _KNOWN_ANNOTATION = re.compile(rf"([^/]*\.)?{re.escape(keys.GROUP)}/|{re.escape(
 
 
 def shown(role: Role, path: FieldPath, value: Json, draft: Draft | None) -> Json:
-    """`value`, or MASKED. `draft` is what is thought to have produced it."""
+    """Returns `value`, or MASKED if it may be secret. `draft` is what is thought to have produced it."""
     if _holds_nothing(value):
         return value
     if draft and any(_is_private(link.write.source) for link in in_force(chain(draft, path))):
@@ -40,7 +40,7 @@ def shown(role: Role, path: FieldPath, value: Json, draft: Draft | None) -> Json
 
 
 def said_by(source: Source, role: Role, path: FieldPath, value: Json) -> Json:
-    """As `shown`, for a value that one source gave, and that another may have overridden."""
+    """Masks like `shown`, for a value that one source gave and another may have overridden."""
     if _holds_nothing(value):
         return value
     is_doubtful = _may_be_secret(role, path, value) or path[-1] == "value"
@@ -52,14 +52,14 @@ def _holds_nothing(value: Json) -> bool:
 
 
 def _may_be_secret(role: Role, path: FieldPath, value: Json) -> bool:
-    """Bootstrap data and the control plane's configuration are where credentials are put."""
+    """Returns whether it may be secret. Credentials go in bootstrap data and the control plane's configuration."""
     if role.part == BOOTSTRAP or role == CONTROL_PLANE or "annotations" in path or _mentions_annotations(value):
         return True
     return _looks_secret([dict.fromkeys(map(str, path)), value])
 
 
 def _is_private(source: Source) -> bool:
-    """Whether it may carry a variable's value. So may the Cluster's annotations, which are built in."""
+    """Returns whether it may carry a variable's value, as the Cluster's built-in annotations also may."""
     names = variables_read(source)
     return bool(source.extension) or any(not _is_plain_builtin(name) for name in names)
 
@@ -69,7 +69,7 @@ def _is_plain_builtin(name: str) -> bool:
 
 
 def _is_public_field(role: Role, path: FieldPath, value: Json) -> bool:
-    """Those that Cluster API defines, whose meaning we know."""
+    """Returns whether Cluster API defines the field, so that we know its meaning."""
     if "annotations" in path[:-1]:
         return bool(_KNOWN_ANNOTATION.match(str(path[-1])))
     if "annotations" in path or _mentions_annotations(value):

@@ -19,7 +19,7 @@ _REDRAW_SECONDS = 0.1
 
 
 def text(*parts: str | tuple[str, str]) -> Text:
-    """One line, from parts that may have a style. Whatever they hold stays text."""
+    """Builds one line from parts that may have a style. Their content is always treated as plain text."""
     pairs = ((part, "") if isinstance(part, str) else part for part in parts)
     return Text.assemble(*((printable(words).replace("\n", "\\n"), style) for words, style in pairs))
 
@@ -51,7 +51,7 @@ def some(names: Sequence[str], most: int) -> str:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """A line on standard error that is gone afterwards."""
+    """Shows a line on standard error that is gone afterwards."""
     on_terminal, drawn_at = sys.stderr.isatty() and os.environ.get("TERM") != "dumb", 0.0
 
     def draw(message: str) -> None:

@@ -2,7 +2,7 @@
 
 
 def printable(text: str) -> str:
-    """With control characters other than line breaks spelt out, so that no text can drive the terminal."""
+    """Escapes control characters other than line breaks, so that no text can drive the terminal."""
     return "".join(
         char if char.isprintable() or char == "\n" else char.encode("unicode_escape").decode() for char in text
     )

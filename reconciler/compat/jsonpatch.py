@@ -9,7 +9,7 @@ MAX_DEPTH = 100
 
 
 class PatchError(Exception):
-    """Names the path, never a value."""
+    """A patch cannot be applied. The message names the path, never a value."""
 
 
 class PathNotFound(PatchError):
@@ -26,7 +26,7 @@ def parse_pointer(pointer: Json) -> tuple[str, ...]:
 
 
 def edit(document: Json, op: str, path: tuple[str, ...], value: Json = None) -> Json:
-    """The document after an `add`, `replace` or `remove`."""
+    """Returns the document after an `add`, `replace` or `remove`."""
     if not path:
         if op == "remove":
             raise PatchError("the whole document cannot be removed")
@@ -35,7 +35,7 @@ def edit(document: Json, op: str, path: tuple[str, ...], value: Json = None) -> 
 
 
 def apply(document: Json, operation: Object) -> Json:
-    """The document after any of the six operations."""
+    """Returns the document after any of the six operations."""
     op, path = operation.get("op"), parse_pointer(operation.get("path"))
     if op in ("add", "replace") and "value" not in operation:
         raise PatchError(f"{op} needs a value")
@@ -73,7 +73,7 @@ def merge(document: Json, patch: Json) -> Json:
 
 
 def merge_patch(before: Object, after: Object) -> Object:
-    """The merge patch from `before` to `after`. It removes keys one by one, so that it spares any it hasn't seen."""
+    """Returns the merge patch from `before` to `after`. It removes keys one by one, to spare any it hasn't seen."""
     patch: Object = {}
     for key in [*after, *(key for key in before if key not in after)]:
         old, new = before.get(key), after.get(key)

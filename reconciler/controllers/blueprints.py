@@ -26,7 +26,7 @@ class Blueprints:
         self._classes.subscribe(listener)
 
     async def to_reconcile(self, cluster: Object) -> Blueprint | None:
-        """Returns None while the Cluster must wait: for its class to be compiled, or under a policy for its pin."""
+        """Returns the blueprint to use, or None while the Cluster waits for its class to compile or for its pin."""
         blueprint, cls = await self.of(cluster), class_of(cluster)
         awaits_pin = cls and not pin_of(cluster) and self._store.index(cls.namespace).policies_for(cls)
         return None if awaits_pin and not self._observes else blueprint

@@ -1,4 +1,4 @@
-"""The ClusterClass loop: compiles each class for its Clusters, owns its templates, and reports its status."""
+"""The ClusterClass reconciler: compiles each class for its Clusters, owns its templates, and reports its status."""
 
 import time
 from collections import defaultdict
@@ -50,7 +50,7 @@ class _Compiled:
 
 
 class ClassReconciler(Reconciler[Ref]):
-    """Runs in a standby and under --observe too, where it compiles and writes nothing."""
+    """Compiles classes and reports their status. In a standby and under --observe it compiles but writes nothing."""
 
     failure = "Cannot reconcile the class"
 
@@ -65,7 +65,7 @@ class ClassReconciler(Reconciler[Ref]):
         caches.on_crd_change(self.resync)
 
     def subscribe(self, listener: Callable[[Ref], None]) -> None:
-        """Hears when a class has been judged anew, or is gone."""
+        """Registers a listener that is called when a class has been recompiled or is gone."""
         self._listeners.append(listener)
 
     async def start(self) -> None:
@@ -83,7 +83,7 @@ class ClassReconciler(Reconciler[Ref]):
             self.queue.add(Ref.of(obj))
 
     async def blueprint_for(self, cluster: Object) -> Blueprint | None:
-        """None while the class's latest version has not been judged; subscribers hear when it has."""
+        """Returns the class's blueprint, or None until its latest version is compiled; subscribers are told then."""
         ref = blueprints.class_of(cluster)
         assert ref
         await self._caches.load([CLUSTER_CLASS], ref.namespace)
@@ -92,7 +92,7 @@ class ClassReconciler(Reconciler[Ref]):
         return self.blueprint(ref)
 
     def blueprint(self, ref: Ref) -> Blueprint | None:
-        """Raises UserError for a class that cannot be used."""
+        """Returns the class's blueprint, or None until it is compiled. Raises UserError if it cannot be used."""
         obj, compiled = self._caches.get(*CLUSTER_CLASS, ref.namespace, ref.name), self._compiled.get(ref)
         if not obj or not compiled or compiled.inputs != identity_inputs(obj):
             return None
@@ -115,7 +115,7 @@ class ClassReconciler(Reconciler[Ref]):
         return True
 
     async def reconcile(self, key: Ref) -> None:
-        """Raises whatever calls for a retry. The Clusters have been told by then, and the status has been written."""
+        """Reconciles one class. Raises to be retried, but only after notifying the Clusters and writing the status."""
         obj = self._caches.get(*CLUSTER_CLASS, key.namespace, key.name)
         assert obj
         try:
@@ -157,7 +157,7 @@ class ClassReconciler(Reconciler[Ref]):
                     await informer.refresh(namespace, ref.name)
 
     async def _own_templates(self, obj: Object, cls: ClusterClass) -> UserError | None:
-        """Goes on past a template that fails, and gives the first failure."""
+        """Makes the class an owner of its templates. Continues past failures, and returns the first."""
 
         def patch_for(template: Object) -> Object | None:
             owners = owners_with_class(template, obj)
@@ -205,7 +205,7 @@ class ClassReconciler(Reconciler[Ref]):
             self._users[template].add(cls)
 
     def _watch_ahead(self, obj: Object) -> None:
-        """So that at start-up the providers' kinds are listed at the same time as Cluster API's own."""
+        """Starts watching the providers' kinds, so that at start-up they are listed alongside Cluster API's own."""
         with suppress(UserError):
             for role, _, ref in blueprints.template_refs(parse(ClusterClass, obj)):
                 made = ref.kind if role.is_copy else ref.kind.removesuffix("Template")

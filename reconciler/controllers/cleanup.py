@@ -32,7 +32,7 @@ def _is_due(obj: Object) -> bool:
 
 
 class CleanupReconciler(Reconciler[Ref]):
-    """Finalizers are patched, not applied: upstream's next apply would strip one that our field manager owned."""
+    """Cleans up templates. Finalizers are patched: upstream's next apply would strip one that we had applied."""
 
     failure = "Cannot clean up"
 
@@ -66,7 +66,7 @@ class CleanupReconciler(Reconciler[Ref]):
             if cluster:
                 await self._writer.edit(obj, with_finalizer)
             return
-        # A Cluster that we don't see is another process's, unless it is gone. Then no one else would let go.
+        # A Cluster that we don't see is another process's, unless it is gone. Then no one else would clean up.
         if cluster is None and await self._caches.read(*CLUSTER, namespace, name):
             return
         if dig(cluster, "spec", "paused") or keys.PAUSED in annotations_of(obj):
@@ -79,7 +79,7 @@ class CleanupReconciler(Reconciler[Ref]):
         await self._writer.edit(obj, _without_finalizer)
 
     async def _in_use(self, obj: Object) -> set[Ref]:
-        """Asks the server: a MachineSet that the cache has not heard of yet may need the template."""
+        """Asks the server what is in use, since a MachineSet that is not cached yet may need the template."""
         namespace, cluster = obj["metadata"]["namespace"], cluster_of(obj) or ""
         referrers = [
             each

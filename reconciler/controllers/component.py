@@ -47,10 +47,10 @@ class Reconciler(Component, ABC, Generic[K]):
 
     @abstractmethod
     async def reconcile(self, key: K) -> None:
-        """Raises UserError to be retried after a back-off."""
+        """Reconciles one key. Raises UserError to be retried after a back-off."""
 
     def is_due(self, key: K) -> bool:
-        """Whether a queued key needs a reconcile now."""
+        """Returns whether a queued key needs a reconcile now."""
         return True
 
     def log_fields(self, key: K) -> dict[str, str]:

@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 
 class UpstreamGuard(Component):
-    """The Deployment gives warning before a Pod starts. The Pods tell when the last old one has stopped."""
+    """Watches upstream's manager: its Deployment warns before a Pod starts, and its Pods show when the last stops."""
 
     def __init__(self, client: Client, caches: Caches, writer: Writer, spawn: Spawn, settings: Settings) -> None:
         self._caches, self._writer, self._spawn, self._settings = caches, writer, spawn, settings
@@ -46,7 +46,7 @@ class UpstreamGuard(Component):
         await asyncio.gather(*map(self._follow, self._informers))
 
     async def _follow(self, informer: Informer) -> None:
-        """Only a refusal lets us go on without an answer. After any other failure, it may yet be yes."""
+        """Watches one kind. Only a refusal lets us go on without an answer, as other failures may be transient."""
         while True:
             watching = self._spawn(informer.run())
             try:
@@ -101,7 +101,7 @@ class UpstreamGuard(Component):
         return not theirs or not ours or theirs in ours
 
     def _reaches(self, manager: ManagerProcess, obj: Object | None) -> bool:
-        """Whether `obj` leads a manager with a watch filter to something that we write."""
+        """Returns whether `obj` leads a manager with a watch filter to something that we write."""
         if not obj or obj["apiVersion"] != keys.API_VERSION or obj["kind"] not in _TRIGGERS:
             return False
         ref, wanted = Ref.of(obj), manager.value("watch-filter")

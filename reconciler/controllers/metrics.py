@@ -1,4 +1,4 @@
-"""Prometheus metrics of the loops. No series grows with the fleet, unless that is asked for."""
+"""Prometheus metrics of the reconcilers. No series grows with the fleet, unless that is asked for."""
 
 import time
 from collections import Counter as Tally

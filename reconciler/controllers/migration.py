@@ -82,14 +82,14 @@ async def _migrate(client: Client) -> None:
 
 
 async def _rewrite(client: Client, resource: Resource, cls: Object) -> None:
-    """An empty patch stores the object anew. One to the status passes no webhook that could refuse it."""
+    """Stores the object anew with an empty patch. A patch to the status meets no webhook that could refuse it."""
     with suppress(Conflict):  # Someone else has just stored it.
         patch = {"metadata": _version(cls)}
         await client.merge_patch(resource, cls["metadata"]["namespace"], name_of(cls), patch, subresource="status")
 
 
 async def _forget_unserved(client: Client, resource: Resource, cls: Object, served: set[str]) -> bool:
-    """Whether it wrote. Once a version leaves the CRD, an entry at it in managedFields makes every apply fail."""
+    """Drops managedFields entries at unserved versions, which would fail every apply. Returns whether it wrote."""
     entries = cls["metadata"].get("managedFields") or []
     kept = [entry for entry in entries if version_of(entry["apiVersion"]) in served]
     if kept == entries:

@@ -75,11 +75,11 @@ class StraySweeper(Component):
         return found
 
     async def _sweep(self, key: Key, suspects: Sequence[Object]) -> None:
-        """Only for a Cluster that is there and settled: in a restore, its objects can arrive before it does."""
+        """Deletes strays, only if their Cluster exists and is settled: in a restore, its objects can arrive first."""
         old = {obj["metadata"]["uid"] for obj in suspects if _age(obj) >= self._settings.stray_age}
         if not old or not (memory := self._clusters.memories.get(key)) or not _is_settled(self._caches.cluster(*key)):
             return
-        async with memory.lock:  # Or a pass could take one up as a template's successor just as it goes.
+        async with memory.lock:  # Or a reconcile could adopt one as a template's successor while it is deleted.
             resources = {each.resource for each in self._informers() if each.namespace in (None, key.namespace)}
             live = [obj for resource in resources for obj in await self._client.list(resource, key.namespace)]
             cluster = await self._caches.read(*CLUSTER, *key)

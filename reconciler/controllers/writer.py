@@ -32,7 +32,7 @@ class Writer:
 
     @property
     def enabled(self) -> bool:
-        """Whether this process may write now. The client's guard enforces it; reconcilers ask so as not to try."""
+        """Returns whether this process may write now. The client's guard enforces it; reconcilers ask first."""
         return self.leading and not (self._read_only or self.stopped_by)
 
     def resume(self) -> None:
@@ -46,11 +46,11 @@ class Writer:
             self.elector.check()
 
     def is_writing(self, obj: Object) -> bool:
-        """Whether a change to `obj` that is heard of now is likely our own."""
+        """Returns whether a change to `obj` that is heard of now is likely our own."""
         return Ref.of(obj) in self._in_flight
 
     async def create(self, obj: Object) -> Object:
-        """Raises Conflict if the name is taken, where a plain apply would take that object over."""
+        """Creates an object. Raises Conflict if the name is taken, where a plain apply would take that object over."""
         # The server ignores the resourceVersion of an object that it creates, and no stored object has this one.
         request = put(obj, ("metadata", "resourceVersion"), "1")
         async with self._writing("create", obj) as resource:
@@ -76,7 +76,7 @@ class Writer:
                 informer.forget(obj)
 
     async def patch(self, obj: Object, patch: Object, subresource: str = "") -> Object:
-        """A merge patch that holds only for the version that `obj` is."""
+        """Sends a merge patch that applies only to the resourceVersion of `obj`."""
         meta = obj["metadata"]
         patch = put(patch, ("metadata", "resourceVersion"), meta["resourceVersion"])
         async with self._writing(subresource or "patch", obj) as resource:
@@ -104,7 +104,7 @@ class Writer:
         return obj
 
     async def repair(self, obj: Object) -> None:
-        """The cache has too little of managedFields to mend them from."""
+        """Repairs managedFields from the server's copy, since the cache keeps too little of them."""
         namespace, name = obj["metadata"]["namespace"], name_of(obj)
         async with self._writing("repair", obj) as resource:
             live = await self._client.get(resource, namespace, name)
@@ -113,11 +113,11 @@ class Writer:
                 {"op": "replace", "path": "/metadata/resourceVersion", "value": live["metadata"]["resourceVersion"]},
             ]
             stored = self._record(await self._client.json_patch(resource, namespace, name, patch))
-            if needs_repair(stored):  # Another pass would only mend them again, at once and for ever.
+            if needs_repair(stored):  # Or each reconcile would repair them again, at once and for ever.
                 raise UserError(f"the API server does not keep the managedFields of {Ref.of(obj)}")
 
     async def refresh(self, obj: Object) -> Object | None:
-        """The object of that name as the server has it now, which the cache then knows too."""
+        """Returns the object of that name as the server has it now, which the cache then knows too."""
         namespace, name = obj["metadata"]["namespace"], name_of(obj)
         if informer := self._caches.find_informer(obj):
             return await informer.refresh(namespace, name)
@@ -129,7 +129,7 @@ class Writer:
             self._record(obj)
 
     def _record(self, obj: Object) -> Object:
-        """Gives the answer itself: the cache may already have what someone else made of it."""
+        """Caches the server's response and returns it, since the cache may already have someone else's later write."""
         if informer := self._caches.find_informer(obj):
             informer.record(obj)
         return obj

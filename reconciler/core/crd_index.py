@@ -16,7 +16,7 @@ class UnknownKind(UserError):
 
 
 def _precedence(version: str) -> tuple[int, int, int]:
-    """Kubernetes' order: generally available above beta above alpha, then by number."""
+    """Returns a sort key in Kubernetes' order: generally available above beta above alpha, then by number."""
     if not (match := _KUBERNETES_VERSION.fullmatch(version)):
         return -1, 0, 0
     return ("alpha", "beta", None).index(match[2]), int(match[1]), int(match[3] or 0)
@@ -41,12 +41,12 @@ class CrdIndex:
         return plural
 
     def spec_defaults(self, api_version: str, kind: str) -> Object | None:
-        """The part of the spec's schema that gives defaults, where a cached CRD has one."""
+        """Returns the part of the spec's schema that gives defaults, where a cached CRD has one."""
         versions = dig(self.find(group_of(api_version), kind), "spec", "versions") or ()
         return next((each.get("specDefaults") for each in versions if each["name"] == version_of(api_version)), None)
 
     def latest(self, group: str, kind: str) -> str:
-        """The highest apiVersion of the newest contract."""
+        """Returns the highest apiVersion of the newest contract."""
         crd = self._crd(group, kind)
         for contract in CONTRACTS:
             if versions := labels_of(crd).get(f"{keys.GROUP}/{contract}"):
@@ -59,7 +59,7 @@ class CrdIndex:
             self.latest(group, kind)
 
     def contract(self, api_version: str, kind: str) -> str:
-        """The newest contract that this version follows."""
+        """Returns the newest contract that this version follows."""
         crd = self._crd(group_of(api_version), kind)
         prefix = f"{keys.GROUP}/"
         found = [

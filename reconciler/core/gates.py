@@ -26,7 +26,7 @@ class Gates:
 
     @classmethod
     def parse(cls, text: str) -> "Gates":
-        """From `Name=true,Other=false`."""
+        """Parses `Name=true,Other=false`."""
         values = {}
         for item in filter(str.strip, text.split(",")):
             name, _, value = map(str.strip, item.partition("="))

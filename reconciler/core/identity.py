@@ -1,4 +1,4 @@
-"""Whose object is this?"""
+"""Finds the Cluster and the worker that an object belongs to."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ def annotation(namespace: str, cluster: str, role: Role) -> str:
 
 
 def whose(obj: Object) -> Identity | None:
-    """By the identity annotation, else by labels. None for an object that belongs to no topology.
+    """Identifies an object by its identity annotation, else by labels. Returns None if it is in no topology.
 
     An annotation that names another namespace came along with a copy or a restore, and says nothing about this one.
     """
@@ -41,13 +41,13 @@ def cluster_of(obj: Object) -> str | None:
 
 
 def owners(obj: Object, kind: str) -> list[Object]:
-    """The owner references to one of Cluster API's own kinds."""
+    """Returns the owner references to one of Cluster API's own kinds."""
     references = obj["metadata"].get("ownerReferences") or ()
     return [owner for owner in references if owner["kind"] == kind and group_of(owner["apiVersion"]) == keys.GROUP]
 
 
 def applied_entry(obj: Object) -> Object | None:
-    """The entry in managedFields that lists what a topology controller has applied."""
+    """Returns the entry in managedFields that lists what a topology controller has applied."""
     for entry in obj["metadata"].get("managedFields") or ():
         if (
             entry.get("manager") == keys.FIELD_MANAGER
@@ -60,7 +60,7 @@ def applied_entry(obj: Object) -> Object | None:
 
 
 def belongs_to(obj: Object, cluster: Object) -> bool:
-    """For an object that the Cluster leads to. An edited label is only drift, if the rest is plainly ours."""
+    """Returns whether a referenced object is the Cluster's. An edited label is only drift if the rest is ours."""
     meta, named = cluster["metadata"], cluster_of(obj)
     if named == meta["name"]:
         return True
@@ -73,7 +73,7 @@ def belongs_to(obj: Object, cluster: Object) -> bool:
 
 
 def is_ours(obj: Object, cluster: Object) -> bool:
-    """Of this Cluster, and not on its way out with an earlier Cluster or pool of the same name."""
+    """Returns whether it is this Cluster's, and not being deleted with an earlier Cluster or pool of that name."""
     meta = cluster["metadata"]
     claims = [*owners(obj, "Cluster"), *owners(obj, POOL)]
     return cluster_of(obj) == meta["name"] and all(owner["uid"] == meta.get("uid") for owner in claims)

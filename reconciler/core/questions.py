@@ -91,7 +91,7 @@ class Checkpoint(Question[None]):
 
 
 class Answerer:
-    """Answers as a process that can reach nothing. A subclass overrides what it can reach."""
+    """Answers questions without any I/O. A subclass overrides what it can reach."""
 
     async def dry_run(self, question: DryRun) -> Object | None:
         return None
@@ -111,7 +111,7 @@ class Answerer:
         pass
 
     def note_failure(self) -> None:
-        """Hears that the core failed after the answers given so far, which therefore should not be reused."""
+        """Records that the core failed after the answers given so far, which therefore should not be reused."""
 
 
 OFFLINE = Answerer()

@@ -30,7 +30,7 @@ class Reader(Protocol):
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None: ...
 
     def of_cluster(self, api_version: str, kind: str, namespace: str, cluster: str) -> Collection[Object]:
-        """The objects of one kind that `identity.whose` gives to a Cluster."""
+        """Returns the objects of one kind that `identity.whose` gives to a Cluster."""
 
 
 class ObjectSet:

@@ -23,7 +23,7 @@ def reference_to(obj: Object) -> Object:
 
 
 def target(referrer: Object, path: tuple[str, ...]) -> Ref | None:
-    """What `referrer` refers to at `path`, under either contract."""
+    """Returns what `referrer` refers to at `path`, under either contract."""
     reference: Json = dig(referrer, *path)
     if not dig(reference, "kind") or not dig(reference, "name"):
         return None
@@ -32,12 +32,12 @@ def target(referrer: Object, path: tuple[str, ...]) -> Ref | None:
 
 
 def machine_template(control_plane: Object) -> Ref | None:
-    """In either layout, since the object may still have that of the contract it is moving from."""
+    """Returns the machine template's reference under either contract, as the object may be moving between them."""
     return next(filter(None, (target(control_plane, path) for path in CONTROL_PLANE_PATHS.values())), None)
 
 
 def targets(referrer: Object) -> Iterator[Ref]:
-    """Everything that a Cluster, a control plane, a worker or a MachineSet refers to."""
+    """Returns everything that a Cluster, a control plane, a worker or a MachineSet refers to."""
     return filter(None, (target(referrer, path) for path in _ALL_PATHS))
 
 

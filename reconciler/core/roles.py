@@ -16,7 +16,7 @@ HEALTH_CHECK = "healthCheck"
 
 
 class Role(NamedTuple):
-    """Reads as `ControlPlane`, `ControlPlane/infrastructure` or `MachineDeployment/general/bootstrap`."""
+    """A place in a topology: `ControlPlane`, `ControlPlane/infrastructure`, `MachineDeployment/general/bootstrap`."""
 
     kind: str
     name: str = ""
@@ -27,7 +27,7 @@ class Role(NamedTuple):
 
     @property
     def parent(self) -> "Role":
-        """The control plane or worker that this is a part of."""
+        """Returns the control plane or worker that this is a part of."""
         return Role(self.kind, self.name)
 
     def with_part(self, part: str) -> "Role":
@@ -39,7 +39,7 @@ class Role(NamedTuple):
 
     @property
     def is_copy(self) -> bool:
-        """A copy is itself a template, and rotates. Anything else from a class template is an instance of it."""
+        """Returns whether the object is a template copy, which rotates, rather than an instance of a class template."""
         return self.part in (BOOTSTRAP, INFRASTRUCTURE) and self.kind != POOL
 
 

@@ -27,11 +27,11 @@ class Version:
 
     @property
     def precedence(self) -> tuple[int, int, int, bool, list[tuple[int, str]]]:
-        """Semantic versioning's order, in which build metadata plays no part."""
+        """Returns a sort key in semantic versioning's order, which ignores build metadata."""
         return self.major, self.minor, self.patch, not self.prerelease, list(map(_identifier, self.prerelease))
 
     def is_later_than(self, other: "Version") -> bool:
-        """Of two builds that differ in a word, each counts as later than the other."""
+        """Returns whether this version is later. Of two builds that differ in a word, each counts as later."""
         if self.precedence != other.precedence:
             return self.precedence > other.precedence
         for mine, theirs in zip(self.build, other.build, strict=False):
@@ -53,5 +53,5 @@ def parse_version(text: str) -> Version:
 
 
 def _identifier(text: str) -> tuple[int, str]:
-    """Numbers sort by value, and before words."""
+    """Returns a sort key: numbers sort by value, and before words."""
     return (0, text.lstrip("0").zfill(256)) if text.isdigit() else (1, text)

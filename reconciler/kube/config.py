@@ -38,14 +38,14 @@ class Connection:
 
 
 async def load(kubeconfig: str | None, context: str | None) -> Connection:
-    """From the given file, else those in KUBECONFIG, else ~/.kube/config, else the Pod's service account."""
+    """Loads the given file, else those in KUBECONFIG, else ~/.kube/config, else the Pod's service account."""
     connection = _connect(_find_target(kubeconfig, context))
     await connection.credentials.current()
     return connection
 
 
 def from_untrusted(kubeconfig: bytes) -> Connection:
-    """From a kubeconfig that someone else wrote, which therefore may not run a program or read a file of ours."""
+    """Loads a kubeconfig that someone else wrote, which therefore may not run a program or read a file of ours."""
     if len(kubeconfig) > MAX_UNTRUSTED_BYTES:
         raise UserError(f"kubeconfig: larger than {MAX_UNTRUSTED_BYTES // 2**10} KiB")
     target = select("kubeconfig", parse("kubeconfig", kubeconfig, trusted=False), None)

@@ -49,13 +49,13 @@ class Credentials:
         return await asyncio.shield(self._refreshing)
 
     async def replace(self, rejected: Identity) -> bool:
-        """After a 401: whether there is something else to try."""
+        """Renews the credentials after a 401, and returns whether there are different ones to try."""
         if self._identity is rejected and time.monotonic() - self._refreshed >= MIN_REFRESH_SECONDS:
             self._due = -math.inf
         return await self.current() != rejected
 
     def configured_tls(self) -> ssl.SSLContext:
-        """From the certificates that the kubeconfig holds or names."""
+        """Builds the TLS context from the certificates that the kubeconfig holds or names."""
         user = self._target.user
         certificate = _content(user.client_certificate_data, user.client_certificate)
         return self._tls(self._authority(), certificate, _content(user.client_key_data, user.client_key))
@@ -80,7 +80,7 @@ class Credentials:
         return identity
 
     async def _obtain(self) -> tuple[Identity, float]:
-        """The identity, and the seconds until it should be obtained again."""
+        """Returns the identity, and the seconds until it should be obtained again."""
         user = self._target.user
         authorization, tls = await self._configured_authorization(), self.configured_tls()
         if not user.exec or authorization or user.client_certificate or user.client_certificate_data:

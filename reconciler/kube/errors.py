@@ -64,7 +64,7 @@ class Unreachable(Transient):
 
 
 def refusal(action: str, status: int, body: Json, *, write: bool = False) -> ApiError:
-    """The error for an answer, whose body is a Status unless something in front of the server sent it."""
+    """Returns the error for an answer, whose body is a Status unless something in front of the server sent it."""
     message = str(dig(body, "message") or "")
     denial = _RBAC_DENIAL.search(message) if status == 403 else None
     is_lasting = any(text in message for text in (*_EARLY_FAILURES, "conversion"))
@@ -84,14 +84,14 @@ def refusal(action: str, status: int, body: Json, *, write: bool = False) -> Api
 
 
 def is_final(error: UserError) -> bool:
-    """Whether the server saw the write and certainly did not make it."""
+    """Returns whether the server saw the write and certainly did not make it."""
     if not isinstance(error, ApiError) or isinstance(error, Transient):
         return False
     return not error.maybe_written or any(text in error.message for text in _EARLY_FAILURES)
 
 
 def redacted(error: BaseException) -> dict[str, Json]:
-    """Log fields for an unexpected exception: its type and frames, since its text may quote a value."""
+    """Returns log fields for an unexpected exception: its type and frames, since its text may quote a value."""
     frames = traceback.walk_tb(error.__traceback__)
     return {
         "error": type(error).__name__,

@@ -68,7 +68,7 @@ def _ending(error: Exception, streaming: bool) -> Ending:
 
 
 class Informer(Cache):
-    """While `error` is set, the cache keeps what it last knew."""
+    """Keeps one cache up to date. While `error` is set, the cache keeps what it last knew."""
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class Informer(Cache):
 
     @property
     def staleness(self) -> float:
-        """Seconds since the watch was last known to be good. On a quiet kind it climbs towards the idle timeout."""
+        """Returns seconds since the watch was last known good. On a quiet kind it climbs towards the idle timeout."""
         return time.monotonic() - self._last_good
 
     async def wait_synced(self) -> None:

@@ -60,7 +60,7 @@ class LiveAnswerer(Answerer):
     cluster: Object | None = None  # Its variables' values are kept out of errors.
     release_slot: ReleaseSlot = nullcontext  # Entered while waiting for anything but our own API server.
     # Only a reconcile that writes calls lifecycle hooks and honours `failurePolicy: Ignore`. A simulation without an
-    # extension's patches could look harmless, and every machine would be replaced once the extension is back.
+    # extension's patches could look like a no-op, and every machine would be replaced once the extension is back.
     writes: bool = False
     _called: list[CallExtension] = field(default_factory=list)
     _time_slice: TimeSlice = field(default_factory=TimeSlice)

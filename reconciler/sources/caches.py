@@ -49,7 +49,7 @@ async def _first_list(informer: Informer) -> None:
 
 
 class Caches:
-    """The core's `Reader`. Provider kinds are not filtered by label, so that the caches can tell if a name is free."""
+    """Implements the core's `Reader`. Provider kinds are not filtered by label, so it can tell if a name is free."""
 
     def __init__(self, client: Client, settings: Settings, spawn: Spawn) -> None:
         self.crd_index = CrdIndex()
@@ -63,14 +63,14 @@ class Caches:
         self._index_is_due = False
 
     def subscribe(self, listener: Listener) -> None:
-        """Hears of every change to an object of any kind, as `listener(old, new)`."""
+        """Calls `listener(old, new)` on every change to an object of any kind."""
         self._listeners.append(listener)
 
     def on_crd_change(self, listener: Callable[[], None]) -> None:
         self._crd_listeners.append(listener)
 
     async def start(self) -> None:
-        """Raises if the CRDs cannot be listed. Any other kind that cannot be read fails only what needs it."""
+        """Starts the caches. Raises if CRDs cannot be listed; any other unreadable kind fails only what needs it."""
         if self.crds not in self._tasks:
             self._tasks[self.crds] = self._spawn(self.crds.run())
         await self.crds.wait_synced()
@@ -83,7 +83,7 @@ class Caches:
             await asyncio.gather(*map(_first_list, pending))
 
     def watch(self, kinds: Iterable[Kind], namespace: str) -> list[Informer]:
-        """Starts those that are not watched yet, and skips any that no CRD serves."""
+        """Watches the kinds that are not watched yet, and skips any that no CRD serves."""
         informers = []
         for kind in kinds:
             key = (*kind, self._scope(namespace))
@@ -105,7 +105,7 @@ class Caches:
         return [obj for informer in self.informers(kind) for obj in informer.all()]
 
     def informer(self, api_version: str, kind: str, namespace: str) -> Informer:
-        """Raises Unreadable unless its objects can be trusted."""
+        """Returns the kind's informer. Raises Unreadable unless its objects can be trusted."""
         informer = self._informers.get((api_version, kind, self._scope(namespace)))
         if informer is None:
             self.resource(api_version, kind)
@@ -153,12 +153,12 @@ class Caches:
                 await informer.refresh(*referrer[2:])
 
     def cluster(self, namespace: str, name: str) -> Object | None:
-        """None also for a Cluster that is another process's to look after."""
+        """Returns the cached Cluster, or None if it is missing or another process manages it."""
         informer = self._informers.get((*CLUSTER, self._scope(namespace)))
         return informer.get(namespace, name) if informer else None
 
     def clusters_of(self, cls: object) -> list[Object]:
-        """Those that name the class with this Ref."""
+        """Returns the Clusters that name the class with this Ref."""
         return [cluster for informer in self.informers(CLUSTER) for cluster in informer.by_index("class", cls)]
 
     def _scope(self, namespace: str) -> str | None:

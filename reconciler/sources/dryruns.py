@@ -21,7 +21,7 @@ _OVER_LIMIT = f"{{kind}} needs more than the {MAX_DRY_RUNS} dry runs that one pl
 
 
 class _Reply(NamedTuple):
-    """What a server did with one request, in a form that carries over to the like of it."""
+    """What a server did with one request, in a form that can be reused for similar requests."""
 
     additions: tuple[Change, ...] = ()  # To the spec, beyond the CRD's defaults.
     refusal: str = ""
@@ -29,7 +29,7 @@ class _Reply(NamedTuple):
 
 
 class DryRuns:
-    """Where the server cannot be asked, the CRD's defaults stand in for it, and `unconfirmed` says so."""
+    """Runs dry runs. If the server cannot be asked, it uses the CRD's defaults, and `unconfirmed` says so."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._sent = snapshot, 0
@@ -45,7 +45,7 @@ class DryRuns:
         return _ClusterAnswerer(self, self._snapshot, cluster)
 
     async def admit(self, result: Object, stored: Object | None) -> Object:
-        """A class, template or Cluster as the server would store it. Raises UserError if it would refuse it."""
+        """Returns a class, template or Cluster as the server would store it. Raises UserError if it would refuse it."""
         client, resource, ref = (
             self._snapshot.client,
             self._snapshot.resource(result["apiVersion"], result["kind"]),
@@ -57,7 +57,7 @@ class DryRuns:
         patch: Object = {}
         for change in _alterations(stored, result, ()):
             patch = put(patch, change.path, None if change.after is ABSENT else change.after)
-        # Clusters of one class that get the same edit are taken to get the same verdict.
+        # Clusters of one class that get the same edit are assumed to get the same response.
         key = (repr(patch), repr(dig(stored, "spec", "topology", "classRef"))) if ref.kind == "Cluster" else ref
         return await self._ask(
             key, "patch", local, result, lambda: client.merge_patch(resource, *ref[2:], patch, dry_run=True)
@@ -89,7 +89,7 @@ class DryRuns:
     async def _ask(
         self, key: Hashable, verb: str, local: Object, cluster: Object, send: Callable[[], Awaitable[Object]]
     ) -> Object:
-        """`local`, with whatever the server added to the first request that had this key."""
+        """Returns `local`, plus whatever the server added to the first request that had this key."""
         if is_first := key not in self._replies:
             self._replies[key] = asyncio.create_task(self._send(verb, local, cluster, send))
         reply = await self._replies[key]
@@ -139,7 +139,7 @@ class _ClusterAnswerer(Answerer):
 
 
 def _alterations(sent: Json, stored: Json, path: tuple[str, ...]) -> Iterator[Change]:
-    """Exact, in that an empty map differs from none."""
+    """Returns the exact differences: an empty map differs from none."""
     if isinstance(sent, dict) and isinstance(stored, dict):
         for key in sent | stored:
             yield from _alterations(sent.get(key, ABSENT), stored.get(key, ABSENT), (*path, key))
@@ -164,7 +164,7 @@ def _edits(stored: Object, local: Object) -> Iterator[Change]:
 
 
 def _digests(changes: Iterator[Change]) -> frozenset[bytes]:
-    """Without the names of a Cluster and its objects, which differ throughout a fleet and decide nothing."""
+    """Digests changes without the names of a Cluster and its objects, which vary across a fleet and decide nothing."""
 
     def is_name(path: tuple[str, ...]) -> bool:
         refers = len(path) > 1 and path[-1] == "name" and path[-2].endswith("Ref")

@@ -35,12 +35,12 @@ class ManagerProcess:
 
     @property
     def gates(self) -> Mapping[str, bool]:
-        """Those that are set; the last word counts. A value that we cannot read, as from a ConfigMap, counts as on."""
+        """Returns the gates that are set; the last wins. An unreadable value, as from a ConfigMap, counts as on."""
         pairs = (gate.partition("=") for value in self.values("feature-gates") for gate in value.split(","))
         return {name.strip(): value.strip().lower() not in _FALSE for name, _, value in pairs if name.strip()}
 
     def has_gate(self, name: str) -> bool:
-        """For an alpha gate, which is off by default."""
+        """Returns whether an alpha gate, which is off by default, is on."""
         gates = self.gates
         unreadable = any(_VARIABLE.search(gate) for gate in gates)
         return gates.get(name, gates.get("AllAlpha", unreadable))
@@ -53,7 +53,7 @@ class ManagerProcess:
         return any(arg.lower() in (f"--{flag}", f"--{flag}=true") for arg in self.args)
 
     def value(self, flag: str) -> str:
-        """Empty if the flag is not given, or we cannot read it."""
+        """Returns the flag's value, which is empty if it is not given or we cannot read it."""
         last = ["", *self.values(flag)][-1]
         return "" if _VARIABLE.search(last) else last
 
@@ -65,7 +65,7 @@ class ManagerProcess:
 
 
 def _arguments(containers: Sequence[Object]) -> list[str]:
-    """The manager's command line, with `$(NAME)` filled in where the Pod itself gives the value."""
+    """Returns the manager's command line, with `$(NAME)` filled in where the Pod itself gives the value."""
     container = next((each for each in containers if each["name"] == "manager"), containers[0])
     env = {each["name"]: each.get("value", "") for each in container.get("env", ()) if "valueFrom" not in each}
     written = (*container.get("command", ()), *container.get("args", ()))

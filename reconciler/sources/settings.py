@@ -1,4 +1,4 @@
-"""What the loops can be told."""
+"""Settings of the reconcilers."""
 
 from dataclasses import dataclass, field
 
@@ -23,6 +23,6 @@ class Settings:
 
     @property
     def selector(self) -> str:
-        """For the Clusters that this process looks after."""
+        """Returns the selector for the Clusters that this process looks after."""
         watch_filter = f"{keys.WATCH_FILTER}={self.watch_filter}" if self.watch_filter else ""
         return ",".join(filter(None, (self.cluster_selector, watch_filter)))

@@ -43,7 +43,7 @@ class Snapshot:
         self._schemas: dict[Kind, Schema] = {}
 
     def keep_whole(self, refs: Collection[Ref]) -> None:
-        """Of other objects, only what the planner reads is kept."""
+        """Keeps these objects whole. Of others, only what the planner reads is kept."""
         self._keep_whole = refs
 
     async def read_crds(self) -> None:
@@ -61,30 +61,30 @@ class Snapshot:
         return Resource(api_version, kind, self.crd_index.plural(api_version, kind))
 
     def with_defaults(self, obj: Object) -> Object:
-        """With those of its CRD. What a webhook would add is known only to the server."""
+        """Adds the defaults of the object's CRD. What a webhook would add is known only to the server."""
         schema = self._schemas.get((obj["apiVersion"], obj["kind"]))
         return {**obj, "spec": schema.default(obj["spec"])} if schema and obj.get("spec") is not None else obj
 
     async def load(self, kinds: Iterable[Kind], namespaces: Collection[str | None]) -> None:
-        """A kind that may not be read fails only what needs it."""
+        """Lists these kinds. A kind that may not be read fails only what needs it."""
         wanted = {(kind, namespace) for kind in kinds for namespace in namespaces}
         await asyncio.gather(*(self._list(*key) for key in wanted if not self._is_loaded(*key)))
 
     async def require(self, kinds: Collection[Kind], namespaces: Collection[str | None]) -> None:
-        """Raises UserError unless all can be read."""
+        """Loads these kinds, and raises UserError unless all can be read."""
         await self.load(kinds, namespaces)
         for error in filter(None, (self.failure(kind, namespace) for kind in kinds for namespace in namespaces)):
             raise error
 
     async def load_for(self, found: Iterable[Blueprint], namespaces: Collection[str | None]) -> None:
-        """What Clusters of these classes have."""
+        """Loads the kinds that Clusters of these classes have."""
         await self.load({*CHILD_KINDS, *(kind for blueprint in found for kind in blueprint.kinds)}, namespaces)
 
     def failure(self, kind: Kind, namespace: str | None) -> UserError | None:
         return self._loaded.get((kind, namespace))
 
     def sees_referrers(self, namespace: str) -> bool:
-        """Without every worker and MachineSet, a template that is in use would look like a stray."""
+        """Returns whether all workers and MachineSets are readable. If not, a used template would look stray."""
         failures = (
             self.failure((keys.API_VERSION, kind), each) for kind in REFERRER_KINDS for each in (None, namespace)
         )
@@ -94,7 +94,7 @@ class Snapshot:
         return list(self._kinds[kind].objects.values()) if kind in self._kinds else []
 
     def members(self) -> dict[tuple[str, str], list[Object]]:
-        """Every object that could be a stray or keep one in use, by the namespace and name of its Cluster."""
+        """Returns every object that could be a stray or keep one in use, by the namespace and name of its Cluster."""
         found: dict[tuple[str, str], list[Object]] = {}
         for kind in self._kinds.keys() - {CLUSTER, CLUSTER_CLASS, MACHINE}:
             for obj in self.all(kind):
@@ -145,10 +145,10 @@ class Snapshot:
 
 
 class Classes:
-    """Compiles each class of a world once. A class that cannot be used gives the error that says why."""
+    """Compiles each class of a reader once. A class that cannot be used gives the error that says why."""
 
     def __init__(self, snapshot: Snapshot, reader: Reader, *, everywhere: bool) -> None:
-        """With `everywhere`, templates are listed in all namespaces at once."""
+        """Sets up the compiler. With `everywhere`, templates are listed in all namespaces at once."""
         self._snapshot, self._reader, self._everywhere = snapshot, reader, everywhere
         self._compiled: dict[Ref, Blueprint | UserError | None] = {}
 
@@ -168,7 +168,7 @@ class Classes:
         return await self.named(ref) or Missing(Ref.of(cluster), _CLASS_REF, keys.API_VERSION, ref)
 
     async def named(self, ref: Ref) -> Blueprint | UserError | None:
-        """None if there is no such class."""
+        """Returns the compiled class, or None if there is no such class."""
         if ref not in self._compiled:
             try:
                 self._compiled[ref] = await self._compile(ref, None if self._everywhere else ref.namespace)

@@ -54,18 +54,18 @@ def trim_crd(crd: Object) -> Object:
 
 
 def serves_machine(obj: Object) -> bool:
-    """A Machine's own bootstrap config can be of the same kind as a pool's, and inherits our labels."""
+    """Returns whether it serves a Machine, whose bootstrap config can have a pool's kind and inherits our labels."""
     return any(owner["kind"] == "Machine" for owner in obj["metadata"].get("ownerReferences") or ())
 
 
 def identity_inputs(obj: Object) -> Json:
-    """Equal for two versions of a class or a template that say the same."""
+    """Returns a key that is equal for two versions of a class or a template that say the same."""
     meta = obj["metadata"]
     return meta["uid"], meta.get("generation"), labels_of(obj), annotations_of(obj)
 
 
 def cluster_inputs(cluster: Object) -> Json:
-    """Our own part of the status is among them, so that it is put back if someone overwrites it."""
+    """Returns a Cluster's inputs. They include our part of the status, so it is restored if someone overwrites it."""
     status, meta = cluster.get("status"), cluster["metadata"]
     ours = (
         find(cluster, TOPOLOGY_RECONCILED),
@@ -76,7 +76,7 @@ def cluster_inputs(cluster: Object) -> Json:
 
 
 def others_inputs(cluster: Object) -> Json:
-    """Those that no write of our status changes."""
+    """Returns the inputs that no write of our status changes."""
     initialized = dig(find(cluster, "ControlPlaneInitialized"), "status")
     return identity_inputs(cluster), cluster["metadata"].get("deletionTimestamp"), initialized
 
@@ -95,7 +95,7 @@ def _whole(obj: Object) -> Object:
 
 
 def _child(obj: Object) -> Object:
-    """A worker, a health check, or an object of any provider's kind."""
+    """Trims a worker, a health check, or an object of any provider's kind."""
     kept = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": _metadata(obj)}
     if serves_machine(obj):
         return kept
@@ -130,7 +130,7 @@ def _machine_set(obj: Object) -> Object:
 
 
 def _metadata(obj: Object) -> Object:
-    """Of managedFields, only our entry and the one that calls for a repair."""
+    """Trims metadata. Of managedFields it keeps only our entry and the one that calls for a repair."""
     meta = obj["metadata"]
     entries = meta.get("managedFields") or []
     kept = [
@@ -150,5 +150,5 @@ def _pick(mapping: Object, *names: str) -> Object:
 
 @functools.lru_cache(maxsize=1024)
 def _shared(text: bytes) -> Json:
-    """Objects of one role have the same fields throughout a fleet, so they can share the list of them."""
+    """Returns a shared copy of a field list: objects of one role have the same fields throughout a fleet."""
     return from_json(text)

@@ -11,7 +11,7 @@ log = structlog.get_logger()
 
 
 class Certificate:
-    """The files are looked at on each new connection. A pair that does not load leaves the last good one in use."""
+    """Reloads the certificate's files on new connections. A pair that does not load leaves the last good one in use."""
 
     def __init__(self, cert: Path, key: Path) -> None:
         self._files = cert, key

@@ -33,7 +33,7 @@ class ClassWebhook:
         try:
             old = parse(ClusterClass, review.old)
         except InvalidObject:
-            return Response(findings)  # Mending a class that was stored unreadable must be possible.
+            return Response(findings)  # Fixing a class that was stored unreadable must be possible.
         users = await self._lookups.users(ref)
         findings += [*check_compatible(old, cls), *check_users(old, cls, users)]
         if findings or not users:

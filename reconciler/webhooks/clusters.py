@@ -70,7 +70,7 @@ class ClusterWebhooks:
         try:
             old, new = parse(Cluster, before), parse(Cluster, after)
         except InvalidObject:
-            return standing  # Mending a Cluster that was stored unreadable must be possible.
+            return standing  # Fixing a Cluster that was stored unreadable must be possible.
         if same(_without_variables(dig(before, *TOPOLOGY)), _without_variables(dig(after, *TOPOLOGY))):
             inherited = set(check_cluster(old, basis.cls if basis else None, self._gates))
             return [*(each for each in standing if each not in inherited), *updates.check_fields_kept(old, new)]
@@ -119,7 +119,7 @@ def _only_defaults(old: Object, cluster: Object, basis: Basis) -> bool:
 
 
 def _is_misshapen(cluster: Object) -> bool:
-    """The API server checks the schema only after mutation, and its own refusal says more than ours could."""
+    """Returns whether it is malformed. The API server's schema check, after mutation, gives a better refusal."""
     try:
         parse(Cluster, cluster)
     except InvalidObject as error:

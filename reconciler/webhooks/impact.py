@@ -28,7 +28,7 @@ from reconciler.webhooks.lookups import Lookups
 BUDGET_SECONDS = 3
 # Each may have a dry run in flight, and takes a turn of the event loop for a few milliseconds.
 _WORKERS = 4
-# What an edit may do to a Cluster, the gravest first: the verb, and what follows the count.
+# What an edit may do to a Cluster, the most severe first: the verb, and what follows the count.
 _BREAKS, _ROLLS = ("would break", ""), ("would roll", ", replacing {replaced} machine(s)")
 _MAY_ROLL = "may roll", ", as their provider decides"
 _HELD = "would be held in", ", until a pause, a brake or a deferral is lifted"

@@ -32,7 +32,7 @@ _POLL_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Basis:
-    """The class that a Cluster is judged by: its pinned revision, if it has one."""
+    """The class that a Cluster is validated against: its pinned revision, if it has one."""
 
     live_class: Object
     cls: ClusterClass
@@ -47,14 +47,14 @@ class Lookups:
         self._blueprints, self._store = blueprints, store
 
     async def read_class(self, ref: Ref) -> Object | None:
-        """From the server: one `kubectl apply` may edit a class and then a Cluster, faster than a watch."""
+        """Reads the class from the server: one `kubectl apply` may edit it and then a Cluster, faster than a watch."""
         await self.prepared.wait()
         if self._watches(ref.namespace):
             return await self._caches.informer(*CLUSTER_CLASS, ref.namespace).refresh(ref.namespace, ref.name)
         return await self._caches.read(*CLUSTER_CLASS, ref.namespace, ref.name)
 
     async def basis(self, cluster: Object) -> Basis | None:
-        """None if the class does not exist. Waits a little for one that has just been written."""
+        """Returns the class to validate against, or None if it does not exist. Waits briefly for one just written."""
         ref, deadline = class_of(cluster), time.monotonic() + _CLASS_WAIT_SECONDS
         assert ref
         pause = _POLL_SECONDS
@@ -67,7 +67,7 @@ class Lookups:
         return None
 
     async def users(self, cls: Ref, *, afresh: bool = False) -> list[Object]:
-        """The Clusters in any namespace that name the class."""
+        """Returns the Clusters in any namespace that name the class."""
         await self.prepared.wait()
         if not (afresh or self._settings.namespaces or self._settings.selector):
             return self._caches.informer(*CLUSTER, "").by_index("class", cls)
@@ -75,7 +75,7 @@ class Lookups:
         return [cluster async for page in pages for cluster in page.items if class_of(cluster) == cls]
 
     async def running(self, cluster: Object) -> Running:
-        """From the server, since versions change seldom and a stale answer would let two upgrades overlap."""
+        """Reads what runs from the server: versions change seldom, and a stale answer lets upgrades overlap."""
         meta, plane = cluster["metadata"], None
         if ref := references.target(cluster, references.CLUSTER_PATHS[CONTROL_PLANE]):
             api_version = self._caches.crd_index.latest(ref.group, ref.kind)
@@ -107,13 +107,13 @@ class Lookups:
         return await self._blueprints.of(cluster)
 
     async def _list(self, kind: Kind, namespace: str, selector: str = "") -> list[Object]:
-        """A kind with no CRD has no objects."""
+        """Lists a kind. A kind with no CRD has no objects."""
         if not self._caches.crd_index.find(group_of(kind[0]), kind[1]):
             return []
         return await self._client.list(self._caches.resource(*kind), namespace, selector=selector)
 
     def _watches(self, namespace: str) -> bool:
-        """Asking for a blueprint elsewhere would start watches, and take over classes that are another shard's."""
+        """Returns whether we watch it. A blueprint elsewhere would start watches and take another shard's classes."""
         return not self._settings.namespaces or namespace in self._settings.namespaces
 
     async def _ready_basis(self, cluster: Object, obj: Object) -> Basis | None:
@@ -125,7 +125,7 @@ class Lookups:
         if current is None:
             return _reported(obj)
         if isinstance(current.blueprint, UserError):
-            return Basis(obj, parse(ClusterClass, obj), None)  # A held Cluster never falls to the newest variables.
+            return Basis(obj, parse(ClusterClass, obj), None)  # A held Cluster never uses the newest variables.
         return _compiled(obj, current.blueprint)
 
 
@@ -134,7 +134,7 @@ def _compiled(obj: Object, blueprint: Blueprint | None) -> Basis | None:
 
 
 def _reported(obj: Object) -> Basis | None:
-    """By the class's status, if that is up to date."""
+    """Returns the variables in the class's status, if that is up to date."""
     ready = find(obj, "VariablesReady")
     if dig(obj, "status", "observedGeneration") != obj["metadata"]["generation"] or dig(ready, "status") != "True":
         return None

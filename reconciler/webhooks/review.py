@@ -37,7 +37,7 @@ class Response:
 
 
 def read_review(body: bytes, kind: str) -> Review:
-    """Raises UserError for anything but a review of that kind."""
+    """Parses an AdmissionReview. Raises UserError for anything but a review of that kind."""
     try:
         review = from_json(body, allow_inf_nan=False)
     except ValueError:
@@ -70,7 +70,7 @@ def answer(review: Review, verdict: Response) -> Object:
 
 
 def failure(review: Review, cause: str) -> Object:
-    """The request could not be judged. Unlike a refusal, clients retry this."""
+    """Answers that the request could not be validated. Unlike a refusal, clients retry this."""
     return _envelope(review, {"allowed": False, "status": {"code": 500, "reason": "InternalError", "message": cause}})
 
 
@@ -106,7 +106,7 @@ def _refusal(review: Review, findings: Sequence[Finding]) -> Object:
 
 
 def _field(node: Json, path: FieldPath) -> str:
-    """`variables[image]` for `variables[3]`, since the stored order need not be that of the user's file."""
+    """Writes `variables[image]` for `variables[3]`, since the stored order may differ from the user's file."""
     for position, step in enumerate(path):
         if step in ("value", "schema"):  # What lies below is the user's own, whatever its keys are called.
             break

@@ -1,4 +1,4 @@
-"""Reads what `doctor` judges. Nothing here changes an object."""
+"""Reads what `doctor` checks. Nothing here changes an object."""
 
 from collections.abc import Awaitable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from reconciler.sources.rollouts import load_rollouts
 
 T = TypeVar("T")
 
-# The paths of the three webhooks that we stand in for, and what each does.
+# The paths of the three webhooks that we replace, and what each does.
 WEBHOOKS = {
     "/mutate-cluster-x-k8s-io-v1beta2-cluster": "defaults Clusters",
     "/validate-cluster-x-k8s-io-v1beta2-cluster": "validates Clusters",
@@ -77,7 +77,7 @@ class Survey:
 
 
 async def survey(client: Client) -> Survey:
-    """Raises if what decides the step cannot be read. Anything else that cannot is listed in `unread`."""
+    """Reads the cluster. Raises if what decides the step is unreadable; lists other failed reads in `unread`."""
     unread: list[str] = []
     managers = await client.list(DEPLOYMENTS, selector=PROVIDER)
     core = [each for each in managers if labels_of(each)[PROVIDER] == "cluster-api"]
@@ -141,7 +141,7 @@ def _is_held(lease: Object) -> bool:
 
 
 async def _may_watch(client: Client, deployment: Object, namespace: str) -> bool:
-    """An access review is a question: the server stores nothing."""
+    """Asks whether watching is permitted, with an access review, which the server does not store."""
     home, pod = deployment["metadata"]["namespace"], deployment["spec"]["template"]["spec"]
     who = {
         "user": f"system:serviceaccount:{home}:{pod.get('serviceAccountName', 'default')}",

@@ -62,7 +62,7 @@ def _branches(explanation: Explanation) -> Iterator[Text]:
 
 @dataclass(frozen=True)
 class Fields:
-    """Of one object."""
+    """Formats the fields of one object."""
 
     explanation: Explanation
     blueprint: Blueprint
@@ -79,7 +79,7 @@ class Fields:
         return self.explanation.plan.observed.get(self._role)
 
     def all(self) -> Iterator[Text]:
-        """Each with the source that has the last word."""
+        """Lists every field with the source that decides its value."""
         yield from self._heading()
         by_source: dict[str, list[FieldPath]] = {}
         for path in origins.own_fields(self.draft.object):

@@ -39,21 +39,21 @@ class Node:
 @dataclass(frozen=True)
 class Explanation:
     cluster: Object
-    plan: Plan  # Its next pass. Where that fails, only `observed` is filled in.
+    plan: Plan  # Its next reconcile. Where that fails, only `observed` is filled in.
     blueprint: Blueprint | None
     error: str = ""
-    waits_for: Sequence[str] = ()  # What holds the Cluster as a whole.
+    waits_for: Sequence[str] = ()  # What blocks the Cluster as a whole.
     strays: Sequence[Ref] = ()
     is_live: bool = True
 
     def roles(self) -> list[Role]:
-        """Each holder before its parts."""
+        """Returns the roles, each parent before its parts."""
         roles = [*self.plan.desired, *self.plan.observed]
         parents = list(dict.fromkeys([INFRASTRUCTURE_CLUSTER, CONTROL_PLANE, *(role.parent for role in roles)]))
         return sorted(set(roles), key=lambda role: (parents.index(role.parent), role.part == HEALTH_CHECK, role.part))
 
     def find_role(self, text: str) -> Role:
-        """By its name in any case, by the end of that, or by the name of its object."""
+        """Finds a role by its name in any case, by the end of that, or by the name of its object."""
         roles, wanted = self.roles(), text.lower()
         exact = [role for role in roles if str(role).lower() == wanted]
         by_end = [role for role in roles if str(role).lower().endswith(f"/{wanted}")]
@@ -83,7 +83,7 @@ class Explanation:
 
 
 def from_files(files: FileSet, name: str, namespace: str | None, gates: Gates) -> Explanation:
-    """The Cluster as it would be created."""
+    """Explains the Cluster as it would be created."""
     clusters = {ref: obj for ref, obj in inputs.relevant(files).items() if ref.kind == "Cluster" and class_of(obj)}
     named = [ref for ref in clusters if ref.name == name and namespace in (None, ref.namespace)]
     if len(named) != 1:

@@ -22,7 +22,7 @@ from reconciler.sources.snapshot import Classes, Snapshot
 
 
 async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gates) -> Explanation:
-    """A Cluster that fails is still shown, as far as its objects can be found."""
+    """Explains a live Cluster. One that fails is still shown, as far as its objects can be found."""
     await snapshot.read_crds()
     await snapshot.require([CLUSTER], [namespace])
     if not (cluster := snapshot.get(*CLUSTER, namespace, name)):
@@ -49,7 +49,7 @@ async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gate
 
 
 def _waits_for(cluster: Object, error: str) -> list[str]:
-    """Only the controller knows of a hook that blocks, or of a write that was refused."""
+    """Says what the Cluster waits for. Only the controller knows of a blocking hook or a refused write."""
     waits = ["it is being deleted, so none of the changes below will be made"] if is_deleting(cluster) else []
     if paused := outcomes.paused(cluster):
         return [*waits, f"it is paused, so the changes below wait: {paused.message}"]

@@ -30,13 +30,13 @@ def leaves(value: Json, path: FieldPath = ()) -> Iterator[FieldPath]:
 
 
 def own_fields(obj: Object) -> list[FieldPath]:
-    """Its labels, annotations and spec."""
+    """Returns its labels, annotations and spec."""
     parts = (("metadata", "labels"), ("metadata", "annotations"), ("spec",))
     return [path for at in parts if (value := value_at(obj, at)) is not ABSENT for path in leaves(value, at)]
 
 
 def find_fields(text: str, draft: Draft, stored: Object | None) -> list[FieldPath]:
-    """By a path with dots or slashes, by its end, or by a label's key. It may be one that a patch has removed."""
+    """Finds fields by dotted or slashed path, path suffix or label key, including those that a patch removed."""
     known = [*own_fields(draft.object), *(own_fields(stored) if stored else ())]
     for write in draft.writes:
         is_in_list = any(step == "-" or step.isdecimal() for step in write.path)
@@ -52,7 +52,7 @@ def find_fields(text: str, draft: Draft, stored: Object | None) -> list[FieldPat
 
 
 def variable_origins(name: str, role: Role, cluster: Object, blueprint: Blueprint) -> list[Origin]:
-    """The one in force first, then those that it overrides."""
+    """Returns the one in force first, then those that it overrides."""
     if name == "*" or name.split(".")[0] == "builtin":
         return [Origin("all variables, passed as a whole" if name == "*" else "built in")]
     definition = blueprint.definitions.get(name)

@@ -27,12 +27,12 @@ from reconciler.core.validation.clusters import CLASS_REF, check_cluster, check_
 from reconciler.core.validation.fields import MODELS, check_limits, check_own_metadata, unknown_fields
 from reconciler.sources.files.fileset import FileSet
 
-# What fails only for want of a value says little about a Cluster that was made up.
+# A failure caused only by a missing value says little about a generated sample Cluster.
 _DOUBTFUL_IN_SAMPLES = ("unset-variable", "render-fails", "crd-refuses")
 
 
 def _mistyped(obj: Object) -> Iterator[Problem]:
-    """A Cluster or class with a slip in its type would pass unchecked, as some other kind of object."""
+    """Finds Clusters and classes with a typo in their type, which would go unchecked as some other kind."""
     ref = Ref.of(obj)
     if ref.group == keys.GROUP:
         for meant in get_close_matches(ref.kind.capitalize(), MODELS, n=1, cutoff=0.8):
@@ -42,7 +42,7 @@ def _mistyped(obj: Object) -> Iterator[Problem]:
 
 
 def _names_class(cluster: Object) -> bool:
-    """Other projects have a kind Cluster too."""
+    """Returns whether the object names a class. Other projects have a kind Cluster too."""
     return any(dig(cluster, *TOPOLOGY, field) for field in ("classRef", "class"))
 
 
@@ -146,6 +146,6 @@ class Linter:
         return Problem("render-fails", ref, (), str(error), is_error=True)
 
     def _missing(self, error: Missing) -> Problem:
-        """Only a warning, since it may be in the management cluster already."""
+        """Reports a missing object, only as a warning since it may be in the management cluster already."""
         message = f"{error.cause}, so nothing was rendered; {self._files.advice(error)}"
         return Problem("missing-reference", error.ref, error.path, message)

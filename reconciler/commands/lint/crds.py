@@ -20,7 +20,7 @@ def check_template(template: Object, files: FileSet) -> Iterator[Problem]:
 
 
 def check_draft(draft: Draft, cluster: Ref, files: FileSet) -> Iterator[Problem]:
-    """Each fault is laid at the last write that reached its field."""
+    """Checks a draft against its CRD, and attributes each fault to the last write that reached its field."""
     for fault, cure in _faults(draft.object, files):
         message = f"{draft.object['kind']} would be refused: {format_path(fault.path)} {fault.message}{cure}"
         write = next((each for each in reversed(draft.writes) if _reaches(each, fault.path, draft)), None)
@@ -37,7 +37,7 @@ def check_draft(draft: Draft, cluster: Ref, files: FileSet) -> Iterator[Problem]
 
 
 def _faults(obj: Object, files: FileSet) -> Iterator[tuple[Violation, str]]:
-    """Each with how a provider's webhook may cure it, since that runs before the CRD's check."""
+    """Finds schema faults, each with how a provider's webhook, which runs before the CRD's check, may fix it."""
     if not (schema := files.schema(obj["apiVersion"], obj["kind"])):
         return
     stored = schema.default(without(obj, ("status",)))
@@ -57,7 +57,7 @@ def _at(node: Json, path: FieldPath) -> Json:
 
 
 def _reaches(write: Write, path: FieldPath, draft: Draft) -> bool:
-    """Later insertions shift a list's items, so an item is known by its value."""
+    """Returns whether a write reaches the field. List items are matched by value, as later insertions shift them."""
     shared = path[: len(write.path)]
     if shared and isinstance(shared[-1], int) and shared[:-1] == write.path[:-1]:
         return bool(_at(draft.object, shared) == write.value)

@@ -35,7 +35,7 @@ def _holds(value: Json, test: Callable[[Json], bool]) -> bool:
 
 
 def _outcome(draft: Draft, write: Write) -> Json:
-    """What the finished object has where the write went, or the list that it went into. `...` if nothing."""
+    """Returns what the finished object has where the write went, or the list that it went into. `...` if nothing."""
     node: Json = draft.object
     for step in write.path:
         if isinstance(node, list):
@@ -72,7 +72,7 @@ def _nested_list(draft: Draft, write: Write, files: FileSet) -> Iterator[Problem
 
     outcome = _outcome(draft, write)
     if _holds([write.value] if _is_insertion(write) else write.value, is_nested) and _holds(outcome, is_nested):
-        # A few fields are lists of lists. No schema allows a mix, and a CRD that was given has its own say.
+        # A few fields are lists of lists. No schema allows a mix, and a CRD that was given is checked separately.
         mixed = _holds(outcome, is_mixed)
         if mixed or not files.schema(draft.object["apiVersion"], draft.object["kind"]):
             message = (
@@ -94,7 +94,7 @@ def _replaced_metadata(draft: Draft, write: Write) -> Iterator[Problem]:
 
 
 def _endless_rotation(draft: Draft, drafts: Mapping[Role, Draft]) -> Iterator[Problem]:
-    """A rotation gives a template a new name. If its spec follows that name, it must rotate again."""
+    """Finds templates that would rotate forever: a rotation changes the name, and their spec depends on the name."""
     copies = [each for role, each in drafts.items() if role.is_copy and role.parent == draft.role.parent]
     for named in copies if draft.role.is_copy else ():
         for write in _naming(draft, named):
@@ -105,7 +105,7 @@ def _endless_rotation(draft: Draft, drafts: Mapping[Role, Draft]) -> Iterator[Pr
 
 
 def _naming(draft: Draft, named: Draft) -> Iterator[Write]:
-    """The writes to one template's spec that hold the name of another, or are computed from it."""
+    """Returns the writes to one template's spec that hold the name of another, or are computed from it."""
     if named.role == CONTROL_PLANE_MACHINES:
         builtin = "controlPlane.machineTemplate.infrastructureRef"
     else:

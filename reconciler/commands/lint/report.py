@@ -28,7 +28,7 @@ class Entry:
 
 
 def rule_names(text: str, given_by: str) -> set[str]:
-    """A misspelt name is refused, or its author would believe a rule muted that is not."""
+    """Parses rule names. A misspelt one is refused, or its author would wrongly believe the rule muted."""
     names = set(text.replace(",", " ").split())
     for name in sorted(names.difference(RULES)):
         close = get_close_matches(name, RULES, n=1)
@@ -37,7 +37,7 @@ def rule_names(text: str, given_by: str) -> set[str]:
 
 
 def entries_for(problems: Iterable[Problem], files: FileSet, muted: Collection[str]) -> list[Entry]:
-    """One for each fault, however many Clusters show it."""
+    """Returns one entry for each fault, however many Clusters show it."""
     muted_in = {ref: _muted_in(files, ref) for ref in files.documents}
     distinct: dict[object, Problem] = {}
     for problem in sorted(problems, key=lambda each: not each.is_error):

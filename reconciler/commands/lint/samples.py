@@ -20,7 +20,7 @@ _STAND_INS: dict[str, Json] = {"string": "sample", "boolean": False}
 
 
 def sample_clusters(blueprint: Blueprint) -> Iterator[Object]:
-    """One that sets only what it must, and one that sets every example too. Each has a worker of every class."""
+    """Builds two Clusters, each with a worker of every class: a minimal one, and one that sets every example too."""
     schemas = {
         each["name"]: read_keywords(dig(each["definitions"][0], "schema", "openAPIV3Schema"))[0]
         for each in blueprint.variables
@@ -39,7 +39,7 @@ def sample_clusters(blueprint: Blueprint) -> Iterator[Object]:
 
 
 def _value(schema: Object, required: bool, examples: bool) -> Json:
-    """None leaves it unset, and so to its default."""
+    """Picks a sample value for a variable. None leaves it unset, so that its default applies."""
     needed = required and schema.get("default") is None
     if schema.get("example") is not None and (needed or examples):
         return schema["example"]

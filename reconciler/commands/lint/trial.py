@@ -18,7 +18,7 @@ _MAX_FAILURES = 50
 
 
 def try_out(files: FileSet, cluster: Object, blueprint: Blueprint, gates: Gates) -> Iterator[Problem]:
-    """Raises InvalidObject for a failure that is not one operation's."""
+    """Renders the Cluster, skipping failed operations. Raises InvalidObject for any other failure."""
     failed: list[Operation] = []
     while len(failed) < _MAX_FAILURES:
         try:
@@ -40,7 +40,7 @@ def try_out(files: FileSet, cluster: Object, blueprint: Blueprint, gates: Gates)
 
 
 def _failing(blueprint: Blueprint, error: InvalidObject) -> tuple[tuple[str, str], Operation] | None:
-    """The apiVersion and kind of the template that was being patched, and the operation."""
+    """Returns the apiVersion and kind of the template that was being patched, and the operation."""
     for patch in blueprint.patches if error.ref == blueprint.cls.ref else ():
         for selector, operations in patch.definitions:
             for operation in operations:

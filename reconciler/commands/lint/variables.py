@@ -17,7 +17,7 @@ _BUILTIN_LEAVES = set(_BUILTIN_PATHS) - _BUILTIN_GROUPS
 
 
 def check_use(cls: ClusterClass) -> Iterator[Problem]:
-    """For a class that admission accepts."""
+    """Compares the defined variables with those that patches read, for a class that admission accepts."""
     try:
         patches = [compile_patch(cls.ref, index, patch) for index, patch in enumerate(cls.spec.patches)]
     except InvalidObject:
@@ -58,7 +58,7 @@ def _undefined(path: tuple[str, ...], defined: Mapping[str, VariableDefinition])
 
 
 def _unguarded(cls: ClusterClass, patch: InlinePatch, defined: Mapping[str, VariableDefinition]) -> Iterator[Problem]:
-    """`valueFrom.variable` fails for a Cluster that leaves the variable out."""
+    """Finds unguarded uses of `valueFrom.variable`, which fail for a Cluster that leaves the variable out."""
     guarded = {path[:1] for path in patch.enabled_if.reads} if patch.enabled_if else set()
     for expression in _expressions(patch):
         for path in expression.reads if expression.at[-1] == "variable" else ():
@@ -68,7 +68,7 @@ def _unguarded(cls: ClusterClass, patch: InlinePatch, defined: Mapping[str, Vari
 
 
 def _optional(path: tuple[str, ...], variable: VariableDefinition) -> str:
-    """The first part of the path that a valid Cluster may lack."""
+    """Returns the first part of the path that a valid Cluster may lack."""
     node = _schema(variable)
     if not variable.required and node.get("default") is None:
         return path[0]

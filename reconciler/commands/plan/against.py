@@ -96,7 +96,7 @@ def _has_topology(ref: Ref, obj: Object) -> bool:
 
 
 def _members(cluster: Object) -> dict[Role, Object]:
-    """The topology's entries for the control plane and each worker."""
+    """Returns the topology's entries for the control plane and each worker."""
     topology = dig(cluster, *variables.TOPOLOGY)
     found = {CONTROL_PLANE: topology.get("controlPlane") or {}}
     for kind, field in LIST_FIELDS.items():
@@ -110,7 +110,7 @@ def _replicas(member: Object) -> int:
 
 
 def _fixed(old: Object, new: Object, fault: str) -> ClusterReport:
-    """Only the two topologies can be compared. Any machine that stays may be replaced, so `--fail-on` errs safely."""
+    """Reports a fixed Cluster from its topologies alone. Kept machines may be replaced, so `--fail-on` errs safely."""
     cause = f"the change fixes it, but what it has now is unknown, as it fails in the earlier files: {fault}"
     effects, total = [Effect(CLUSTER, "Cluster", Action.MAY_REPLACE, cause=cause)], Machines()
     was, now = _members(old), _members(new)

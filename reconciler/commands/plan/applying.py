@@ -16,7 +16,7 @@ from reconciler.core.roles import CLUSTER, Role
 
 
 def authored(obj: Object) -> Object:
-    """The part that an author decides. A file exported from a server has more."""
+    """Returns the part that an author decides. A file exported from a server has more."""
     meta = obj["metadata"]
     metadata = present(
         **{key: meta.get(key) for key in ("name", "namespace", "labels")},
@@ -26,7 +26,7 @@ def authored(obj: Object) -> Object:
 
 
 def last_applied(stored: Object) -> Object | None:
-    """What the previous apply said: by kubectl's annotation, or by the fields of the main server-side manager."""
+    """Returns the previous apply, from kubectl's annotation or the fields of the main server-side manager."""
     with suppress(ValueError, LookupError, TypeError, AttributeError, UserError):  # Anyone can edit an annotation.
         return authored(to_v1beta2(from_json(annotations_of(stored)[keys.LAST_APPLIED])))
     owned = [
@@ -39,13 +39,13 @@ def last_applied(stored: Object) -> Object | None:
 
 
 def apply_over(stored: Object, given: Object, previous: Object | None) -> Object:
-    """`given` wins, what `previous` had and `given` lacks goes, and the rest stays. Lists are replaced whole."""
+    """Applies `given`: it wins, what only `previous` had is removed, and the rest stays. Lists are replaced whole."""
     result: Object = _three_way(stored, authored(given), previous or {})
     return result
 
 
 def apply_cluster(stored: Object, given: Object, previous: Object | None, defaulted: Collection[str]) -> Object:
-    """As `apply_over`; but the references stay, as do the stored defaults of the variables in `defaulted`."""
+    """Applies like `apply_over`, but keeps the references and the stored defaults of the variables in `defaulted`."""
     result = apply_over(stored, given, previous)
     for path in references.CLUSTER_PATHS.values():
         if reference := dig(stored, *path):
@@ -66,7 +66,7 @@ def apply_cluster(stored: Object, given: Object, previous: Object | None, defaul
 
 
 def left_in_place(stored: Object, given: Object) -> list[str]:
-    """The fields that an author may have meant to remove by leaving them out."""
+    """Returns the fields that an author may have meant to remove by leaving them out."""
     is_cluster = given["kind"] == "Cluster"
     at = variables.TOPOLOGY if is_cluster else ("spec",)
     changes = value_differences(dig(stored, *at) or {}, dig(given, *at) or {}, at)
@@ -94,7 +94,7 @@ def _values(cluster: Object) -> dict[Role, dict[str, Object]]:
 
 
 def _with_stored_defaults(entry: Object, stored: Mapping[str, Object], previous: Mapping[str, Object]) -> Object:
-    """Defaults within a value that the file leaves as it was."""
+    """Keeps the stored defaults within a value that the file leaves unchanged."""
     name = entry["name"]
     is_unedited = same(previous.get(name, entry), entry)
     return stored[name] if name in stored and is_unedited and _contains(stored[name], entry) else entry

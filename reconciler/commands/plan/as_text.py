@@ -32,7 +32,7 @@ _MARKS = {
 
 
 class Section(NamedTuple):
-    title: str  # Our words alone. All that comes from users is in the lines.
+    title: str  # Only our own text. All that comes from users is in the lines.
     lines: Sequence[Text]
     style: str = "bold"
 
@@ -44,7 +44,7 @@ def as_text(report: Report) -> Iterator[Text]:
 
 
 def as_markdown(report: Report) -> str:
-    """Users' text is only ever within a fence that it cannot close."""
+    """Formats the plan as Markdown. Users' text appears only within a fence that it cannot close."""
     parts = [f"**{headline(report)}**"]
     for section in _sections(report):
         body = "\n".join(line.plain.rstrip() for line in section.lines)

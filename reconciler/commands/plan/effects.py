@@ -1,4 +1,4 @@
-"""Steps, over many passes, as the net effect on each object, with the cause of each field."""
+"""Reduces the steps of many reconciles to the net effect on each object, with the cause of each field."""
 
 import difflib
 import json
@@ -56,7 +56,7 @@ class Narrator:
         )
 
     def _effects(self, operations: Sequence[Operation], old_drafts: Mapping[Role, Draft]) -> tuple[Effect, ...]:
-        """`old_drafts` are what was desired without the change."""
+        """Turns operations into effects. `old_drafts` are what was desired without the change."""
         by_object: dict[tuple[Role, str], list[Operation]] = {}
         for operation in operations:
             by_object.setdefault((operation.step.role, operation.held), []).append(operation)
@@ -110,7 +110,7 @@ class Narrator:
         now, before = (in_force(chain(draft, change.path)) if draft else () for draft in (new, old))
         fresh, gone = _besides(now, before), _besides(before, now)
         gone = [link for link in gone if not any(_same_source(link, each) for each in now)]
-        # A value that was there all along and only comes to light is not the cause.
+        # A value that was there all along and is only now visible is not the cause.
         uncovered = old and not _besides(fresh, chain(old, change.path))
         if gone and (uncovered or change.after is ABSENT):
             return "no longer set by " + self._names(gone, located=False)
@@ -121,7 +121,7 @@ class Narrator:
         return "; ".join(dict.fromkeys(self._name(source, located=located) for source in sources))
 
     def _name(self, source: Source, *, located: bool = True) -> str:
-        # Each Cluster has a place of its own, which would keep Clusters with the same change apart.
+        # Each Cluster has its own file position, which would keep Clusters with the same change apart.
         place = self.files.place(source.ref, source.path) if located and source.ref else ""
         text = (
             f"{name_source(source)} at {place}" if place and source.layer is not Layer.TOPOLOGY else name_source(source)
@@ -146,7 +146,7 @@ def _besides(links: Sequence[Link], others: Sequence[Link]) -> list[Link]:
 
 
 def _net(operations: list[Operation]) -> Iterator[tuple[Change, Draft | None]]:
-    """From each field's first value to its last."""
+    """Returns each field's net change, from its first value to its last."""
     net: dict[tuple[str, ...], tuple[Change, Draft | None]] = {}
     for operation in operations:
         for change in operation.changes:
@@ -156,7 +156,7 @@ def _net(operations: list[Operation]) -> Iterator[tuple[Change, Draft | None]]:
 
 
 def _action(step: Create | Update | Delete, change: Change) -> tuple[Action, str]:
-    """And a remark to add to the cause."""
+    """Returns the action, and a remark to add to the cause."""
     if step.role == CLUSTER:
         return Action.IN_PLACE, ""
     if change.path == machines.REPLICAS and machines.has_machines(step.role) and isinstance(change.before, int):
@@ -174,7 +174,7 @@ def _action(step: Create | Update | Delete, change: Change) -> tuple[Action, str
 def _leaves(
     was_at: FieldPath, path: FieldPath, before: Json, after: Json
 ) -> Iterator[tuple[FieldPath, FieldPath, Json, Json]]:
-    """To the planner a list is one field. A reader wants the items that differ, and within them the fields."""
+    """Splits a change to a list, which the planner treats as one field, into the items and fields that differ."""
     if same(before, after) or not (isinstance(before, list) and isinstance(after, list)):
         yield was_at, path, before, after
         return

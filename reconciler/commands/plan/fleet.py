@@ -124,7 +124,7 @@ class _FleetPlan:
         return before, await self._before.subject(new, self._rollouts)
 
     def _gets_another_class(self, before: Subject | None, cluster: Object) -> bool:
-        """By an edit to its class or by a rebase. Under a policy that happens when its turn comes."""
+        """Returns whether a class edit or a rebase changes its class. Under a policy that happens in its turn."""
         is_rebased = before is not None and class_of(before.cluster) != class_of(cluster)
         return is_rebased or self._overlay.changes_class(class_of(cluster))
 
@@ -167,7 +167,7 @@ class _FleetPlan:
         return self._narrator.report(result)
 
     def _with_strays(self, reports: list[ClusterReport]) -> tuple[list[ClusterReport], list[Ref]]:
-        """And those of Clusters that are gone from the same namespaces."""
+        """Adds the strays, including those of Clusters that are gone from the same namespaces."""
         members, names = self._snapshot.members(), {report.ref.namespace for report in reports}
 
         def strays(namespace: str, name: str) -> tuple[Ref, ...]:

@@ -31,7 +31,7 @@ class Group:
 
 
 def group(clusters: Iterable[ClusterReport], effects_of: Callable[[ClusterReport], Sequence[Effect]]) -> list[Group]:
-    """The gravest first. Clusters may differ in their names, and in the names and number of their workers."""
+    """Groups Clusters by change, most severe first. Cluster names, and worker names and counts, may differ."""
     found: dict[frozenset[str], tuple[list[ClusterReport], dict[str, list[tuple[Effect, Effect]]]]] = {}
     for cluster in clusters:
         general = [(effect, _generalised(effect, cluster.ref)) for effect in effects_of(cluster)]
@@ -45,7 +45,7 @@ def group(clusters: Iterable[ClusterReport], effects_of: Callable[[ClusterReport
 
 
 def by_message(messages: Iterable[tuple[Ref, str]]) -> list[tuple[str, list[Ref]]]:
-    """Clusters whose messages differ only in their own names."""
+    """Groups Clusters whose messages differ only in their own names."""
     found: dict[str, list[tuple[Ref, str]]] = {}
     for ref, message in messages:
         if message:

@@ -19,7 +19,7 @@ CLASS_KIND = (keys.GROUP, "ClusterClass")
 
 
 def relevant(files: FileSet) -> dict[Ref, Object]:
-    """The templates, classes and Clusters, in that order. Raises UserError for one that a server would not parse."""
+    """Returns the templates, classes and Clusters, in that order. Raises UserError if a server would not parse one."""
     found = {}
     with files.locating():
         for ref, obj in files.reader.objects.items():

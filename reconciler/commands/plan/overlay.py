@@ -1,4 +1,4 @@
-"""Lays the files over a management cluster's objects, and has the API server judge each."""
+"""Overlays the files on a management cluster's objects, and has the API server validate each."""
 
 from collections.abc import Collection, Iterator
 
@@ -20,7 +20,7 @@ from reconciler.sources.snapshot import Classes, Snapshot
 
 
 class FileOverlay:
-    """Needs the Clusters, the classes and the kinds of the given objects to be loaded."""
+    """Overlays files on a snapshot, which must have loaded the Clusters, the classes and the given objects' kinds."""
 
     def __init__(self, snapshot: Snapshot, files: FileSet, given: dict[Ref, Object], dry_runs: DryRuns) -> None:
         self._snapshot, self._files, self._given, self._dry_runs = snapshot, files, given, dry_runs
@@ -74,7 +74,7 @@ class FileOverlay:
             return result
 
     def _depends_on_an_edit(self, ref: Ref, obj: Object) -> str:
-        """A webhook would judge a Cluster by its old class, and a class by its old Clusters."""
+        """Names the edit that this depends on: webhooks would check it against the old class or the old Clusters."""
         if ref[:2] == inputs.CLUSTER_KIND:
             cls = class_of(obj)
             return "its class" if cls and self.reader.has_changed(cls) else ""
@@ -85,7 +85,7 @@ class FileOverlay:
         return ""
 
     def _unused(self) -> Iterator[str]:
-        """The likely cause of "no change" is a file that was meant for another namespace."""
+        """Notes unused files. The likely cause of "no change" is a file that was meant for another namespace."""
         used = {class_of(cluster) for cluster in (*self._snapshot.all(CLUSTER), *self._given.values())}
         used |= {part for cls, parts in self.classes.items() for part in parts - {cls}}
         for ref, obj in self._given.items():
@@ -113,7 +113,7 @@ def _templates_of(obj: Object) -> Iterator[Ref]:
 
 
 def _has_topology_of(stored: Object, given: Object) -> bool:
-    """Whether the file leaves the Cluster's topology as it is, stored defaults aside."""
+    """Returns whether the file leaves the Cluster's topology as it is, stored defaults aside."""
     names = {each["name"] for each in dig(stored, *variables.VARIABLES) or ()}
     result = apply_cluster(stored, given, last_applied(stored), names)
     return same(dig(result, *variables.TOPOLOGY), dig(stored, *variables.TOPOLOGY))

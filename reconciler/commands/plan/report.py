@@ -12,7 +12,7 @@ from reconciler.core.simulate.machines import Machines
 
 
 class Action(StrEnum):
-    """The gravest first."""
+    """What happens to an object, the most severe first."""
 
     DELETES = "deletes"
     SCALES_DOWN = "deletes machines"
@@ -33,7 +33,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Effect:
-    """One kind of thing that happens to one object, over all passes."""
+    """One kind of thing that happens to one object, over all reconciles."""
 
     role: Role
     kind: str
@@ -105,7 +105,7 @@ class Report:
         return bool(self.changing) or any(edit.verb == "removed" for edit in self.edits)
 
     def actions(self) -> Iterator[Action]:
-        """Held ones too: merging the change commits to them."""
+        """Returns the actions, including held ones, since merging the change commits to them."""
         return (effect.action for cluster in self.clusters for effect in cluster.effects)
 
     def all_strays(self) -> list[Ref]:

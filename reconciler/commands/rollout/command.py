@@ -145,7 +145,7 @@ def _roles(current: Rollout, revision: Revision) -> Iterator[str]:
 
 @contextmanager
 def _display() -> Iterator[Callable[[Rollout], None]]:
-    """On a terminal, one view that is redrawn. Elsewhere, each line when it is new."""
+    """Shows progress: one redrawn view on a terminal, and elsewhere each line when it is new."""
     console = Console()
     if console.is_terminal:
         with Live(console=console, auto_refresh=False) as live:

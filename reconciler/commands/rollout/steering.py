@@ -1,4 +1,4 @@
-"""What `topologist rollout` reads and writes. It only records a wish: the controller moves the pins."""
+"""What `topologist rollout` reads and writes. It only records the request: the controller moves the pins."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Rollout:
 
     @property
     def is_current(self) -> bool:
-        """Whether the policy's status speaks of the policy, the class and any undo as they are now."""
+        """Returns whether the policy's status speaks of the policy, the class and any undo as they are now."""
         if self.policy.status.observed_generation != self.policy.object["metadata"]["generation"]:
             return False
         status = self.policy.class_status(self.cls)
@@ -40,12 +40,12 @@ class Rollout:
 
     @property
     def state(self) -> tuple[str, str]:
-        """The reason and the message of the Progressing condition."""
+        """Returns the reason and the message of the Progressing condition."""
         condition = find(self.policy.object, "Progressing") or {}
         return condition.get("reason", ""), condition.get("message", "")
 
     def revision(self, wanted: str) -> Revision:
-        """By its number in this class, or by name in any class of the policy."""
+        """Finds a revision by its number in this class, or by name in any class of the policy."""
         for cls in self.policy.classes:
             for each in self.index.history(cls):
                 if wanted == each.name or (cls == self.cls and wanted == str(each.number)):
@@ -71,7 +71,7 @@ async def read(client: Client, namespace: str, name: str) -> Rollout:
 
 
 async def set_paused(client: Client, current: Rollout, *, paused: bool) -> list[tuple[Ref, bool]]:
-    """Gives each policy that names the class, and whether it changed."""
+    """Pauses or resumes each policy that names the class, and gives each with whether it changed."""
     done = []
     for policy in current.index.policies_for(current.cls):
         changes = bool(policy.object["spec"].get("paused")) != paused
@@ -82,7 +82,7 @@ async def set_paused(client: Client, current: Rollout, *, paused: bool) -> list[
 
 
 async def undo(client: Client, current: Rollout, to_revision: str | None) -> tuple[Revision, Revision]:
-    """Gives the class's latest revision, and the one that now runs in its place.
+    """Records an undo. Returns the class's latest revision, and the one that now runs in its place.
 
     The record is on the revision, so it holds whatever a sync does to the class or the policy, until the class changes.
     """
@@ -100,7 +100,7 @@ async def undo(client: Client, current: Rollout, to_revision: str | None) -> tup
 
 
 def _previous(current: Rollout, latest: Revision) -> Revision:
-    """An undo that is repeated, as by a retry, goes no further back."""
+    """Returns the revision that an undo goes back to. A repeated undo, such as a retry, goes no further back."""
     previous = current.index.revisions.get(latest.undone_to) or current.index.last_completed(
         current.cls, other_than=latest.name
     )
@@ -113,7 +113,7 @@ def _previous(current: Rollout, latest: Revision) -> Revision:
 
 
 def changes(before: Revision, after: Revision) -> Iterator[str]:
-    """Which parts differ. No values, since a template may hold credentials."""
+    """Returns which parts differ. No values, since a template may hold credentials."""
     old, new = before.object["spec"], after.object["spec"]
     for field in sorted(old["classSpec"].keys() | new["classSpec"].keys()):
         if not same(old["classSpec"].get(field), new["classSpec"].get(field)):

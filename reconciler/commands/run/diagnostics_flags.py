@@ -56,7 +56,7 @@ class DiagnosticsFlags:
             )
 
     def tls(self, address: Address) -> ssl.SSLContext | None:
-        """None where metrics are open. Whoever gives a certificate wants them protected, on loopback too."""
+        """Returns the TLS setup, or None if metrics are open. A given certificate protects them on loopback too."""
         if folder := self.diagnostics_cert_dir:
             if self.insecure_diagnostics:
                 raise UserError("--insecure-diagnostics and --diagnostics-cert-dir cannot go together")

@@ -28,7 +28,7 @@ class ElectionFlags:
     leader_election_namespace: Annotated[str | None, Parameter(help="Default: the Pod's or the context's.")] = None
 
     def elector(self, client: Client, settings: Settings) -> Elector | None:
-        """An observer takes no Lease: it writes nothing, and must not keep a real leader from it."""
+        """Builds the leader elector. An observer takes no Lease: it writes nothing and must not block a real leader."""
         if not self.leader_elect or settings.observe:
             return None
         return Elector(
@@ -43,7 +43,7 @@ class ElectionFlags:
 
 
 def lease_name(settings: Settings) -> str:
-    """Replicas with the same share of the fleet compete for the same Lease."""
+    """Returns the Lease's name. Replicas with the same share of the fleet compete for the same Lease."""
     if not settings.namespaces and not settings.selector:
         return LEASE
     share = f"{','.join(sorted(settings.namespaces))}\n{settings.selector}"

@@ -69,7 +69,7 @@ def _summary(rows: Sequence[Row], total: int, namespace: str | None) -> str:
 
 
 def _table(rows: Sequence[Row], *, with_namespace: bool) -> Iterator[Text]:
-    """On a terminal a long cause wraps within its column. Elsewhere each Cluster is one line, for grep."""
+    """Yields the rows. On a terminal a long cause wraps in its column; elsewhere each Cluster is one line, for grep."""
     now, start = datetime.now(UTC), 0 if with_namespace else 1
     cells = [("NAMESPACE", "NAME", "STATE", "AGE"), *((*row.ref[2:], row.state, age(row.since, now)) for row in rows)]
     widths = [max(len(line[column]) for line in cells) + 3 for column in range(4)][start:]

@@ -11,7 +11,7 @@ from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find, is_error
 
 
 class State(StrEnum):
-    """The most urgent first."""
+    """The state of a Cluster that needs attention, the most urgent first."""
 
     FAILING = "failing"
     HELD = "held"
@@ -52,7 +52,7 @@ def rows(clusters: Iterable[Object], rollout_of: Callable[[Object], str | None])
 
 
 def row_of(cluster: Object) -> Row | None:
-    """None for a Cluster that is reconciled."""
+    """Returns the Cluster's row, or None if it is reconciled."""
     ref, meta, condition = Ref.of(cluster), cluster["metadata"], find(cluster, TOPOLOGY_RECONCILED)
     if not condition:
         return Row(ref, State.UNRECONCILED, "no controller has reported on it", _time(meta.get("creationTimestamp")))

@@ -25,14 +25,14 @@ class _Streak:
 
 
 class Churn:
-    """For one Cluster. Any edit to it or to its class starts afresh."""
+    """Tracks repeated writes for one Cluster. Any edit to it or to its class resets the count."""
 
     def __init__(self) -> None:
         self._inputs: object = None
         self._streaks: dict[tuple[Role, str], _Streak] = {}
 
     def stopped(self, inputs: object, now: float) -> dict[Role, str]:
-        """The objects to leave alone for now, and why."""
+        """Returns the objects to leave alone for now, and why."""
         if inputs != self._inputs:
             self._inputs, self._streaks = inputs, {}
         self._streaks = {key: streak for key, streak in self._streaks.items() if now < streak.ends_at}
@@ -53,7 +53,7 @@ class Churn:
                     self._streak(step.role, format_path(change.path), now + REWRITE_WINDOW)
 
     def objects_to(self, steps: Iterable[Step], now: float) -> bool:
-        """Whether any of these planned writes would be one too many. If so, `stopped` now lists its object."""
+        """Returns whether a planned write would repeat too often. If so, `stopped` now lists its object."""
         found = False
         for step in steps:
             if isinstance(step, Create) and step.predecessor:
@@ -80,7 +80,7 @@ class Churn:
 
     def _slow_down(self, role: Role, field: str, now: float) -> bool:
         streak = self._streaks.get((role, field))
-        if not streak or streak.count < MOST_REWRITES or streak.resumes_at:  # Or it has just sat out its pause.
+        if not streak or streak.count < MOST_REWRITES or streak.resumes_at:  # Or its pause has just ended.
             return False
         streak.resumes_at = now + min(FIRST_PAUSE * 2 ** min(streak.count - MOST_REWRITES, 10), LONGEST_PAUSE)
         streak.ends_at = streak.resumes_at + REWRITE_WINDOW

@@ -28,7 +28,7 @@ def _overtaken(cluster: Object) -> Transient:
 
 class Executor:
     def __init__(self, writer: Writer, memory: Memory, cluster: Object, plan: Plan, written: set[str]) -> None:
-        """It adds the resourceVersion of each write to `written`."""
+        """Sets up an executor that adds the resourceVersion of each write to `written`."""
         self.cluster = cluster  # The latest version that the plan holds for.
         self.done: list[Step] = []
         self.withdrawn: Role | None = None  # A rotation that changed nothing. The steps after it were not taken.
@@ -37,12 +37,12 @@ class Executor:
         self._began_at, self._written = cluster["metadata"]["resourceVersion"], written
 
     def in_effect(self) -> list[Step]:
-        """The steps taken, less the templates whose holder did not come to use them."""
+        """Returns the steps taken, less the templates whose referrer did not come to use them."""
         pending = {step.role for step in self.plan.steps[len(self.done) :]}
         return [step for step in self.done if not (isinstance(step, Create) and step.role.parent in pending)]
 
     def calls_for_another(self) -> bool:
-        # A webhook may take out of the Cluster all that we patch in. Another pass would only patch it again.
+        # A webhook may take out of the Cluster all that we patch in. Another reconcile would only patch it again.
         in_vain = self.cluster["metadata"]["resourceVersion"] == self._began_at
         wrote = any(not (in_vain and isinstance(step, PatchCluster)) for step in self.done)
         return wrote and not self.plan.is_final
@@ -95,7 +95,7 @@ class Executor:
         self._memory.known_no_ops = with_learnt(self._memory.known_no_ops, step.role, step.object, stored)
 
     async def _patch_cluster(self, planned_on: Object, desired: Object) -> None:
-        """Cluster API's own controllers write to a new Cluster too, so a conflict is retried within the pass."""
+        """Patches the Cluster, retrying conflicts at once: Cluster API's controllers write to a new Cluster too."""
         whole = merge_patch(planned_on, desired)
         links = any(dig(whole, *path) for path in references.CLUSTER_PATHS.values())
         edited = False
@@ -121,7 +121,7 @@ class Executor:
             self.cluster = patched
 
     async def _clean_up_after(self, refused: Step) -> None:
-        """Takes back the templates made for a holder that the server has refused, and keeps what has a future."""
+        """Deletes the templates created for a referrer that the server refused, except those that can still be used."""
         parent = refused.role.parent
         if refused.role.part != HEALTH_CHECK and not isinstance(refused, Delete):
             for step in self.done:

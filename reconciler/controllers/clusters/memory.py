@@ -1,4 +1,4 @@
-"""What the topology loop remembers of a Cluster between passes. Losing it costs requests, never correctness."""
+"""What the reconciler remembers of a Cluster between reconciles. Losing it costs requests, never correctness."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -22,4 +22,4 @@ class Memory:
     verified: bool = False  # Its objects have been read from the server since this process took the lead.
     verdict: tuple[str, ...] = ()  # Under --observe: how it last compared, and the details.
     churn: Churn = field(default_factory=Churn)
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # Held through a pass.
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # Held through a reconcile.

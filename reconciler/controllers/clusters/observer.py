@@ -1,4 +1,4 @@
-"""`run --observe`: the topology loop, comparing where it would write."""
+"""`run --observe`: a Cluster reconciler that compares instead of writing."""
 
 import functools
 from enum import StrEnum
@@ -34,7 +34,7 @@ class Observer(ClusterReconciler):
         await super().lead()
 
     def _count(self, verdict: Comparison) -> float:
-        """A Cluster counts before its first pass too, so that "all identical" cannot be true of half a fleet."""
+        """Counts Clusters, even before their first reconcile, so that "all identical" cannot mean half a fleet."""
         memories = (self.memories.get(Key.of(cluster)) for cluster in filter(class_of, self._caches.all(CLUSTER)))
         return sum(
             verdict == (memory.verdict[0] if memory and memory.verdict else Comparison.NOT_EVALUATED)

@@ -1,4 +1,4 @@
-"""The topology loop: plans each Cluster, performs the plan, and reports the outcome."""
+"""The Cluster reconciler: plans each Cluster, performs the plan, and reports the outcome."""
 
 import time
 from collections import ChainMap
@@ -62,7 +62,7 @@ class ClusterReconciler(Reconciler[Key]):
         self.queue = WorkQueue("cluster", settings.concurrency, fan_out)
         self.triggers = Triggers(self.queue, caches, writer)
         self.memories: dict[Key, Memory] = {}
-        self._shared_no_ops: dict[str, frozenset[bytes]] = {}  # Spares the next Cluster with the same template.
+        self._shared_no_ops: dict[str, frozenset[bytes]] = {}  # Reused for the next Cluster with the same template.
         self._distrust_until = 0.0
         self._caches, self._writer, self._servers = caches, writer, servers
         self._events, self._settings, self._blueprints = events, settings, blueprints
@@ -148,7 +148,7 @@ class ClusterReconciler(Reconciler[Key]):
                 await self._caches.look_for(missing)
 
     async def _verifies(self, plan: Plan, memory: Memory) -> bool:
-        """Whether the objects that the plan rests on had to be read again."""
+        """Rereads the objects that the plan depends on if that is needed, and returns whether it was."""
         if memory.verified or not plan.steps or time.monotonic() > self._distrust_until:
             return False
         for obj in plan.observed.values():
@@ -157,7 +157,7 @@ class ClusterReconciler(Reconciler[Key]):
         return bool(plan.observed)
 
     async def _finds_unseen_workers(self, cluster: Object, plan: Plan) -> bool:
-        """A worker that was moved in or restored has a name that we cannot derive, so no conflict would reveal it."""
+        """Looks for uncached workers. A moved or restored one has a name we cannot derive, so no conflict shows it."""
         if not dig(cluster, "spec", "controlPlaneRef"):
             return False  # A new Cluster has no workers, and a fleet's creation must not pay for a list each.
         key, known = Key.of(cluster), set(map(Ref.of, plan.observed.values()))
@@ -194,7 +194,7 @@ class ClusterReconciler(Reconciler[Key]):
     async def _report(self, cluster: Object, outcome: Outcome, plans: UpgradePlans | None) -> None:
         def patch_for(latest: Object) -> Object | None:
             if latest["metadata"]["generation"] != cluster["metadata"]["generation"]:
-                return None  # The outcome is not of this generation, and the edit has queued another pass.
+                return None  # The outcome is not of this generation, and the edit has queued another reconcile.
             status = outcomes.cluster_status(latest, outcome, plans, now())
             return status and {"status": merge_patch(latest.get("status") or {}, status)}
 

@@ -32,16 +32,16 @@ class Key(NamedTuple):
 
 
 def _awaits_reconcile(cluster: Object) -> bool:
-    """Whether it was edited since its last pass. A Cluster that never had one was not."""
+    """Returns whether it was edited since its last reconcile. A Cluster that never had one was not."""
     condition = find(cluster, TOPOLOGY_RECONCILED)
     return condition is not None and condition.get("observedGeneration") != cluster["metadata"]["generation"]
 
 
 class Triggers:
-    """A person's edit to one Cluster goes ahead of a class's sweep through the fleet, and that ahead of a resync."""
+    """Queues Clusters by priority: an edit to one Cluster first, then a class change's fan-out, then a resync."""
 
     def __init__(self, queue: WorkQueue[Key], caches: Caches, writer: Writer) -> None:
-        self._echoes: dict[Key, list[str]] = {}  # For each pass under way: versions heard of during its writes.
+        self._echoes: dict[Key, list[str]] = {}  # For each reconcile under way: versions heard of during its writes.
         self._queue, self._caches, self._writer = queue, caches, writer
         caches.subscribe(self._on_change)
         caches.on_crd_change(self.add_failed)
@@ -60,7 +60,7 @@ class Triggers:
                 self.add(cluster, Priority.BACKGROUND)
 
     def add(self, cluster: Object, priority: Priority) -> None:
-        """More urgently than asked if its own edit has not been seen to, as after a restart."""
+        """Queues a Cluster, at a higher priority if its own edit is not reconciled yet, as after a restart."""
         if _awaits_reconcile(cluster):
             priority = Priority.URGENT
         elif not find(cluster, TOPOLOGY_RECONCILED):
@@ -70,7 +70,7 @@ class Triggers:
 
     @contextmanager
     def during_reconcile(self, key: Key) -> Iterator[set[str]]:
-        """The pass adds the resourceVersions that it writes. Those queue nothing, so they cannot cut a back-off short.
+        """Collects the resourceVersions that a reconcile writes. They queue nothing, so cannot cut a back-off short.
 
         An event can arrive before the answer to the write that caused it, so whose it was is known only at the end.
         """
@@ -109,7 +109,7 @@ class Triggers:
                 self._queue.add(key, Priority.NORMAL if old else Priority.BACKGROUND)
 
     def _is_own_write(self, key: Key, old: Object | None, new: Object | None, child: Object) -> bool:
-        if new is None:  # A worker goes when the clean-up loop lets go of it, which is no write of the pass.
+        if new is None:  # A worker goes when clean-up drops its finalizer, which is no write of this reconcile.
             return key in self._echoes and self._writer.is_writing(child) and child["kind"] != DEPLOYMENT
         # The answer to our write may be the first that we hear of someone else's change to the status.
         return (not old or trim.status_inputs(old) == trim.status_inputs(new)) and self._may_be_echo(key, new)

@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 
 class _Verdicts:
-    """The latest verdicts on tokens, by digest. One that has run out stays until a newer one needs its place."""
+    """Caches the latest token reviews by digest. An expired one stays until a newer one needs its place."""
 
     def __init__(self, lifetime: float, clock: Callable[[], float]) -> None:
         self._lifetime, self._clock = lifetime, clock
@@ -43,7 +43,7 @@ class _Verdicts:
 
 
 class Reviewer:
-    """A flood of bad tokens can neither evict a good one nor keep it from being reviewed again."""
+    """Reviews bearer tokens. A flood of bad ones can neither evict a good one nor block its next review."""
 
     def __init__(self, client: Client, path: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._client, self._path = client, path
@@ -51,7 +51,7 @@ class Reviewer:
         self._reviews: dict[bytes, asyncio.Task[HTTPStatus]] = {}
 
     async def verdict(self, authorization: str) -> HTTPStatus:
-        """For a request with this Authorization header: OK, or the status to refuse it with."""
+        """Returns OK for a request with this Authorization header, or the status to refuse it with."""
         if not (bearer := _BEARER.fullmatch(authorization)):
             return HTTPStatus.UNAUTHORIZED
         digest = hashlib.sha256(bearer[1].encode()).digest()

@@ -32,7 +32,7 @@ class Address:
 
     @classmethod
     def parse(cls, flag: str, text: str) -> Self | None:
-        """None for `0`, which means nowhere."""
+        """Parses a listen address. Returns None for `0`, which disables the listener."""
         if text == "0":
             return None
         host, colon, port = text.rpartition(":")
@@ -57,7 +57,7 @@ async def serve_open_metrics(address: Address) -> None:
 
 
 async def serve_protected_metrics(address: Address, tls: ssl.SSLContext, connection: Connection) -> None:
-    # A client of its own: the controller's refuses every POST while it does not lead, and has better things to do.
+    # A client of its own: the controller's refuses every POST while it does not lead, and is needed for reconciles.
     async with Client(connection, _REVIEWS_A_SECOND, _REVIEWS_A_SECOND, timeout=_REVIEW_TIMEOUT) as client:
         reviewer = Reviewer(client, METRICS)
 
@@ -84,7 +84,7 @@ def _probe(fault: Callable[[], str | None]) -> Handler:
 
 
 async def _serve(address: Address, routes: Mapping[str, Handler], tls: ssl.SSLContext | None = None) -> None:
-    """Until cancelled."""
+    """Serves until cancelled."""
     app = web.Application()
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
     runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=1)

@@ -1,4 +1,4 @@
-"""The ExtensionConfig loop: injects each one's CA, asks its extension for its handlers, and reports them."""
+"""The ExtensionConfig reconciler: injects each one's CA, asks its extension for its handlers, and reports them."""
 
 import asyncio
 
@@ -51,12 +51,12 @@ class DiscoveryReconciler(Reconciler[str]):
             self.queue.add(name_of(config))
 
     def awaits(self, config: Object) -> bool:
-        """A status from before our start does not count: the extension may have gained handlers since."""
+        """Returns whether discovery is pending. A status from before our start does not count: handlers may be new."""
         is_new = self._tried.get(name_of(config)) != identity_inputs(config)
         return is_new and self._writer.enabled and self._is_ours(config) and not configs.is_paused(config)
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
-        # Not for a change of status alone, or two owners who word a failure differently would never rest.
+        # Not for a change of status alone, or two owners who word a failure differently would keep rewriting it.
         if not old or not new or identity_inputs(old) != identity_inputs(new):
             self.queue.add(name_of(new or old or {}))
 
@@ -137,7 +137,7 @@ class DiscoveryReconciler(Reconciler[str]):
             self._secret_watches[config] = reference, self._spawn(self._follow_secret(config, reference))
 
     async def _follow_secret(self, config: str, reference: str) -> None:
-        """By name, so that the right to read that one Secret is enough."""
+        """Watches a Secret by name, so that the right to read that one Secret is enough."""
         (namespace, _, name), seen = reference.partition("/"), None
         while True:
             try:
@@ -160,7 +160,7 @@ class DiscoveryReconciler(Reconciler[str]):
 
 
 def _status(config: Object, found: tuple[Handler, ...] | UserError | None) -> Object:
-    """`found` is None for one that is paused. A failure leaves the handlers as they were."""
+    """Builds the status. `found` is None for a paused config. A failure leaves the handlers as they were."""
     status, stamp = config.get("status") or {}, (config["metadata"]["generation"], now())
     if found is None:
         paused = Outcome("True", "Paused", f"ExtensionConfig has the {keys.PAUSED} annotation")

@@ -1,4 +1,4 @@
-"""Pins that no policy looks after. They go when that changes nothing, and otherwise stay until a person acts."""
+"""Removes pins that no policy manages, if that changes nothing. Otherwise they stay until a person acts."""
 
 from contextlib import suppress
 

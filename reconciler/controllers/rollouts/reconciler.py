@@ -1,4 +1,4 @@
-"""The rollout loop: for each policy it takes revisions, decides, records the decision, and then moves pins."""
+"""The rollout reconciler: for each policy it takes revisions, decides, records the decision, and then moves pins."""
 
 import asyncio
 import time
@@ -39,12 +39,12 @@ from reconciler.sources.trim import identity_inputs
 
 CONCURRENCY = 4
 _WRITES_AT_ONCE = 8
-_GATHER_SECONDS = 0.1  # A pass looks at every Cluster of a policy, so changes that come together share one.
+_GATHER_SECONDS = 0.1  # A reconcile looks at every Cluster of a policy, so changes that come together share one.
 log = structlog.get_logger()
 
 
 class RolloutReconciler(Reconciler[Ref]):
-    """Its queue holds policies, and classes that have pinned Clusters but no policy."""
+    """Reconciles policies, and classes that have pinned Clusters but no policy."""
 
     failure = "Cannot roll out"
 
@@ -134,13 +134,13 @@ class RolloutReconciler(Reconciler[Ref]):
             await self._revisions.prune(recorded)
 
     def _is_overtaken(self, policy: Policy, index: RevisionIndex) -> bool:
-        """A pause or an undo may have come while the planner worked."""
+        """Returns whether the decision is out of date: a pause or an undo may have come while the planner worked."""
         latest = self._store.index(policy.ref.namespace)
         before, after = ([each.undone_to for each in view.revisions.values()] for view in (index, latest))
         return before != after or not any(each.object is policy.object for each in latest.policies)
 
     def _is_ours(self, policy: Policy) -> bool:
-        """A process with a share of the fleet leaves a policy to others unless it has some of its Clusters."""
+        """Returns whether this process runs the policy. A shard does only if it has some of the policy's Clusters."""
         if self._store.share in (WHOLE_FLEET, policy.status.share):
             return True
         is_new = not any(map(self._store.index(policy.ref.namespace).history, policy.classes))
@@ -170,7 +170,7 @@ class RolloutReconciler(Reconciler[Ref]):
                 self._events.emit(policy.object, "RolloutComplete", f"Every Cluster has {target.name}")
 
     async def _record(self, policy: Policy, status: Object) -> Policy | None:
-        """None if the policy has changed meanwhile, which queues it again."""
+        """Writes the policy's status. Returns None if the policy has changed meanwhile, which queues it again."""
         before = policy.object.get("status") or {}
         if same(before, status):
             return policy
@@ -204,7 +204,7 @@ class RolloutReconciler(Reconciler[Ref]):
 
     async def _pin(self, survey: Survey, cluster: Object, before: Pin, after: Pin) -> None:
         def patch_for(latest: Object) -> Object | None:
-            """The verdict holds only for the Cluster that it was about. An edit has queued another pass."""
+            """Builds the pin patch, only for the Cluster as it was simulated. An edit has queued another reconcile."""
             return patch if identity_inputs(latest) == identity_inputs(cluster) else None
 
         patch = merge_patch(cluster, survey.moved(cluster, before, after))
@@ -256,7 +256,7 @@ def _inputs(cluster: Object) -> object:
 
 
 def _history_inputs(policy: Policy) -> object:
-    """Pruning looks at the whole fleet, so it is done only when one of these changes."""
+    """Returns the inputs of pruning, which scans the whole fleet and so runs only when one of them changes."""
     return policy.status.observed_generation, policy.status.classes, policy.status.wave
 
 

@@ -52,12 +52,12 @@ class RevisionManager:
         caches.subscribe(self._on_change)
 
     def current_name(self, cls: Ref) -> str | None:
-        """What a revision of the class would be called. None while it is being judged; raises if it cannot be used."""
+        """Returns the class's revision name, or None while it is being compiled. Raises if it cannot be used."""
         candidate = self._candidate(cls)
         return candidate.name if candidate else None
 
     async def is_still(self, cls: Ref, name: str) -> bool:
-        """Whether the server has no edit to the class or a template that is on its way to being another revision."""
+        """Returns whether the server has no newer edit to the class or a template that will become another revision."""
         candidate, live = self._candidate(cls), self._store.live_class(cls)
         if not candidate or not live:
             return False
@@ -74,7 +74,7 @@ class RevisionManager:
             return state
         if state.paused:
             return replace(state, problem=f"{cls} is paused")
-        # A class that the policy takes on is caught as its Clusters have it, without an edit that came alongside.
+        # A class that the policy takes on is recorded as its Clusters have it, without an edit that came alongside.
         is_new = not status and not any(map(pin_of, self._caches.clusters_of(cls)))
         followed = self._followed.get(cls) if is_new else None
         try:
@@ -93,13 +93,13 @@ class RevisionManager:
         return ClassState(live, candidate.name, settling=followed is not None)
 
     async def share_ownership(self, policy: Policy, classes: Sequence[Object]) -> None:
-        """A class may be deleted as soon as its Clusters name another, while they still wait on its revisions."""
+        """Shares revisions among classes: one may be deleted while its former Clusters still use its revisions."""
         for cls in policy.classes:
             for revision in self._store.index(cls.namespace).history(cls):
                 await self._writer.edit(revision.object, lambda latest: _owners_patch(latest, classes))
 
     async def complete(self, cls: Ref, revision: Revision) -> bool:
-        """Makes it the revision that new Clusters start on, and says whether that is news."""
+        """Makes it the revision that new Clusters start on, and says whether that changed anything."""
         last = self._store.index(cls.namespace).last_completed(revision.cls)
         if (last and last.name == revision.name) or revision.cls != cls:
             return False
@@ -113,14 +113,14 @@ class RevisionManager:
     async def prune(self, policy: Policy) -> None:
         index = self._store.index(policy.ref.namespace)
         doomed = prunable(policy, index, self._caches.all(CLUSTER))
-        if doomed and self._settings.selector:  # A Cluster may have left our share with its pin on.
+        if doomed and self._settings.selector:  # A Cluster may have left our shard while pinned.
             doomed = prunable(policy, index, await self._all_clusters())
         for revision in doomed:
             await self._writer.delete(revision.object, if_unchanged=True)
             log.info(f"Pruned {Ref.of(revision.object)}")
 
     async def _drop_lapsed_undo(self, cls: Ref, name: str) -> None:
-        """Must come before the status records that the class is this revision again, which would revive the undo."""
+        """Removes a lapsed undo. Call it before the status names this revision again, which would revive the undo."""
         index = self._store.index(cls.namespace)
         if index.has_lapsed_undo(revision := index.revisions[name]):
             await self._writer.patch(revision.object, {"metadata": {"annotations": {rollout.UNDONE_TO: None}}})
@@ -130,7 +130,7 @@ class RevisionManager:
         return [each for scope in self._settings.namespaces or [""] for each in await client.list(resource, scope)]
 
     def _note_followed(self, cls: Ref) -> None:
-        """From the moment that a policy names the class, no Cluster follows its edits."""
+        """Records the class as its Clusters follow it. Once a policy names the class, none follows its edits."""
         policies = self._store.index(cls.namespace).policies_for(cls)
         with suppress(UserError):  # Nor does any follow a class that cannot be used.
             if not self._store.live_class(cls):
@@ -142,7 +142,7 @@ class RevisionManager:
                 self._followed[cls] = candidate
 
     def resync(self) -> None:
-        """Cluster API's own controller, which knows no policy, may have been active."""
+        """Records anew what Clusters follow: Cluster API's controller, which ignores policies, may have run."""
         self._followed.clear()
         for cls in self._caches.all(CLUSTER_CLASS):
             self._note_followed(Ref.of(cls))
@@ -172,7 +172,7 @@ class RevisionManager:
         return False
 
     def _unsettled(self, state: ClassState, candidate: _Candidate) -> ClassState | None:
-        """A sync may edit the class first and its templates after, which the class loop would take for two edits."""
+        """Returns the class's state while it settles: a sync may edit it before its templates, which is one edit."""
         if self._has_newer_templates(candidate):
             return replace(state, settling=True)
         wait = candidate.since + self._settings.template_quiet_period - time.monotonic()
@@ -202,7 +202,7 @@ class RevisionManager:
 
 
 def _undo_of(status: ClassStatus | None, name: str) -> Object:
-    """An undone revision that someone deletes is taken again, since the class still is that. It must stay undone."""
+    """Finds the undo to carry over: a deleted revision that still matches the class is retaken, and stays undone."""
     if status and status.latest == name and status.target not in (None, name):
         return {rollout.UNDONE_TO: status.target}
     return {}

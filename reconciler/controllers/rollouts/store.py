@@ -33,19 +33,19 @@ class Store(Component):
         await self._caches.relist(POLICY, REVISION)  # A lagging watch could hide a ledger, a pause or an undo.
 
     def is_installed(self, kind: Kind) -> bool:
-        """A CRD that is not established yet can have no objects."""
+        """Returns whether the CRD is installed. A CRD that is not established yet can have no objects."""
         crd = self._caches.crd_index.find(rollout.GROUP, kind[1])
         return crd is not None and any(version["served"] for version in crd["spec"]["versions"])
 
     async def load(self, namespace: str, *, for_pin: bool = False) -> RevisionIndex:
-        """Raises UserError rather than let a policy go unseen."""
+        """Loads policies and revisions. Raises UserError rather than miss a policy."""
         await self._check(POLICY, namespace)
         if for_pin or self.index(namespace).policies:
             await self._check(REVISION, namespace)
         return self.index(namespace)
 
     def index(self, namespace: str) -> RevisionIndex:
-        """As far as is known. Only `load` says whether that can be trusted."""
+        """Returns the revision index from the caches. Only `load` says whether it can be trusted."""
         if namespace not in self._indexes:
             policies, revisions = (
                 [each for each in self._caches.all(kind) if each["metadata"]["namespace"] == namespace]
@@ -61,7 +61,7 @@ class Store(Component):
         return self._caches.get(*CLUSTER_CLASS, cls.namespace, cls.name)
 
     def is_foreign(self, policy: Policy) -> bool:
-        """A budget can be kept only by a process that sees every Cluster which draws on it."""
+        """Returns whether it is another process's. Keeping a budget needs a view of every Cluster that uses it."""
         return self.share not in (WHOLE_FLEET, policy.status.share) and bool(policy.status.clusters)
 
     async def _watch_policies(self) -> None:

@@ -21,21 +21,21 @@ from reconciler.core.rollout.pins import Phase, Pin, key_of
 from reconciler.core.rollout.policy import Policy
 from reconciler.sources.caches import Caches
 
-# A pass that planned a whole fleet, or waited on a slow extension for each Cluster, would
-# keep a halt, a pause or a new Cluster waiting.
+# A reconcile that planned a whole fleet, or waited on a slow extension for each Cluster, would delay a halt, a pause or
+# a new Cluster.
 VERDICTS_PER_RECONCILE = 50
 SECONDS_PER_RECONCILE = 5.0
 _PENDING = Verdict(Effect.UNKNOWN)
 
 
 class _Allowance:
-    """How much planning one pass may still do."""
+    """How much planning one reconcile may still do."""
 
     def __init__(self) -> None:
         self._verdicts, self._seconds = VERDICTS_PER_RECONCILE, SECONDS_PER_RECONCILE
 
     def covers(self, pin: Pin) -> bool:
-        """A Cluster that is under way is not held to the count, since it would seem unfinished for want of a look."""
+        """Returns whether a Cluster may be planned. One in progress ignores the count, or it would seem unfinished."""
         return self._seconds > 0 and (self._verdicts > 0 or pin.progress is not None)
 
     @contextmanager
@@ -49,7 +49,7 @@ class _Allowance:
 
 
 class Survey:
-    """One pass's view. `is_partial` calls for another at once, and `has_errors` for one later."""
+    """Surveys Clusters for one reconcile. `is_partial` asks for another at once, and `has_errors` for one later."""
 
     def __init__(
         self,
@@ -62,12 +62,12 @@ class Survey:
         self.is_partial = self.has_errors = False
         self._policy, self._index, self._states = policy, index, states
         self._caches, self._verdicts = caches, verdicts
-        # Apart, so that Clusters which keep failing cannot keep the others from their first verdict.
+        # Separate, so that Clusters which keep failing cannot keep the others from their first simulation.
         self._first_tries, self._retries = _Allowance(), _Allowance()
         self._blueprints: dict[tuple[Ref, str], Blueprint] = {}
 
     async def members(self, clusters: Sequence[Object]) -> list[Member]:
-        """Without any Cluster for which there is no revision yet."""
+        """Returns the policy's members, leaving out any Cluster for which there is no revision yet."""
         found = [(member, cluster) for cluster in clusters if (member := self._member(cluster))]
         found.sort(key=lambda each: (not each[0].pin.progress, not each[0].promised, each[0].wave, each[0].name))
         return [member if member.frozen else await self._with_verdict(member, cluster) for member, cluster in found]
@@ -124,7 +124,7 @@ class Survey:
         return member
 
     async def _unfinished(self, cluster: Object, pin: Pin) -> str:
-        """A pin changes no generation, so only the planner can tell whether the Cluster's objects have it yet."""
+        """Says what the Cluster has yet to do. A pin changes no generation, so only the planner can tell."""
         verdict, meta = await self._verdict(cluster, pin, pin.revision), cluster["metadata"]
         if verdict.effect is not Effect.IN_PLACE:
             return verdict.obstacle or "the change has not been applied yet"

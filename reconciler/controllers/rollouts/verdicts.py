@@ -54,14 +54,14 @@ class Verdicts:
         self._refused: set[str] = set()
 
     def known(self, cluster: Object, blueprint: Blueprint) -> tuple[Verdict | None, bool]:
-        """The last verdict, and whether to ask again."""
+        """Returns the last verdict, and whether to ask again."""
         verdict, since = self._known.get(key_of(cluster), {}).get(blueprint, (None, 0))
         return verdict, not verdict or (verdict.is_error and time.monotonic() - since >= RETRY_SECONDS)
 
     async def ask(self, cluster: Object, moved: Object, blueprint: Blueprint) -> Verdict:
-        """`moved` is the Cluster as it would be with that blueprint's pin."""
+        """Simulates the move. `moved` is the Cluster as it would be with that blueprint's pin."""
         meta, caches = cluster["metadata"], self._caches
-        # An input that changes from here on takes this table away, and the answer with it.
+        # An input that changes from here on discards this table, and the answer with it.
         known = self._known.setdefault(key_of(cluster), {})
         latest = caches.cluster(meta["namespace"], meta["name"])
         await caches.load([*CHILD_KINDS, *blueprint.kinds], meta["namespace"])
@@ -78,7 +78,7 @@ class Verdicts:
         return verdict
 
     def note_refusal(self, cluster: Object) -> None:
-        """The API server would not take its pin. Until it has its target, a verdict asks the server too."""
+        """Records that the API server refused the pin. Until the Cluster has its target, simulations ask it too."""
         self._refused.add(key_of(cluster))
         self._known.pop(key_of(cluster), None)
 
@@ -98,7 +98,7 @@ class Verdicts:
         return None
 
     def note_change(self, old: Object | None, new: Object | None) -> bool:
-        """Hears of a change to a Cluster or to one of its objects, and says whether that ends a verdict."""
+        """Records a change to a Cluster or one of its objects, and returns whether that invalidates a verdict."""
         obj = new or old
         assert obj
         is_cluster = (obj["apiVersion"], obj["kind"]) == CLUSTER

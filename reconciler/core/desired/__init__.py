@@ -1,1 +1,1 @@
-"""From a class, a Cluster and its objects as they are, to the objects as they should be. No I/O."""
+"""Computes the desired objects from a class, a Cluster and its current objects. No I/O."""

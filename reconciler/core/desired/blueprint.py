@@ -47,7 +47,7 @@ class Blueprint:
 
     @functools.cached_property
     def entries(self) -> Mapping[FieldPath, Object]:
-        """The control plane's entry and each worker class, as JSON, by their path in the class."""
+        """Returns the control plane's entry and each worker class, as JSON, by their path in the class."""
         entries: dict[FieldPath, Object] = {("spec", "controlPlane"): self.cls.spec.control_plane.wire()}
         for kind, field in LIST_FIELDS.items():
             for index, worker in enumerate(worker_classes(self.cls, kind)):
@@ -56,14 +56,14 @@ class Blueprint:
 
     @functools.cached_property
     def reads_template_names(self) -> bool:
-        """Whether a patch may put the name of one template into another."""
+        """Returns whether a patch may put the name of one template into another."""
         reads = [path for patch in self.patches for path in patch.reads]
         overlaps = (overlap(path, name) for path in reads for name in _TEMPLATE_NAMES)
         return any(patch.external for patch in self.cls.spec.patches) or any(overlaps)
 
     @functools.cached_property
     def kinds(self) -> set[tuple[str, str]]:
-        """The apiVersion and kind of every provider object that a Cluster of this class may have."""
+        """Returns the apiVersion and kind of every provider object that a Cluster of this class may have."""
         return {made_from(role, self.templates[ref]) for role, _, ref in template_refs(self.cls)}
 
     def warnings(self) -> Iterator[InvalidObject]:
@@ -73,7 +73,7 @@ class Blueprint:
 
 
 def class_of(cluster: Object) -> Ref | None:
-    """The class that a Cluster names, if it has a topology."""
+    """Returns the class that a Cluster names, if it has a topology."""
     reference = dig(cluster, "spec", "topology", "classRef")
     if not isinstance(reference, dict):
         return None
@@ -86,7 +86,7 @@ def worker_classes(cls: ClusterClass, kind: str) -> Sequence[WorkerClass]:
 
 
 def template_refs(cls: ClusterClass) -> Iterator[tuple[Role, FieldPath, TemplateRef]]:
-    """Each reference to a template: what it is for, and where it stands. A worker's role carries its class name."""
+    """Lists each template reference with its role and path. A worker's role carries its class name."""
     plane = cls.spec.control_plane
     yield INFRASTRUCTURE_CLUSTER, ("spec", "infrastructure", "templateRef"), cls.spec.infrastructure.template_ref
     yield CONTROL_PLANE, ("spec", "controlPlane", "templateRef"), plane.template_ref
@@ -101,7 +101,7 @@ def template_refs(cls: ClusterClass) -> Iterator[tuple[Role, FieldPath, Template
 
 
 def made_from(role: Role, template: Object) -> tuple[str, str]:
-    """The apiVersion and kind of the object that fills `role`."""
+    """Returns the apiVersion and kind of the object that fills `role`."""
     if role.is_copy:
         return template["apiVersion"], template["kind"]
     return (

@@ -59,7 +59,7 @@ def of_member(member: Member, drafts: Mapping[Role, Draft]) -> Object:
 
 
 def _metadata(obj: Object) -> Object:
-    # Our own annotations stay out of sight, or pulling the brake could itself change a template.
+    # Our own annotations stay out of sight, or setting the brake could itself change a template.
     annotations = {
         key: value
         for key, value in annotations_of(obj).items()

@@ -39,7 +39,7 @@ class Compilation:
 
 
 def compile_class(obj: Object, reader: Reader, gates: Gates) -> Asking[Compilation]:
-    """Raises only for a transient error, or a class that does not parse. Any other error is the result."""
+    """Compiles a class. Raises only for a transient error or a class that does not parse; returns any other."""
     cls = parse(ClusterClass, obj)
     templates, templates_error, variables, variables_error = {}, None, None, None
     try:

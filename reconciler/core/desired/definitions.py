@@ -30,7 +30,7 @@ class Definition:
 
 
 def discover(cls: ClusterClass, gates: Gates) -> Asking[list[Object]]:
-    """The class's own variables and its extensions', in the form of `status.variables`."""
+    """Returns the class's own variables and its extensions', in the form of `status.variables`."""
     found = [(INLINE, variable) for variable in cls.spec.variables]
     for index, patch in enumerate(cls.spec.patches):
         external = patch.external
@@ -79,7 +79,7 @@ def compile_definitions(variables: Sequence[Object]) -> Mapping[str, Definition]
 
 
 def definition_faults(variables: Sequence[VariableDefinition]) -> Iterator[tuple[FieldPath, str, str]]:
-    """What is wrong with a list of definitions: the path within it, Kubernetes' type of cause, and the message."""
+    """Lists the faults in variable definitions: the path, Kubernetes' type of cause, and the message."""
     seen = set()
     for index, variable in enumerate(variables):
         if variable.name in seen:
@@ -119,7 +119,7 @@ def _conflict(definitions: Sequence[Object]) -> bool:
 
 
 def _without_false(schema: Json) -> Json:
-    """A flag that is false says the same as none."""
+    """Drops flags that are false, which means the same as absent."""
     if isinstance(schema, list):
         return [_without_false(item) for item in schema]
     if isinstance(schema, dict):

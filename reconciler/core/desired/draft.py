@@ -41,7 +41,7 @@ class Write(NamedTuple):
 
 
 class Draft:
-    """Values are shared with the inputs and never changed in place: each write copies its path."""
+    """Builds a desired object. Values are shared with the inputs, so each write copies its path."""
 
     def __init__(self, role: Role, api_version: str, kind: str, namespace: str, name: str) -> None:
         self.role = role
@@ -53,7 +53,7 @@ class Draft:
         self.writes: list[Write] = []  # Weakest first.
 
     def set(self, path: tuple[str, ...], value: Json, source: Source = SYSTEM) -> None:
-        """Does nothing for None, which stands for unset."""
+        """Sets a field. Does nothing for None, which stands for unset."""
         if value is not None:
             self.object = put(self.object, path, value)
             self.writes.append(Write(path, value, source))

@@ -107,7 +107,7 @@ class Extensions:
 
 
 def _without_values(message: str, cluster: Object) -> str:
-    """An extension may build a path from a variable's value."""
+    """Masks variables' values, since an extension may build a path from one."""
     values = to_json([each.get("value") for _, _, variables in value_lists(cluster) for each in variables]).decode()
     return _PATH_PART.sub(lambda part: "***" if f'"{part[0]}"' in values else part[0], message)
 

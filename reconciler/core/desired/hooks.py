@@ -1,4 +1,4 @@
-"""The lifecycle hooks of one pass: which are owed, and which block."""
+"""The lifecycle hooks of one reconcile: which are pending, and which block."""
 
 from collections.abc import Mapping
 
@@ -25,7 +25,7 @@ def pending_hooks(cluster: Object) -> set[str]:
 
 
 def for_extension(obj: Object) -> Object:
-    """An object without the bookkeeping that no patch or hook should see."""
+    """Returns an object without the bookkeeping that no patch or hook should see."""
     annotations = without(annotations_of(obj), (keys.LAST_APPLIED, keys.CONVERSION_DATA))
     metadata = without(obj["metadata"], ("managedFields", "annotations")) | present(annotations=annotations)
     return {**without(obj, ("status",)), "metadata": metadata}
@@ -39,9 +39,9 @@ def plan_fields(plans: UpgradePlans) -> Object:
 
 
 class Hooks:
-    """With the gate off nothing is owed, nothing is called and nothing blocks.
+    """Calls lifecycle hooks and tracks the pending ones. With the gate off none is pending, called or blocking.
 
-    What is owed is written to the Cluster before anything that it follows, and struck only after the hook has answered.
+    A pending hook is written to the Cluster before anything that it follows, and cleared only after it has answered.
     So a kill may repeat a hook, and cannot lose one.
     """
 
@@ -55,7 +55,7 @@ class Hooks:
             self.pending.update(hooks)
 
     def blocks(self, hook: str, **fields: Json) -> Asking[bool]:
-        """Calls the hook."""
+        """Calls the hook, and returns whether it blocks."""
         if self.enabled:
             request = {"cluster": for_extension(self.marked(self._cluster)), **fields}
             answer = yield from ask(CallHook(hook, Ref.of(self._cluster), request))
@@ -64,7 +64,7 @@ class Hooks:
         return hook in self.blocking
 
     def still_pending(self, hook: str, **fields: Json) -> Asking[bool]:
-        """Calls the hook if it is owed, and strikes it unless it blocks."""
+        """Calls the hook if it is pending, and clears it unless it blocks."""
         if hook in self.pending and not (yield from self.blocks(hook, **fields)):
             self.pending.remove(hook)
         return hook in self.pending
@@ -79,13 +79,13 @@ class Hooks:
         return BEFORE_UPGRADE in self.blocking
 
     def marked(self, cluster: Object) -> Object:
-        """The Cluster with the annotation that lists what is owed now."""
+        """Returns the Cluster with the annotation that lists the hooks that are pending now."""
         if not self.enabled or self.pending == pending_hooks(cluster):
             return cluster
         return annotate(cluster, {keys.PENDING_HOOKS: ",".join(sorted(self.pending)) or None})
 
 
 def annotate(obj: Object, changes: Mapping[str, str | None]) -> Object:
-    """None removes an annotation."""
+    """Sets annotations. A value of None removes one."""
     annotations = {key: value for key, value in {**annotations_of(obj), **changes}.items() if value is not None}
     return put(obj, ("metadata",), without(obj["metadata"], ("annotations",)) | present(annotations=annotations))

@@ -70,7 +70,7 @@ def name_matches(pattern: str, name: str) -> bool:
 
 
 def compile_patch(owner: Ref, index: int, patch: Patch) -> InlinePatch:
-    """Never fails on a template: as upstream, a broken one fails only the Clusters that it is rendered for."""
+    """Compiles a patch. As upstream, a broken template fails only the Clusters that it is rendered for."""
     at = ("spec", "patches", index)
     definitions = tuple(
         (

@@ -23,7 +23,7 @@ PROTECTED = (
 
 
 def system_labels(cluster: str, role: Role) -> dict[str, str]:
-    """They say whose an object is. Only they form a selector, so that no edit can change one."""
+    """Returns the labels that identify an object. Only they form a selector, so that no edit can change one."""
     labels = {keys.CLUSTER_NAME: cluster, keys.OWNED: ""}
     return {**labels, NAME_LABELS[role.kind]: role.name} if role.kind in NAME_LABELS else labels
 
@@ -35,7 +35,7 @@ def health_check_selector(parent: Role) -> dict[str, str]:
 
 
 def of_provider_object(draft: Draft, scope: Scope) -> None:
-    """For whatever is made from a class template."""
+    """Sets the metadata of an object that is made from a class template."""
     role, template = draft.role, scope.templates[draft.role]
     _from_template(draft, template, OWN if role.is_copy else ("spec", "template", "metadata"))
     if role == CONTROL_PLANE or (role.part and scope.gates.template_metadata):
@@ -70,14 +70,14 @@ def of_health_check(draft: Draft, scope: Scope) -> None:
 
 
 def keep_shim_owner(draft: Draft, scope: Scope, current: Object | None) -> None:
-    """Upstream's interim owner stays until the garbage collector takes it, so that a hand-over changes nothing."""
+    """Keeps upstream's interim owner until the garbage collector removes it, so that a hand-over changes nothing."""
     owners = dig(current, "metadata", "ownerReferences") or []
     shims = [owner for owner in owners if (owner["kind"], owner["name"]) == ("Secret", f"{scope.name}-shim")]
     draft.set((*OWN, "ownerReferences"), shims or None)
 
 
 def identify(draft: Draft, scope: Scope) -> None:
-    """Runs after the patches, so that none can see the annotation, and turning the gate on rotates nothing."""
+    """Adds the identity annotation after the patches, so none sees it and turning the gate on rotates nothing."""
     places: list[tuple[str, ...]] = [OWN]
     if draft.role.is_worker:
         places.append(_WORKER_MACHINES)

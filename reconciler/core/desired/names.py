@@ -21,9 +21,9 @@ _SUBDOMAIN = re.compile(rf"{_LABEL}(\.{_LABEL})*")
 
 
 def candidate(scope: Scope, role: Role, probe: int, succeeds: str = "") -> str:
-    """The name to try for a new object in `role`, after `probe` others were taken.
+    """Returns the name to try for a new object in `role`, after `probe` others were taken.
 
-    Changing how a name is derived would orphan what an interrupted pass of an earlier release left behind.
+    Changing how a name is derived would orphan what an interrupted reconcile of an earlier release left behind.
     """
     seed = f"{scope.cluster.metadata.uid or scope.ref}\n{role}\n{succeeds}\n{probe}"
     prefix = f"{scope.name}-{role.name}-" if role.name else f"{scope.name}-"
@@ -39,7 +39,7 @@ def candidate(scope: Scope, role: Role, probe: int, succeeds: str = "") -> str:
 
 
 def check_template(scope: Scope, role: Role) -> None:
-    """As upstream, a naming template that cannot be rendered fails a Cluster even if it has that object already."""
+    """Checks that a naming template renders. As upstream, a bad one fails a Cluster even if the object exists."""
     naming, path = _naming(scope, role)
     try:
         if naming.template:
@@ -49,7 +49,7 @@ def check_template(scope: Scope, role: Role) -> None:
 
 
 def render(template: str, cluster: str, role: Role, seed: str) -> str:
-    """Raises TemplateError, or ValueError for a result that is no valid name."""
+    """Renders a naming template. Raises TemplateError, or ValueError for a result that is no valid name."""
     name = _shorten(_parse(template).render(_arguments(cluster, role, seed)), seed)
     if not _SUBDOMAIN.fullmatch(name):
         raise ValueError(f"gives {name!r}, which is not a DNS subdomain")

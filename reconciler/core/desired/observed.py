@@ -33,7 +33,7 @@ class Observed:
         self.scope, self.reader = scope, reader
         self.objects: dict[Role, Object] = {}
         self.names: dict[Role, str] = {}
-        # Objects in `objects` that an interrupted pass made, and that nothing refers to yet.
+        # Objects in `objects` that an interrupted reconcile made, and that nothing refers to yet.
         self.leftovers: set[Role] = set()
         # MachineDeployments whose bootstrap template is of another kind than the class now gives.
         self.other_kinds: dict[Role, Ref] = {}
@@ -50,7 +50,7 @@ class Observed:
             self._read_health_check(role)
 
     def workers(self) -> list[Role]:
-        """Those that exist, also if they have left the topology."""
+        """Returns the workers that exist, including those that have left the topology."""
         return [role for role in self.objects if role.is_worker]
 
     def kind(self, role: Role) -> tuple[str, str]:
@@ -62,7 +62,7 @@ class Observed:
         return self.reader.of_cluster(api_version, kind, self.scope.namespace, self.scope.name)
 
     def available_names(self, role: Role, succeeds: str = "") -> Iterator[tuple[str, Object | None]]:
-        """Names that a new object may take: each is free, or comes with the leftover of ours that has it."""
+        """Yields names that a new object may take: each is free, or comes with the leftover of ours that has it."""
         api_version, kind = self.kind(role)
         for probe in range(names.PROBES):
             name = names.candidate(self.scope, role, probe, succeeds)
@@ -80,7 +80,7 @@ class Observed:
 
     @functools.cached_property
     def referred(self) -> set[Ref]:
-        """What is in use. A name counts even if its object is gone, since a MachineSet's clean-up goes by name."""
+        """Returns what is in use. A name counts even if its object is gone: a MachineSet's clean-up goes by name."""
         machine_sets = self.of_cluster(keys.API_VERSION, "MachineSet")
         referrers = [self.scope.object, *machine_sets, *(self.objects[role] for role in self.workers())]
         referrers += self.of_cluster(*self.kind(CONTROL_PLANE))
@@ -126,7 +126,7 @@ class Observed:
             self._follow_required(CONTROL_PLANE_MACHINES, plane, path, references.machine_template(plane))
 
     def _check_no_machine_template(self, plane: Object | None) -> None:
-        """Dropping the reference to a template that we made would leave the control plane without machines."""
+        """Refuses to drop the reference to a template that we made: the control plane would have no machines."""
         ref = references.machine_template(plane) if plane else None
         labels = dig(plane, "spec", "machineTemplate", "metadata", "labels") or {}
         if ref and keys.OWNED in labels:

@@ -1,4 +1,4 @@
-"""A Cluster laid against its class: the entries that belong together, and the template for each role."""
+"""Matches a Cluster to its class: the entries that belong together, and the template for each role."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -65,13 +65,13 @@ class Scope:
         return not self.cluster.spec.infrastructure_ref and not self.cluster.spec.control_plane_ref
 
     def values(self, given: Sequence[Variable], source: str) -> Object:
-        """Those of the given variables that a patch sees: the ones that its source defines."""
+        """Returns those of the given variables that a patch sees: the ones that its source defines."""
         definitions = self.blueprint.definitions
         return {v.name: v.value for v in given if v.name in definitions and source in definitions[v.name].sources}
 
 
 def build_scope(obj: Object, blueprint: Blueprint, gates: Gates) -> Scope:
-    """Raises InvalidObject if the Cluster does not fit the class."""
+    """Matches a Cluster to its class. Raises InvalidObject if it does not fit."""
     cluster = parse(Cluster, obj)
     defaulted = variables.with_defaults(obj, blueprint.definitions)
     variables.check(defaulted, blueprint.definitions, blueprint.ignored_variables)

@@ -27,7 +27,7 @@ class Settings:
         self.version_source = Source(Layer.TOPOLOGY, scope.ref, (*TOPOLOGY, "version"))
 
     def given(self, *field: str) -> list[tuple[Json, Source]]:
-        """The values that are set, the one that wins last."""
+        """Returns the values that are set, the one that wins last."""
         found = ((dig(entry, *field), source) for entry, source in (self.cls, self.topology))
         return [(value, source.below(*field)) for value, source in found if value is not None]
 
@@ -74,7 +74,7 @@ def fill_worker(draft: Draft, settings: Settings, version: str, cluster: str) ->
 
 
 def health_check(settings: Settings) -> tuple[Object, Source] | None:
-    """The block that defines a member's health check, whole, unless it has none."""
+    """Returns the block that defines a member's health check, whole, unless it has none."""
     if dig(settings.topology[0], "healthCheck", "enabled") is False:
         return None
     defined = [(block, source) for block, source in settings.given("healthCheck") if block.keys() - {"enabled"}]
@@ -95,6 +95,6 @@ def _utc(time: str | None) -> str | None:
 
 
 def _duration(seconds: int) -> str:
-    """As Go prints one."""
+    """Formats a duration as Go does."""
     hours, minutes = seconds // 3600, seconds // 60 % 60
     return f"{f'{hours}h' if hours else ''}{f'{minutes}m' if seconds >= 60 else ''}{seconds % 60}s"

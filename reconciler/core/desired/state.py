@@ -28,7 +28,7 @@ class Desired:
 
 
 def compute(observed: Observed, cluster: Object, versions: Mapping[Role, str]) -> Asking[Desired]:
-    """Templates keep their present names here: whether one must rotate is known only afterwards."""
+    """Computes the desired objects. Templates keep their current names, since rotation is decided afterwards."""
     scope = observed.scope
     drafts = {role: _from_template(observed, role) for role in scope.templates}
     for role in references.CLUSTER_PATHS:
@@ -85,7 +85,7 @@ def _finish_control_plane(
     if contract != "v1beta1":
         draft.set(path, references.reference_to(template))
         return
-    # The control plane's controller may have raised the version in the reference; putting it back would start a fight.
+    # The control plane's controller may have raised the reference's version; it would undo a revert each time.
     current = dig(observed.objects.get(CONTROL_PLANE), *path, "apiVersion") or ""
     api_version = current if group_of(current) == group_of(template["apiVersion"]) else template["apiVersion"]
     namespace = observed.scope.namespace
@@ -106,7 +106,7 @@ def _worker(
 
 
 def _leave_endpoint_to_provider(draft: Draft) -> None:
-    """Some templates carry an empty endpoint. Applying it would wipe out the one that the provider fills in."""
+    """Drops a template's empty endpoint, since applying it would wipe out the one that the provider fills in."""
     for field, empty in ("host", ""), ("port", 0):
         path = ("spec", "controlPlaneEndpoint", field)
         if dig(draft.object, *path) == empty:

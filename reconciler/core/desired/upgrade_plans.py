@@ -20,7 +20,7 @@ class UpgradePlans:
 
 @dataclass(frozen=True)
 class Span:
-    """An upgrade's two ends."""
+    """The start and the target of an upgrade."""
 
     control_plane: str
     workers: str | None  # The lowest of their versions, if there are any.
@@ -35,7 +35,7 @@ class Span:
 
 
 def lowest(versions: Iterable[str], control_plane: str) -> str | None:
-    """Of two builds with no order between them, the one that the control plane has left behind."""
+    """Returns the lowest version. Of two unordered builds, that is the one that the control plane has left."""
     found = None
     for version in map(parse_version, versions):
         if found is None or (
@@ -48,7 +48,7 @@ def lowest(versions: Iterable[str], control_plane: str) -> str | None:
 
 
 def control_plane_steps(span: Span, listed: Sequence[str]) -> tuple[str, ...]:
-    """The last listed version of each minor on the way, or without a list the target alone."""
+    """Returns the last listed version of each minor on the way, or without a list the target alone."""
     if span.has_arrived(span.control_plane):
         return ()
     if not listed:
@@ -69,7 +69,7 @@ def control_plane_steps(span: Span, listed: Sequence[str]) -> tuple[str, ...]:
 
 
 def complete(span: Span, control_plane: Sequence[str], workers: Sequence[str] = ()) -> UpgradePlans:
-    """Both plans, the workers' filled in if it is not given. Raises VersionError if either is unsafe."""
+    """Returns both plans, filling in the workers' if it is not given. Raises VersionError if either is unsafe."""
     if not span.has_arrived(span.control_plane) and not parse_version(span.target).is_later_than(
         parse_version(span.control_plane)
     ):
@@ -83,7 +83,7 @@ def complete(span: Span, control_plane: Sequence[str], workers: Sequence[str] = 
 
 
 def _worker_steps(span: Span, start: str, control_plane: Sequence[str]) -> list[str]:
-    """Workers skip as many minors as the version skew policy allows."""
+    """Returns the workers' steps, which skip as many minors as the version skew policy allows."""
     by_minor = {parse_version(version).minor: version for version in (span.control_plane, *control_plane)}
     minors = range(parse_version(start).minor + MAX_SKEW, parse_version(span.target).minor, MAX_SKEW)
     return [*(version for minor, version in by_minor.items() if minor in minors), span.target]

@@ -25,7 +25,7 @@ def is_braked(scope: Scope) -> bool:
 
 
 def read_upgrade_state(observed: Observed, hooks: Hooks) -> Asking[tuple[UpgradeState, dict[Role, str]]]:
-    """Also gives the workers of which it could not learn whether they roll, with the cause. They count as rolling."""
+    """Reads the upgrade state. Also returns workers of unknown state, with the cause; they count as rolling."""
     scope = observed.scope
     annotations = scope.cluster.metadata.annotations
     parse_version(scope.topology.version)
@@ -71,7 +71,7 @@ def control_plane_state(plane: Object) -> ControlPlaneState:
 
 
 def deployment_rolls(deployment: Object, machines: Sequence[Object]) -> bool:
-    """Whether any of `machines` that the MachineDeployment selects is at another version than it."""
+    """Returns whether any of `machines` that the MachineDeployment selects is at another version than it."""
     version = dig(deployment, *WORKER_VERSION)
     selector = dig(deployment, "spec", "selector", "matchLabels") or {}
     for machine in machines if version else ():
@@ -85,7 +85,7 @@ def deployment_rolls(deployment: Object, machines: Sequence[Object]) -> bool:
 
 
 def pool_rolls(pool: Object) -> bool | None:
-    """Whether any Node of the pool is at another version than it. None if only the Nodes can tell.
+    """Returns whether any Node of the pool is at another version than it. None if only the Nodes can tell.
 
     `status.versions` counts what kubelets report, so it can lag but never runs ahead. It is trusted when it accounts
     for every Node.
@@ -101,7 +101,7 @@ def pool_rolls(pool: Object) -> bool | None:
 
 def _rolling(observed: Observed, *, upgrading: bool) -> Asking[tuple[set[Role], dict[Role, str]]]:
     rolling, unknown = set(), {}
-    # One pass over the Machines, however many workers there are.
+    # One scan of the Machines, however many workers there are.
     machines = defaultdict(list)
     if any(role.kind == DEPLOYMENT for role in observed.workers()):
         for machine in observed.of_cluster(keys.API_VERSION, "Machine"):
@@ -121,7 +121,7 @@ def _rolling(observed: Observed, *, upgrading: bool) -> Asking[tuple[set[Role], 
 
 
 def _was_upgrading(cluster: Object) -> bool:
-    """The last pool still rolls after the plans are empty."""
+    """Returns whether an upgrade was under way. The last pool still rolls after the plans are empty."""
     conditions = dig(cluster, "status", "conditions") or []
     return any(each["type"] == "TopologyReconciled" and "Upgrad" in each["reason"] for each in conditions)
 

@@ -1,4 +1,4 @@
-"""Which version the control plane and each worker get in this pass."""
+"""Which version the control plane and each worker get in this reconcile."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ class _Move(Enum):
 
 
 def decide(now: UpgradeState, hooks: Hooks) -> Asking[Decision]:
-    """The control plane first, then the workers in order."""
+    """Decides the versions: the control plane's first, then the workers' in order."""
     versions, marks = {CONTROL_PLANE: now.target}, {}
     plane, move = now.control_plane, _Move.STAY
     if plane:
@@ -96,7 +96,7 @@ def _control_plane(now: UpgradeState, plane: ControlPlaneState, hooks: Hooks) ->
 
     if plane.provisioning or plane.upgrading:
         return _Move.STAY
-    # A pass that ended between recording a step and taking it: the hooks that it owes belong after that step.
+    # If a reconcile ended between recording a step and taking it, its pending hooks belong after that step.
     if following == (now.recorded_step,) and hook.AFTER_CONTROL_PLANE in hooks.pending:
         return _Move.STAY if now.braked or now.rolling else _Move.STEP
     if (yield from hooks.still_pending(hook.AFTER_CONTROL_PLANE, **reached)):

@@ -16,7 +16,7 @@ _FAULTS_SHOWN = 5
 
 
 def with_defaults(cluster: Object, definitions: Mapping[str, Definition]) -> Object:
-    """The Cluster with defaults in its variables and overrides: the same object if it had them all."""
+    """Returns the Cluster with defaults in its variables and overrides: the same object if it had them all."""
     values = dig(cluster, *VARIABLES) or []
     given = {variable["name"] for variable in values}
     absent = [
@@ -38,7 +38,7 @@ def with_defaults(cluster: Object, definitions: Mapping[str, Definition]) -> Obj
 def violations(
     cluster: Object, definitions: Mapping[str, Definition], old: Object | None = None, ignored: Collection[str] = ()
 ) -> Iterator[Violation]:
-    """What is wrong with the variables of a defaulted Cluster. Transition rules run only against an `old` one."""
+    """Lists the faults in a defaulted Cluster's variables. Transition rules run only against an `old` one."""
     before = {role: values for role, _, values in value_lists(old)} if old else {}
     for role, path, values in value_lists(cluster):
         if role == CLUSTER:
@@ -61,7 +61,7 @@ def check(cluster: Object, definitions: Mapping[str, Definition], ignored: Colle
 
 
 def value_lists(cluster: Object) -> Iterator[tuple[Role, FieldPath, Sequence[Object]]]:
-    """The Cluster's own variables and each list of overrides: whose it is, where it is, and its entries."""
+    """Returns the Cluster's own variables and each list of overrides: whose it is, where it is, and its entries."""
     yield CLUSTER, VARIABLES, dig(cluster, *VARIABLES) or []
     path = (*TOPOLOGY, "controlPlane", *_OVERRIDES)
     yield CONTROL_PLANE, path, dig(cluster, *path) or []

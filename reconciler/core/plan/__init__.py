@@ -1,1 +1,1 @@
-"""From desired and observed objects to steps, each with its reason. No I/O."""
+"""Turns desired and observed objects into steps, each with its reason. No I/O."""

@@ -51,7 +51,7 @@ class Change(NamedTuple):
 
 
 def differences(desired: Object, stored: Object) -> list[Change]:
-    """Empty if we own exactly the desired fields, with those values, at the desired apiVersion.
+    """Lists what an apply would change: nothing if we own exactly the desired fields, values and apiVersion.
 
     Anything else only *seems* to be a change: defaulting and webhooks can keep what is stored from what was asked for.
     """
@@ -71,7 +71,7 @@ def differences(desired: Object, stored: Object) -> list[Change]:
 
 
 def beyond_defaults(changes: list[Change], desired: Object, stored: Object, schema: Object) -> list[Change]:
-    """Less those that are only the defaults of `schema`, within a list or a map that we own as a whole."""
+    """Drops the changes that are only the defaults of `schema`, within a list or a map that we own as a whole."""
     fields = dig(applied_entry(stored), "fieldsV1", "f:spec")
     if fields is None or "spec" not in desired:
         return changes
@@ -80,7 +80,7 @@ def beyond_defaults(changes: list[Change], desired: Object, stored: Object, sche
 
 
 def value_differences(before: Json, after: Json, path: tuple[str, ...] = ()) -> Iterator[Change]:
-    """Between two values, whoever owns them."""
+    """Returns the differences between two values, whoever owns them."""
     if same(before, after):
         return
     maps = [side for side in (before, after) if isinstance(side, dict)]
@@ -93,12 +93,12 @@ def value_differences(before: Json, after: Json, path: tuple[str, ...] = ()) -> 
 
 
 def revert(desired: Object, change: Change) -> Object:
-    """`desired`, asking for what is there already."""
+    """Returns `desired` with one change set back to its stored value."""
     return drop(desired, change.path) if change.before is ABSENT else put(desired, change.path, change.before)
 
 
 def owned_part(value: Json, fields: Object) -> Json:
-    """The part of `value` that a managedFields tree names."""
+    """Returns the part of `value` that a managedFields tree names."""
     children = {key: below for key, below in fields.items() if key != "."}
     if not children:
         return value
@@ -110,7 +110,7 @@ def owned_part(value: Json, fields: Object) -> Json:
 
 
 def _item_fields(item: Json, fields: Mapping[str, Object]) -> Object | None:
-    """What we own of one item of a set or a keyed list."""
+    """Returns what we own of one item of a set or a keyed list."""
     for key, below in fields.items():
         if key[0] == "v" and same(item, _selector(key)):
             return below
@@ -120,7 +120,7 @@ def _item_fields(item: Json, fields: Mapping[str, Object]) -> Object | None:
 
 
 def _defaulted(asked: Json, fields: Object | None, schema: Object | None) -> Json:
-    """Elsewhere a default has no owner, and so is no difference to begin with."""
+    """Adds defaults within values that we own whole. Elsewhere a default has no owner, and so is no difference."""
     if fields is None or schema is None or asked is None:
         return asked
     # A map that we once applied empty looks the same as an atomic one, but we have yet to own what we ask of it now.
@@ -134,7 +134,7 @@ def _defaulted(asked: Json, fields: Object | None, schema: Object | None) -> Jso
 
 
 def _compare(path: tuple[str, ...], asked: Json, stored: Json, fields: Object | None, changes: list[Change]) -> None:
-    """`fields` is None where we own nothing, and has no children where we own the value as a whole."""
+    """Compares stored and desired values. `fields` is None if we own nothing, and childless if we own the whole."""
     if asked is None and fields is None:  # Only the server knows whether it takes a null here.
         changes.append(Change(path, stored, None))
     if asked is ABSENT or asked is None:

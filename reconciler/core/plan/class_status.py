@@ -23,7 +23,7 @@ class ClassResult:
 
 
 def references_outcome(cls: ClusterClass, crd_index: CrdIndex, error: UserError | None) -> Outcome:
-    """`error` is whatever went wrong in reading or owning the templates."""
+    """Returns the references' outcome. `error` is whatever went wrong in reading or owning the templates."""
     if error:
         return Outcome("Unknown", "InternalError", str(error))
     refs = dict.fromkeys(ref for _, _, ref in template_refs(cls))
@@ -39,7 +39,7 @@ def references_outcome(cls: ClusterClass, crd_index: CrdIndex, error: UserError 
 
 
 def class_status(obj: Object, result: ClassResult | None, now: str) -> Object | None:
-    """The new status, or None if the class has it already. A paused class gets no verdict."""
+    """Returns the new status, or None if the class has it already. A paused class gets no result."""
     before, generation = obj.get("status") or {}, obj["metadata"]["generation"]
     paused = Outcome("False", "NotPaused")
     if keys.PAUSED in annotations_of(obj):
@@ -61,7 +61,7 @@ def class_status(obj: Object, result: ClassResult | None, now: str) -> Object | 
 
 
 def owners_with_class(template: Object, cls: Object) -> list[Object] | None:
-    """The template's owners with the class among them, or None if it is already. `clusterctl move` follows owners."""
+    """Returns the template's owners plus the class, or None if it is one already. `clusterctl move` follows owners."""
     owner = {
         "apiVersion": keys.API_VERSION,
         "kind": "ClusterClass",

@@ -1,4 +1,4 @@
-"""Has an object changed? The cache says so where it can, and the API server where a wrong guess would be costly."""
+"""Decides whether an object has changed: from the cache if it can, by a dry run if a wrong guess is costly."""
 
 import hashlib
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from reconciler.core.plan.impact import worst
 from reconciler.core.questions import Asking, DryRun, ask
 from reconciler.core.roles import Role
 
-# By `memory_key`, the digests of differences that the server has shown to be no change.
+# By `memory_key`, the digests of differences that the server has shown to be known no-ops.
 KnownNoOps: TypeAlias = Mapping[str, frozenset[bytes]]
 
 
@@ -29,13 +29,13 @@ class Confirm(IntEnum):
 
 
 def update_request(desired: Object, current: Object) -> Object:
-    """With the uid, an apply cannot revive an object that was deleted meanwhile."""
+    """Builds an update's apply request. It has the uid, so it cannot revive an object that was deleted meanwhile."""
     uid = current["metadata"].get("uid")
     return put(desired, ("metadata", "uid"), uid) if uid else desired
 
 
 def memory_key(role: Role, desired: Object, stored: Object) -> str:
-    """What a verdict of the server holds for. Templates with the same asked and stored specs share one."""
+    """Returns the key for known no-ops. Templates with the same requested and stored specs share one."""
     if not role.is_copy:
         return str(stored["metadata"].get("uid"))
     pair = to_json([desired["apiVersion"], desired["kind"], desired.get("spec"), stored.get("spec")])
@@ -43,7 +43,7 @@ def memory_key(role: Role, desired: Object, stored: Object) -> str:
 
 
 def with_learnt(known: KnownNoOps, role: Role, request: Object, stored: Object) -> KnownNoOps:
-    """Adds what still differs after the server has stored a request. That will always differ, so it is no change."""
+    """Records what still differs after the server has stored a request as a known no-op: it will always differ."""
     if not (lasting := frozenset(change.digest for change in differences(request, stored))):
         return known
     key = memory_key(role, request, stored)
@@ -51,7 +51,7 @@ def with_learnt(known: KnownNoOps, role: Role, request: Object, stored: Object) 
 
 
 def is_futile(successor: Object, predecessor: Object | None) -> bool:
-    """Whether a new template came out the same as the one it replaces, as when a webhook acts on creation alone."""
+    """Returns whether a new template equals the one it replaces, as when a webhook acts on creation alone."""
     return predecessor is not None and same(successor.get("spec"), predecessor.get("spec"))
 
 
@@ -61,7 +61,7 @@ class Comparer:
         self.known_no_ops: dict[str, frozenset[bytes]] = {}  # Only for the objects compared, so that it cannot grow.
 
     def changes(self, role: Role, desired: Object, current: Object, confirm: Confirm) -> Asking[list[Change]]:
-        """What applying `desired` would change. For a template, a new value in its spec has the server's word."""
+        """Returns what applying `desired` would change. The server confirms any new value in a template's spec."""
         apparent = differences(desired, current)
         if not apparent:
             return []
@@ -122,7 +122,7 @@ def _spec_changes(desired: Object, current: Object, applied: Object) -> Asking[l
 
 
 def _is_signal(before: Json, first: Json, second: Json) -> bool:
-    """Whether `before` differs from two answers to one request in a place where those agree."""
+    """Returns whether `before` differs from two answers to one request in a place where those agree."""
     if same(first, second):
         return not same(before, first)
     sides = (before, first, second)
@@ -134,7 +134,7 @@ def _is_signal(before: Json, first: Json, second: Json) -> bool:
 
 
 def _dry_run_request(obj: Object, current: Object) -> Object:
-    """The annotation tells providers' webhooks to skip their immutability checks."""
+    """Builds a dry-run request, with the annotation that tells providers' webhooks to skip immutability checks."""
     meta = obj["metadata"]
     metadata = present(
         **{key: meta.get(key) for key in ("name", "namespace", "labels", "ownerReferences")},

@@ -41,12 +41,12 @@ def find(obj: Object, condition_type: str) -> Object | None:
 
 
 def is_error(obj: Object, condition_type: str) -> bool:
-    """Whether the condition has severity Error, which only the deprecated list records."""
+    """Returns whether the condition has severity Error, which only the deprecated list records."""
     return bool(dig(_named(dig(obj, "status", *_DEPRECATED) or [], condition_type), "severity") == "Error")
 
 
 def with_condition(status: Object, condition_type: str, outcome: Outcome, generation: int, now: str) -> Object:
-    """`status` with that condition set, and everyone else's as they are."""
+    """Returns `status` with that condition set, and all others unchanged."""
     message = outcome.message if len(outcome.message) <= MAX_MESSAGE else outcome.message[: MAX_MESSAGE - 3] + "..."
     fields = {"type": condition_type, "status": outcome.status, "reason": outcome.reason, "message": message}
     listed = _set(dig(status, *_CURRENT) or [], fields | {"observedGeneration": generation}, ("status",), now)

@@ -27,7 +27,7 @@ def describe(step: Step) -> str:
 
 
 def event_for(steps: Sequence[Step]) -> tuple[str, str]:
-    """The reason and message of the one Event for a pass. Rotations come first, so that no cut hides them."""
+    """Returns the reason and message of a reconcile's one Event. Rotations come first, to survive truncation."""
     kinds = {type(step) for step in steps}
     reason = "TopologyCreate" if Create in kinds else "TopologyDelete" if Delete in kinds else "TopologyUpdate"
     ordered = sorted(steps, key=lambda step: not (isinstance(step, Create) and step.predecessor))

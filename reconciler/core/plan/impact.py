@@ -17,7 +17,7 @@ class Impact(IntEnum):
 
 
 def _rules(**by_impact: Iterable[str]) -> list[tuple[tuple[str, ...], Impact]]:
-    """Paths under `spec`. The longest that matches a change decides."""
+    """Builds the rules, keyed by paths under `spec`. The longest path that matches a change decides."""
     rules = [(("spec", *path.split()), Impact[name.upper()]) for name, paths in by_impact.items() for path in paths]
     return sorted(rules, key=lambda rule: -len(rule[0]))
 
@@ -61,7 +61,7 @@ _DEADLINES = (("spec", "rollout", "after"), ("spec", "rolloutAfter"))
 
 
 def impact(role: Role, obj: Object, change: Change) -> Impact:
-    """What one change to `obj` does to the machines of `role.parent`."""
+    """Returns what one change to `obj` does to the machines of `role.parent`."""
     if (
         not change.in_spec
         or not change.alters_value

@@ -51,7 +51,7 @@ def wait_cause(mark: Mark, hooks: Hooks) -> str:
 
 
 def held(holds: Iterable[Hold]) -> Outcome | None:
-    """For what waits on a person rather than on an upgrade."""
+    """Returns the outcome for changes that wait on a person rather than on an upgrade."""
     by_cause = defaultdict(list)
     for hold in holds:
         if not hold.by_upgrade:
@@ -94,7 +94,7 @@ def progress(
 
 
 def cluster_status(cluster: Object, outcome: Outcome, plans: UpgradePlans | None, now: str) -> Object | None:
-    """The Cluster's status with the outcome of a pass in it, or None if it has that already."""
+    """Returns the Cluster's status with the outcome of a reconcile in it, or None if it has that already."""
     before = cluster.get("status") or {}
     status = conditions.with_condition(before, TOPOLOGY_RECONCILED, outcome, cluster["metadata"]["generation"], now)
     if plans is not None:
@@ -105,7 +105,7 @@ def cluster_status(cluster: Object, outcome: Outcome, plans: UpgradePlans | None
 
 
 def _unordered(status: Object) -> Object:
-    """The order of other controllers' conditions is no reason for a write."""
+    """Ignores the order of conditions: reordering other controllers' is no reason for a write."""
     for path in ("conditions",), ("deprecated", "v1beta1", "conditions"):
         status = put(status, path, {each["type"]: each for each in dig(status, *path) or []})
     return status

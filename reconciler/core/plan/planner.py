@@ -1,4 +1,4 @@
-"""One pass over one Cluster, as far as it goes without writing. Every command uses it."""
+"""Plans one reconcile of one Cluster, without writing. Every command uses it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -41,7 +41,7 @@ class Options:
 
 
 def plan_without_class(cluster: Object, gates: Gates) -> Asking[Plan | None]:
-    """The plan for a Cluster that is paused or being deleted. None for any other, which needs `plan_cluster`."""
+    """Plans a Cluster that is paused or being deleted. Returns None for any other, which needs `plan_cluster`."""
     if paused := outcomes.paused(cluster):
         return Plan(paused)
     if not is_deleting(cluster):
@@ -57,7 +57,7 @@ def plan_without_class(cluster: Object, gates: Gates) -> Asking[Plan | None]:
 
 
 def plan_cluster(cluster: Object, blueprint: Blueprint, reader: Reader, options: Options) -> Asking[Plan]:
-    """Raises UserError for an input that is invalid, and then nothing may be written but the condition."""
+    """Plans one reconcile. Raises UserError for invalid input, and then only the condition may be written."""
     scope = build_scope(cluster, blueprint, options.gates)
     observed, hooks = Observed(scope, reader), Hooks(scope.object, enabled=options.gates.runtime_sdk)
     if scope.is_new and (yield from hooks.blocks(hook.BEFORE_CREATE)):
@@ -78,7 +78,7 @@ def plan_cluster(cluster: Object, blueprint: Blueprint, reader: Reader, options:
     restrictions = _restrictions(observed, state, decision, hooks, stuck=bool(unknown))
     comparer = Comparer(options.known_no_ops, reader.crd_index)
     writes = Writes(observed, desired, comparer, options.confirm, restrictions, options.stopped)
-    # What is owed and which step is being taken are on the Cluster before the write that they belong to.
+    # Pending hooks and the current upgrade step are written to the Cluster before the write that they belong to.
     linked = scope.cluster.spec.infrastructure_ref and scope.cluster.spec.control_plane_ref
     writes.steps += _patch(cluster, desired.cluster) if linked else ()
     yield from writes.single(INFRASTRUCTURE_CLUSTER)
@@ -106,7 +106,7 @@ def plan_cluster(cluster: Object, blueprint: Blueprint, reader: Reader, options:
 
 
 def _changes_inputs(step: Step, blueprint: Blueprint) -> bool:
-    """Patches see a template's old name in the pass that rotates it, and its new one in the next."""
+    """Returns whether the step changes what patches see: they see a rotated template's new name one reconcile later."""
     may_repoint = isinstance(step, Update) and worst(step.role, step.object, step.changes)
     return isinstance(step, Delete) or bool(may_repoint and blueprint.reads_template_names)
 
@@ -120,7 +120,7 @@ def _retry_after(hooks: Hooks, *others: float) -> float | None:
 
 
 def _annotated(cluster: Object, now: UpgradeState, decision: Decision, hooks: Hooks) -> Object:
-    """Cluster API's other controllers read the step, to allow Machines at a version on the way."""
+    """Records the upgrade step, which Cluster API's controllers read to allow Machines at an intermediate version."""
     under_way = hook.AFTER_UPGRADE in hooks.pending if hooks.enabled else bool(now.plans)
     step = decision.versions[CONTROL_PLANE] if under_way else None
     cluster = hooks.marked(cluster)
@@ -145,7 +145,7 @@ def _late_hooks(observed: Observed, now: UpgradeState, decision: Decision, hooks
 def _restrictions(
     observed: Observed, now: UpgradeState, decision: Decision, hooks: Hooks, *, stuck: bool
 ) -> dict[Role, Restriction]:
-    """All changes wait for a pending version, so that they share its rollout; but not if that may never come."""
+    """Decides what must wait. Changes wait for a pending version, to share its rollout, unless it may never come."""
     restrictions = dict.fromkeys([CONTROL_PLANE, *observed.workers()], _BRAKE) if now.braked else {}
     for role, mark in decision.marks.items():
         if mark is Mark.PENDING_CREATE or (mark is not Mark.STARTING and not now.braked):

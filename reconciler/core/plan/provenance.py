@@ -16,7 +16,7 @@ class Link(NamedTuple):
 
     @property
     def contribution(self) -> Json:
-        """Equal for two links that say the same, wherever they stand in their class."""
+        """Returns a key that is equal for two links that say the same, wherever they are in their class."""
         source = self.write.source
         said = self.value if self.whole else [self.write.path, self.write.value]
         return [source.layer.value, source.patch, said]
@@ -34,7 +34,7 @@ def value_at(value: Json, path: FieldPath) -> Json:
 
 
 def chain(draft: Draft, path: FieldPath) -> list[Link]:
-    """Weakest first. An item of a list is followed through the insertions and removals that moved it."""
+    """Returns the writes to a field, weakest first. A list item is followed through insertions and removals."""
     writes = _touching(draft, path)
     states: list[Object] = [{}]
     for write in writes:
@@ -56,23 +56,23 @@ def chain(draft: Draft, path: FieldPath) -> list[Link]:
 
 
 def in_force(links: Sequence[Link]) -> Sequence[Link]:
-    """Those that no later one overrides."""
+    """Returns the links that no later one overrides."""
     return links[max((index for index, link in enumerate(links) if link.whole), default=0) :]
 
 
 def _touching(draft: Draft, path: FieldPath) -> list[Write]:
-    """The writes at, above or below a field. For an item of a list, those to any part of the list."""
+    """Returns the writes at, above or below a field. For an item of a list, those to any part of the list."""
     head = path[: next((depth for depth, step in enumerate(path) if isinstance(step, int)), len(path))]
     return [write for write in draft.writes if overlap(write.path, head)]
 
 
 def variables_read(source: Source) -> list[str]:
-    """Built-in ones by their path, others by name. `*` stands for all of them."""
+    """Lists the variables read: built-in ones by path, others by name. `*` stands for all of them."""
     return sorted({".".join(path) if path[:1] == ("builtin",) else path[0] if path else "*" for path in source.reads})
 
 
 def name_source(source: Source) -> str:
-    """The same words for every Cluster of a class."""
+    """Names a source, in the same words for every Cluster of a class."""
     if source.layer is Layer.TOPOLOGY:
         return "the Cluster's topology"
     if source.ref is None:
@@ -86,7 +86,7 @@ def name_source(source: Source) -> str:
 
 
 def _with_restorations_credited(links: list[Link]) -> list[Link]:
-    """After the patches, the controller puts back what none may change. That value is still its first source's."""
+    """Credits a value that the controller restored after the patches, as none may change it, to its first source."""
     if not links or links[-1].write.source.layer is not Layer.SYSTEM:
         return links
     *earlier, last = links
@@ -113,7 +113,7 @@ def _supplies(write: Write, path: FieldPath) -> bool:
 
 
 def _position_in_list(write: Write, before: Object, path: FieldPath) -> int | None:
-    """Where the write inserts into, or removes from, a list that `path` leads through."""
+    """Returns where the write inserts into, or removes from, a list that `path` leads through."""
     parent, last = write.path[:-1], write.path[-1]
     if write.op not in ("add", "remove") or len(path) <= len(parent) or parent != tuple(map(str, path[: len(parent)])):
         return None

@@ -18,13 +18,13 @@ _SHORTEST_FRAGMENT = 8
 
 
 def redact(message: str, *sources: Json) -> str:
-    """`message` without the values that it quotes, nor any value found in `sources`."""
+    """Returns `message` without the values that it quotes, or any value found in `sources`."""
     message = _FIELD_VALUE.sub(rf"\1{MASK}", message[: 4 * MAX_LENGTH])
     message = _GO_VALUE.sub(rf"\1\2{MASK}", message)
     values = sorted({text for source in sources for text in _texts(source) if text.strip()}, key=len, reverse=True)
 
     def mask_fragment(match: re.Match[str]) -> str:
-        """A webhook may quote only the part of a value that it objects to."""
+        """Masks part of a value, since a webhook may quote only the part that it objects to."""
         text = match[0][1:-1]
         return MASK if len(text) >= _SHORTEST_FRAGMENT and any(text in value for value in values) else match[0]
 

@@ -1,4 +1,4 @@
-"""Mends managedFields that were lost, as after a restore.
+"""Repairs managedFields that were lost, as after a restore.
 
 The next apply would credit every field to a manager `before-first-apply`, which would then keep us from removing any.
 """
@@ -19,13 +19,13 @@ _KUBEADM_ARGUMENTS = (
 
 
 def needs_repair(obj: Object) -> bool:
-    """An object that no server has stored has nothing to mend."""
+    """Returns whether managedFields need repair. Those of an object that was never stored do not."""
     entries = obj["metadata"].get("managedFields") or ()
     return "resourceVersion" in obj["metadata"] and (not entries or any(_is_unwanted(obj, each) for each in entries))
 
 
 def repaired(obj: Object, now: str) -> list[Object]:
-    """The new managedFields, from an object that has all of its own."""
+    """Returns the new managedFields, from an object that has all of its own."""
     kept = [entry for entry in obj["metadata"].get("managedFields") or () if not _is_unwanted(obj, entry)]
     seed = {"apiVersion": obj["apiVersion"], "time": now, "fieldsType": "FieldsV1"}
     if obj["kind"] == "Cluster":
@@ -36,14 +36,14 @@ def repaired(obj: Object, now: str) -> list[Object]:
 
 
 def _is_unwanted(obj: Object, entry: Object) -> bool:
-    """Old releases of Cluster API applied the Cluster too; an apply under that name would now strip it."""
+    """Returns whether to drop an entry. Old Cluster API releases applied the Cluster; such an apply now strips it."""
     return entry.get("manager") == PLACEHOLDER or (
         obj["kind"] == "Cluster" and entry.get("manager") == keys.FIELD_MANAGER
     )
 
 
 def _claimed(obj: Object) -> Object:
-    """Kubeadm's arguments are keyed by name and value, so an unowned one would stay beside its replacement."""
+    """Returns the fields to claim: kubeadm's arguments are keyed by name and value, so unowned ones outlive an edit."""
     fields: Object = {}
     for below in _KUBEADM_ARGUMENTS if obj["kind"] == "KubeadmControlPlane" else ():
         path = ("spec", "kubeadmConfigSpec", *below)

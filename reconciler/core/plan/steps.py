@@ -14,7 +14,7 @@ from reconciler.core.roles import CLUSTER, Role
 
 @dataclass(frozen=True)
 class Create:
-    """With a predecessor it is a rotation, and `changes` are what forced it."""
+    """Creates an object. With a predecessor it is a rotation, and `changes` are what forced it."""
 
     role: Role
     object: Object
@@ -47,7 +47,7 @@ class PatchCluster:
 
 @dataclass(frozen=True)
 class Repair:
-    """Mends the managedFields of `object`, and nothing else."""
+    """Repairs the managedFields of `object`, and nothing else."""
 
     role: Role
     object: Object
@@ -58,7 +58,7 @@ Step: TypeAlias = Create | Update | Delete | PatchCluster | Repair
 
 @dataclass(frozen=True)
 class Hold:
-    """A step that is not taken in this pass. An Update here has only the changes that wait."""
+    """A step that is not taken in this reconcile. An Update here has only the changes that wait."""
 
     step: Create | Update | Delete
     cause: str
@@ -70,10 +70,10 @@ class Plan:
     outcome: Outcome
     steps: tuple[Step, ...] = ()
     holds: tuple[Hold, ...] = ()
-    is_final: bool = False  # Once the steps are taken, another pass would find nothing to do.
-    upgrade_plans: UpgradePlans | None = None  # None where the pass did not get as far.
+    is_final: bool = False  # Once the steps are taken, another reconcile would find nothing to do.
+    upgrade_plans: UpgradePlans | None = None  # None where the reconcile did not get as far.
     recheck_after: float | None = None  # Seconds, if it waits on something that sends no event.
     desired: Mapping[Role, Draft] = field(default_factory=dict)
     observed: Mapping[Role, Object] = field(default_factory=dict)
-    # By `memory_key`, digests of differences that the server has shown to be none. The next pass takes them in.
+    # By `memory_key`, digests of differences that the server has shown to be no-ops. The next reconcile reuses them.
     known_no_ops: Mapping[str, frozenset[bytes]] = field(default_factory=dict)

@@ -12,7 +12,7 @@ REFERRER_KINDS = (DEPLOYMENT, POOL, "MachineSet")
 
 
 def find_strays(cluster: Object | None, members: Iterable[Object]) -> list[Object]:
-    """Among `members`: the objects of every kind that `identity.whose` gives to one Cluster, which may be gone.
+    """Finds the strays among `members`: all objects that `identity.whose` gives to one Cluster, which may be gone.
 
     Labels alone prove nothing, as Machines and their own objects inherit ours. A stray was also applied by a topology
     controller, has no controlling owner, and cannot be reached from the Cluster, a worker or a MachineSet.

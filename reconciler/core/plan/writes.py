@@ -46,7 +46,7 @@ class Writes:
         yield from self._object(role, self.desired.drafts[role].object)
 
     def member(self, role: Role) -> Asking[None]:
-        """The control plane or a worker: its templates first, so that it never refers to one that is not there."""
+        """Plans the control plane or a worker, templates first, so that it never refers to one that is missing."""
         current, obj = self.observed.objects.get(role), self.desired.drafts[role].object
         if current and role.is_worker and is_deleting(current):
             return
@@ -77,7 +77,7 @@ class Writes:
         return {CONTROL_PLANE_MACHINES.part: path} if CONTROL_PLANE_MACHINES in self.desired.drafts else {}
 
     def _restriction(self, role: Role) -> Restriction | None:
-        """A health check follows the topology while its holder waits, unless that holder is not there at all."""
+        """Returns the role's restriction. A health check is exempt while its parent waits, if that parent exists."""
         if cause := self.stopped.get(role) or self.stopped.get(role.parent):
             return Restriction(cause, total=True)
         if role.part == HEALTH_CHECK and role.parent in self.observed.objects:
@@ -88,7 +88,7 @@ class Writes:
         self.holds.append(Hold(step, restriction.cause, restriction.by_upgrade))
 
     def _object(self, role: Role, obj: Object) -> Asking[None]:
-        """One that changes in place."""
+        """Plans an object that changes in place."""
         current, restriction = self.observed.objects.get(role), self._restriction(role)
         if current is None:
             if restriction and restriction.total:
@@ -106,13 +106,13 @@ class Writes:
             self.steps.append(Update(role, obj, current, tuple(changes)))
 
     def _confirm_level(self, restriction: Restriction | None) -> Confirm:
-        """A braked change is always confirmed, so that none is held in error. `run` asks nothing while all waits."""
+        """Picks the dry-run level. Braked changes are confirmed to avoid false holds; `run` skips it if all wait."""
         if restriction is None or self.confirm is Confirm.EVERYTHING:
             return self.confirm
         return Confirm.NOTHING if restriction.total else Confirm.REPLACEMENTS
 
     def _part(self, role: Role) -> Asking[str | None]:
-        """Gives the name of the template's successor, if it rotates."""
+        """Plans one part, and returns the name of the template's successor if it rotates."""
         obj, current = self.desired.drafts[role].object, self.observed.objects.get(role)
         restriction = self._restriction(role)
         if old := self.observed.other_kinds.get(role):
@@ -161,7 +161,7 @@ class Writes:
         yield from self._object(role, draft.object)
 
     def _remove(self, role: Role) -> None:
-        """The worker's finalizer sees to its templates."""
+        """Deletes a worker. Its finalizer cleans up its templates."""
         worker, check = self.observed.objects[role], self.observed.objects.get(role.with_part(HEALTH_CHECK))
         if (restriction := self.restrictions.get(role)) and not is_deleting(worker):
             self._hold(Delete(role, worker), restriction)
@@ -171,7 +171,7 @@ class Writes:
                 self.steps.append(Delete(part, obj))
 
     def _retire_machine_templates(self) -> None:
-        """Deletes the template that the control plane leaves in this pass, or left in one that was interrupted."""
+        """Deletes the template that the control plane stops using in this reconcile, or did in an interrupted one."""
         observed, role = self.observed, CONTROL_PLANE_MACHINES
         current = observed.objects[role]
         for template in observed.of_cluster(*observed.kind(role)):
@@ -203,7 +203,7 @@ def _waiting(role: Role, obj: Object, changes: list[Change], restriction: Restri
 
 
 def _is_about_own_name(changes: Sequence[Change], name: str) -> bool:
-    """Patches see a template's present name, so its successor would at once be out of date in the same way."""
+    """Returns whether the change comes from the template's own name, so its successor would be out of date too."""
 
     def mentions(value: object) -> bool:
         return value is not ABSENT and name.encode() in to_json(value)

@@ -1,4 +1,4 @@
-"""Where one class of a policy stands."""
+"""The state of one class of a policy."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from api.objects import Object, annotations_of, is_deleting
 
 @dataclass(frozen=True)
 class ClassState:
-    """Where one class stands. While it settles or cannot be used, `latest` is the revision that it last was."""
+    """The state of one class. While it settles or cannot be used, `latest` is the revision that it last was."""
 
     live: Object | None
     latest: str | None
@@ -22,5 +22,5 @@ class ClassState:
 
     @property
     def is_active(self) -> bool:
-        """Not so in the middle of a `clusterctl move`, when nothing of it may be written."""
+        """Returns whether the class is active. During a `clusterctl move` it is not, and nothing may be written."""
         return self.live is not None and not self.paused and not is_deleting(self.live)

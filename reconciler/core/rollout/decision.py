@@ -9,7 +9,7 @@ from reconciler.core.rollout.pins import Phase, Pin, Progress
 
 
 class Effect(Enum):
-    """What its target would do to a Cluster."""
+    """What moving to its target revision would do to a Cluster."""
 
     UNKNOWN = auto()
     IN_PLACE = auto()
@@ -71,7 +71,7 @@ class Standing:
 
 @dataclass(frozen=True)
 class Decision:
-    """Any of its pins may be written without the others, in any order, and the budget still holds."""
+    """Holds the pins to write. Any may be written without the others, in any order, and the budget still holds."""
 
     pins: Mapping[str, Pin]
     standings: Mapping[str, Standing]
@@ -85,13 +85,13 @@ def decide(members: Sequence[Member], pace: Pace, now: float) -> Decision:
     wave = min((each.wave for each in members if not each.done), default=None)
     failures = {each.name: cause for each in members if (cause := _failure(each, pace, wave, now))}
     halted_by = sorted(each.name for each in members if each.name in failures and not _is_superseded(each))
-    # A slot that comes free in this pass is given out in the next, once the API shows it to be free.
+    # A slot that comes free in this reconcile is given out in the next, once the API shows it to be free.
     free = pace.budget - sum(each.phase is Phase.ROLLING for each in members)
 
     pins, standings = {}, {}
     for member in members:
         pin, failure = _advanced(member, pace, now), failures.get(member.name, "")
-        # A halt stops everything but the way out for those that failed.
+        # A halt stops everything except moving failed Clusters to another revision.
         if member.behind and member.target and not (pace.paused or member.frozen) and (failure or not halted_by):
             if member.effect is Effect.IN_PLACE:
                 restart = member.returning and member.phase is Phase.ROLLING
@@ -119,19 +119,19 @@ def _failure(member: Member, pace: Pace, wave: int | None, now: float) -> str:
 
 
 def _is_superseded(failed: Member) -> bool:
-    """Whether its failure says nothing of the target. A target that keeps its machines keeps their fault too."""
+    """Returns whether its failure says nothing of the target. A target that keeps its machines keeps their fault."""
     return failed.behind and (failed.returning or failed.effect is Effect.REPLACES)
 
 
 def _has_turn(member: Member, wave: int | None, *, failed: bool) -> bool:
-    """A failed Cluster goes out of turn: it has nothing to lose, and may hold the only slot."""
+    """Returns whether the Cluster may move. A failed one may at once: it risks nothing, and may hold the only slot."""
     if member.effect is not Effect.REPLACES:
         return False
     return failed or (not member.obstacle and (member.returning or member.wave == wave))
 
 
 def _advanced(member: Member, pace: Pace, now: float) -> Pin:
-    """The same revision, a phase further on if that is due."""
+    """Returns the pin on the same revision, advanced by one phase if that is due."""
     revision, progress = member.pin.revision, member.pin.progress
     if not progress or member.frozen:
         return member.pin

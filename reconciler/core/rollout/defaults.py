@@ -1,4 +1,4 @@
-"""Takes back the defaults that one revision wrote into a Cluster, when the next has no place for them.
+"""Removes the defaults that one revision wrote into a Cluster, when the next has no place for them.
 
 Left there, a default inside an object would fail the next revision's validation, and a whole variable would keep a bad
 default from the later revision that corrects it.

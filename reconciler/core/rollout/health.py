@@ -1,4 +1,4 @@
-"""Has a Cluster got through a change? A string says what is wrong, and is empty if nothing is."""
+"""Checks whether a Cluster has completed a change. A string says what is wrong, and is empty if nothing is."""
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
@@ -21,7 +21,7 @@ def failure(cluster: Object) -> str:
 
 
 def may_be_stale(cluster: Object, since: float, now: float) -> bool:
-    """Whether its failure is older than its pin, and the topology loop may not have tried the new revision yet."""
+    """Returns whether its failure predates its pin, so the Cluster reconciler may not have tried the new revision."""
     began = dig(find(cluster, TOPOLOGY_RECONCILED), "lastTransitionTime")
     is_older = bool(began) and datetime.fromisoformat(began).timestamp() < since - 1  # `since` is rounded up.
     return is_older and now < since + _GRACE_SECONDS
@@ -32,7 +32,7 @@ def unavailability(cluster: Object) -> str:
 
 
 def unfinished(cluster: Object, parents: Mapping[Role, Object], machine_sets: Collection[Object]) -> str:
-    """`parents` are its control plane and workers, which must have the change in their specs already."""
+    """Says what is unfinished. `parents` are the control plane and workers, whose specs must have the change."""
     for role, parent in parents.items():
         if lag := _lag(role, parent) or (role.kind == DEPLOYMENT and _old_machines(parent, machine_sets)):
             return f"{role} {lag}"
@@ -42,7 +42,7 @@ def unfinished(cluster: Object, parents: Mapping[Role, Object], machine_sets: Co
 
 
 def needs_conditions(plane: Object) -> bool:
-    """Whether only its conditions can date a control plane's status: the contract asks for no observedGeneration."""
+    """Returns whether only conditions can date a control plane's status: the contract needs no observedGeneration."""
     return not _is_hosted(plane) and dig(plane, "status", "observedGeneration") is None
 
 
@@ -79,7 +79,7 @@ def _lag(role: Role, parent: Object) -> str:
 
 
 def _old_machines(deployment: Object, machine_sets: Collection[Object]) -> str:
-    """A MachineDeployment reports its new generation at once, with counts from MachineSets that have not caught up."""
+    """Checks for old machines. A MachineDeployment reports a new generation before its MachineSets' counts catch up."""
     templates = set(references.targets(deployment))
     for each in machine_sets:
         is_its = labels_of(each).get(keys.MACHINE_SET_DEPLOYMENT) == name_of(deployment)

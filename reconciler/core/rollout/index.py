@@ -37,7 +37,7 @@ class RevisionIndex:
         return self._policies.get(cls, [])
 
     def policy_for(self, cls: Ref) -> Policy | None:
-        """Raises UserError if it is held."""
+        """Returns the class's policy. Raises UserError if it is held."""
         for policy in self.policies_for(cls):
             self.check(policy)
             return policy
@@ -52,7 +52,7 @@ class RevisionIndex:
         policy.pace(0)
 
     def history(self, cls: Ref) -> list[Revision]:
-        """Oldest first."""
+        """Returns the class's revisions, oldest first."""
         return self._history.get(cls, [])
 
     def latest(self, cls: Ref) -> str | None:
@@ -67,7 +67,7 @@ class RevisionIndex:
         return self.revisions.get(revision.undone_to) if revision and is_undone else revision
 
     def has_lapsed_undo(self, revision: Revision) -> bool:
-        """Whether the class has left this undone revision, and other content has completed since."""
+        """Returns whether the class has left this undone revision, and other content has completed since."""
         last = self.last_completed(revision.cls)
         if not revision.undone_to or not last or self.latest(revision.cls) in (None, revision.name):
             return False
@@ -79,7 +79,7 @@ class RevisionIndex:
         return max(good, key=lambda each: each.completed, default=None)
 
     def stable(self, cls: Ref, latest: str | None) -> Revision | None:
-        """The revision that new Clusters start on."""
+        """Returns the revision that new Clusters start on."""
         return self.last_completed(cls) or self.target(latest)
 
     def pin_for(self, cluster: Object, latest: str | None = None) -> Pin | None:
@@ -101,7 +101,7 @@ class RevisionIndex:
         return Pin(stable.name) if stable else None
 
     def binding_pin(self, cluster: Object) -> Pin | None:
-        """A pin outlives its policy. Only a rebase from under a policy to a class that never had one sheds it."""
+        """Returns the pin in force. It outlives its policy, unless rebased from it to a class that never had one."""
         pin, cls = pin_of(cluster), class_of(cluster)
         if not pin or not cls:
             return None
@@ -109,7 +109,7 @@ class RevisionIndex:
         return None if has_left else pin
 
     def blueprint(self, cluster: Object, name: str, live_class: Object | None) -> Blueprint:
-        """Of that revision. `live_class` is the class that the Cluster names, whose brake works at once."""
+        """Returns that revision's blueprint. `live_class` is the class the Cluster names, whose brake works at once."""
         cls = class_of(cluster)
         assert cls
         if not (revision := self.revisions.get(name)):

@@ -17,7 +17,7 @@ from reconciler.core.rollout.revisions import Compiler
 
 @dataclass(frozen=True)
 class Schedule:
-    """How one policy would take some of its Clusters through a change."""
+    """Describes how one policy would take some of its Clusters through a change."""
 
     policy: Ref
     waves: Mapping[str, Sequence[Ref]]  # By name and in order, without those that would be empty.
@@ -52,7 +52,7 @@ class Rollouts:
         return self._indexes[namespace]
 
     def waits_for(self, cluster: Object) -> str | None:
-        """A sentence, or None if no rollout has anything in store for it."""
+        """Says what the Cluster waits for in a sentence, or returns None if no rollout is pending for it."""
         if not (cls := class_of(cluster)):
             return None
         index = self.index(cls.namespace)
@@ -71,7 +71,7 @@ class Rollouts:
         return f"held on revision {pin.revision}, with no RolloutPolicy: {advice}" if pin else None
 
     def schedules(self, clusters: Iterable[Object]) -> list[Schedule]:
-        """Clusters that no policy governs are left out."""
+        """Returns each policy's schedule, leaving out Clusters that no policy governs."""
         governed: dict[Policy, list[Object]] = defaultdict(list)
         for cluster in clusters:
             if (cls := class_of(cluster)) and (policies := self.index(cls.namespace).policies_for(cls)):
@@ -79,7 +79,7 @@ class Rollouts:
         return [self._schedule(policy, governed[policy]) for policy in sorted(governed, key=lambda each: each.ref)]
 
     def held(self, clusters: Iterable[Object]) -> list[Held]:
-        """Going by what the controller last recorded of each class."""
+        """Finds the held Clusters, going by what the controller last recorded of each class."""
         return sorted(filter(None, map(self._held, clusters)), key=lambda each: each.cluster)
 
     def _held(self, cluster: Object) -> Held | None:
@@ -106,7 +106,7 @@ class Rollouts:
 
 
 def _recorded(policy: Policy, cls: Ref) -> str | None:
-    """The revision that the class is now, unless the policy is in no state to know."""
+    """Returns the revision that the class is now, unless the policy is in no state to know."""
     status, ready = policy.class_status(cls), find(policy.object, "Ready")
     is_stuck = ready is not None and ready["status"] != "True"
     return status.latest if status and not status.settling and not is_stuck else None

@@ -24,7 +24,7 @@ class Progress:
 
     @classmethod
     def parse(cls, text: str | None) -> "Progress | None":
-        """What cannot be read keeps a slot until the Cluster is seen to be well."""
+        """Parses a pin's progress. If unreadable, it keeps a slot until the Cluster is seen to be healthy."""
         if not text:
             return None
         phase, _, time = text.partition(" since ")

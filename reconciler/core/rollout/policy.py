@@ -1,4 +1,4 @@
-"""A RolloutPolicy, read."""
+"""Parses a RolloutPolicy."""
 
 import functools
 from collections.abc import Mapping
@@ -26,13 +26,13 @@ class Policy:
 
     @functools.cached_property
     def classes(self) -> list[Ref]:
-        """Known even of a policy that is invalid, so that it holds them."""
+        """Returns the classes that it names, even if the policy is invalid, so that it still holds them."""
         names = dig(self.object, "spec", "classes") or ()
         return [Ref(keys.GROUP, "ClusterClass", self.ref.namespace, name) for name in names]
 
     @functools.cached_property
     def spec(self) -> RolloutPolicySpec:
-        """Raises InvalidObject."""
+        """Returns the parsed spec, or raises InvalidObject."""
         return parse(RolloutPolicy, self.object).spec
 
     @functools.cached_property
@@ -45,7 +45,7 @@ class Policy:
 
     @functools.cached_property
     def ledger(self) -> Mapping[str, Pin]:
-        """Each Cluster's pin, as it was last written or about to be."""
+        """Returns each Cluster's pin, as it was last written or about to be."""
         progress = {name: Progress.parse(each.progress) for name, each in self.active.items()}
         return {name: Pin(each.revision, progress.get(name)) for each in self.status.pins for name in each.clusters}
 
@@ -69,7 +69,7 @@ class Policy:
         return Pace(budget, soak, deadline, bool(spec.paused))
 
     def class_status(self, cls: Ref) -> ClassStatus | None:
-        """None until the policy has taken the class's Clusters on."""
+        """Returns the class's entry in the status, or None until the policy has adopted its Clusters."""
         return next((each for each in self.status.classes if each.name == cls.name), None)
 
 

@@ -12,7 +12,7 @@ from reconciler.core.rollout.revisions import Revision
 
 
 def prunable(policy: Policy, index: RevisionIndex, clusters: Iterable[Object]) -> list[Revision]:
-    """The unused ones beyond the policy's limit, and any that it keeps alive for a class that it no longer names."""
+    """Returns the unused revisions beyond the policy's limit, and any kept for a class that it no longer names."""
     used, doomed = _in_use(policy, index, clusters), []
     for cls in policy.classes:
         unused = [each for each in reversed(index.history(cls)) if each.name not in used]

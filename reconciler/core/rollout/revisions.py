@@ -37,7 +37,7 @@ class Revision:
 
     @property
     def completed(self) -> str:
-        """When, in a form that sorts. Empty if it never has."""
+        """Returns when the revision completed, in a form that sorts. Empty if it never has."""
         return annotations_of(self.object).get(rollout.COMPLETED, "")
 
     @property
@@ -54,7 +54,7 @@ class Revision:
 
 
 def content_of(blueprint: Blueprint) -> Object:
-    """All that a Cluster's objects follow from. It has no uid, version or namespace, which a move may change."""
+    """Returns all that a Cluster's objects depend on, less the uid, version and namespace, which a move may change."""
     templates = {Ref.of(each): _template_content(each) for each in blueprint.templates.values()}
     return present(
         className=name_of(blueprint.object),
@@ -66,7 +66,7 @@ def content_of(blueprint: Blueprint) -> Object:
 
 
 def name_for(content: Object) -> str:
-    """The same content has the same name, so a retry lands on one object and a revert in Git on the old revision."""
+    """Names a revision by its content, so a retry finds the same object and a revert in Git the old revision."""
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:_DIGEST_LENGTH]
     return f"{content['className'][:_LONGEST_PREFIX].rstrip('.')}-{digest}"
 

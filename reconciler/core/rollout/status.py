@@ -22,7 +22,7 @@ _NAMES_SHOWN = 5
 
 
 def held_status(policy: Policy, cause: UserError, now: str) -> Object:
-    """The rest stays as it was, since the ledger is needed when the hold ends."""
+    """Returns the status of a held policy. The rest is kept, since the ledger is needed when the hold ends."""
     reason = "Conflict" if isinstance(cause, Conflicting) else "Invalid"
     conditions = {READY: Outcome("False", reason, str(cause)), PROGRESSING: Outcome("False", "Held", str(cause))}
     return _with_conditions(policy, policy.object.get("status") or {}, conditions, now)
@@ -82,7 +82,7 @@ def _class(cls: Ref, state: ClassState, index: RevisionIndex) -> ClassStatus:
 
 
 def _active(decision: Decision) -> list[ClusterProgress]:
-    """Every Cluster with progress is among them, since they are the ledger's record of it."""
+    """Lists the active Clusters, including every one with progress, since this is the ledger's record of it."""
     listed, others = [], 0
     for name, standing in sorted(decision.standings.items(), key=lambda each: (each[1].state != State.FAILED, each[0])):
         progress = decision.pins[name].progress

@@ -15,7 +15,7 @@ REPLICAS = ("spec", "replicas")
 
 @dataclass(frozen=True)
 class Machines:
-    """A machine counts once, however many rollouts it goes through."""
+    """Counts machines. A machine counts once, however many rollouts it goes through."""
 
     replaced: int = 0
     may_be_replaced: int = 0
@@ -54,7 +54,7 @@ def has_machines(role: Role) -> bool:
 
 
 def replicas(role: Role, obj: Object) -> int:
-    """A worker that names no number gets one from Cluster API. A hosted control plane has none."""
+    """Returns the replica count. Cluster API defaults a worker's, and a hosted control plane has none."""
     for found in dig(obj, *REPLICAS), dig(obj, "status", "replicas"):
         if isinstance(found, int):
             return found
@@ -62,7 +62,7 @@ def replicas(role: Role, obj: Object) -> int:
 
 
 def default_replicas(role: Role, obj: Object, before: int) -> int:
-    """What webhooks fill in for an absent `replicas`: one, unless an autoscaler's range says otherwise."""
+    """Returns what webhooks fill in for an absent `replicas`: one, unless an autoscaler's range says otherwise."""
     low, high = (annotations_of(obj).get(key, "") for key in (keys.AUTOSCALER_MIN, keys.AUTOSCALER_MAX))
     if role.is_worker and low.isdecimal() and high.isdecimal():
         return max(int(low), min(before, int(high)))

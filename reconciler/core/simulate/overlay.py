@@ -15,7 +15,7 @@ _APPLIED_METADATA = ("labels", "annotations", "ownerReferences")
 
 
 class Overlay:
-    """A `Reader`. It plays the API server and the providers as far as the planner can tell."""
+    """A `Reader` that simulates the API server and the providers, as far as the planner can tell."""
 
     def __init__(self, base: Reader) -> None:
         self._base, self._written = base, ObjectSet()
@@ -54,7 +54,7 @@ class Overlay:
         return ref in self._hidden
 
     def take(self, step: Step, cluster: Object) -> Object:
-        """Gives the Cluster after the step."""
+        """Applies the step, and returns the Cluster after it."""
         match step:
             case Create() | Update():
                 self.add(applied(step.object, step.current if isinstance(step, Update) else {}))
@@ -70,7 +70,7 @@ class Overlay:
         return cluster
 
     def play_providers(self, objects: Iterable[tuple[Role, Object]]) -> None:
-        """Every rollout and deletion that is under way comes to its end."""
+        """Simulates the providers, by finishing every rollout and deletion that is under way."""
         self._rolled = True
         for role, obj in objects:
             if role.is_worker and is_deleting(obj):
@@ -82,7 +82,7 @@ class Overlay:
 
 
 def applied(request: Object, stored: Object) -> Object:
-    """What a server-side apply leaves, if no default or webhook adds to it. A list counts as one field."""
+    """Returns what a server-side apply leaves, if no default or webhook adds to it. A list counts as one field."""
     metadata = {key: request["metadata"][key] for key in _APPLIED_METADATA if request["metadata"].get(key)}
     body = {"metadata": metadata} | ({"spec": request["spec"]} if "spec" in request else {})
     previous = applied_entry(stored) if stored else None
@@ -104,7 +104,7 @@ def _fields(value: Json) -> Object:
 
 
 def _merged(stored: Json, asked: Json, owned: Object) -> Json:
-    """`asked` over `stored`, less what was `owned` and is no longer asked for."""
+    """Returns `asked` merged over `stored`, less what was `owned` and is no longer asked for."""
     if not isinstance(asked, dict) or not isinstance(stored, dict):
         return asked
     kept = _unowned(without(stored, asked), owned)

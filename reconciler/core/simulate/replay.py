@@ -32,14 +32,14 @@ class Replay:
 
     @property
     def existing(self) -> Mapping[Role, Object]:
-        """The Cluster's objects before any step."""
+        """Returns the Cluster's objects before any step."""
         return self.plans[0].observed if self.plans else {}
 
 
 def replay(
     cluster: Object, blueprint: Blueprint | UserError, reader: Reader, gates: Gates, known: KnownNoOps
 ) -> Asking[Replay]:
-    """Takes every rollout as successful. An error does not escape: it becomes the result's `error`."""
+    """Plans until nothing is left, assuming that every rollout succeeds. An error becomes the result's `error`."""
     overlay, plans, writes = Overlay(reader), list[Plan](), Counter[tuple[Role, str]]()
     if isinstance(blueprint, UserError):
         return Replay((), cluster, overlay, blueprint)
@@ -81,7 +81,7 @@ def _is_last(plans: list[Plan]) -> bool:
     if plan.outcome == outcomes.SUCCEEDED:
         # The last plan must have observed every object that the Cluster ends up with.
         return not plan.steps or (plan.is_final and all(isinstance(step, Update) for step in plan.steps))
-    # The providers have been played between two idle plans, so what still waits does so for a person.
+    # The providers have been simulated between two idle plans, so what still waits does so for a person.
     return len(plans) > 1 and not plan.steps and not plans[-2].steps
 
 

@@ -41,7 +41,7 @@ class Subject:
 
     @property
     def resumed(self) -> Object:
-        """The Cluster without its pause. A simulation shows what happens once it is resumed, as held."""
+        """Returns the Cluster without its pause. A simulation shows what happens once it is resumed, as held."""
         return drop(drop(self.cluster, ("spec", "paused")), ("metadata", "annotations", keys.PAUSED))
 
 
@@ -60,17 +60,17 @@ class Simulation:
 
     @property
     def is_unknown(self) -> bool:
-        """Whether the error is that something could not be read or asked, so that the controller may fare better."""
+        """Returns whether the error is that something could not be read or asked, so the controller may yet succeed."""
         return isinstance(self.error, Unavailable)
 
     @property
     def writes(self) -> list[Step]:
-        """Every step that the controller would take, in order, whether the change causes it or not."""
+        """Returns every step that the controller would take, in order, whether the change causes it or not."""
         return [] if self.subject.held or self.error else [step for plan in self.replay.plans for step in plan.steps]
 
     @property
     def impact(self) -> Impact:
-        """The worst that the change does, unless held, to a control plane or worker, even one with no machines."""
+        """Returns the change's worst impact, unless held, on a control plane or worker, even one with no machines."""
         return max((impact_of(each.step) for each in self.caused if not each.held), default=Impact.IN_PLACE)
 
     @property
@@ -83,7 +83,7 @@ class Simulation:
 
     @property
     def disruptions(self) -> list[Operation]:
-        """What replaces machines, may replace them, or makes the first. A rollout gives such a Cluster a slot."""
+        """Lists what replaces machines, may replace them, or makes the first. A rollout gives such a Cluster a slot."""
         return [
             each
             for each in (*self.caused, *self.pending)
@@ -115,5 +115,5 @@ def simulate(subject: Subject, reader: Reader, gates: Gates, before: Subject | N
 
 
 def _cause(error: UserError | None) -> str:
-    """Leaves out the place of a fault, which an edit elsewhere in the object may move."""
+    """Returns an error without its path, which an edit elsewhere in the object may move."""
     return error.cause if isinstance(error, InvalidObject) else str(error)

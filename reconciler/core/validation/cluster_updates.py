@@ -41,13 +41,13 @@ def check_fields_kept(old: Cluster, new: Cluster) -> Iterator[Finding]:
 
 
 def changes_version(old: Cluster, new: Cluster) -> bool:
-    """In a way that must be checked."""
+    """Returns whether the version changes in a way that must be checked."""
     before, after = _version(old), _version(new)
     return bool(before and after and before != after) and SKIP_VERSION_CHECK not in new.metadata.annotations
 
 
 def check_version_step(old: Cluster, new: Cluster, cls: ClusterClass) -> Iterator[Finding]:
-    """At most one finding. If there is none and the version changes, `check_at_rest` has the last word."""
+    """Checks a version change, giving at most one finding. If there is none, `check_at_rest` decides."""
     before, after = _version(old), _version(new)
     if old.spec.topology and not before:
         yield Finding("version", VERSION, "the Cluster's present version cannot be read")
@@ -64,7 +64,7 @@ def check_version_step(old: Cluster, new: Cluster, cls: ClusterClass) -> Iterato
 
 
 def check_at_rest(old: Object, running: Running) -> Asking[list[Finding]]:
-    """A Cluster takes a new version only once everything in it runs the last."""
+    """Checks that everything in the Cluster runs its current version before it takes a new one."""
     version = parse_version(dig(old, *VERSION))
     try:
         causes = list(_control_plane_causes(running.control_plane, version))

@@ -36,12 +36,12 @@ _PREFIX_LENGTH = re.compile(r"0*([0-9]{1,3})")
 def check_variables(
     cluster: Object, definitions: Mapping[str, Definition], old: Object | None = None, ignored: Collection[str] = ()
 ) -> Iterator[Finding]:
-    """For a Cluster that has its defaults."""
+    """Checks the variables of a Cluster that has its defaults."""
     return from_violations("variable-value", variables.violations(cluster, definitions, old, ignored))
 
 
 def check_cluster(cluster: Cluster, cls: ClusterClass | None, gates: Gates) -> Iterator[Finding]:
-    """Everything but its variables. Without a class, only what needs none."""
+    """Checks everything but the Cluster's variables. Without a class, it runs only the checks that need none."""
     spec = cluster.spec
     if not is_label_value(cluster.metadata.name):
         yield Finding("cluster-name", ("metadata", "name"), "must be a valid label value, so at most 63 characters")

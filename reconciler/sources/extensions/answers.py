@@ -38,7 +38,7 @@ class ExtensionAnswers:
         self._holds = {key: hold for key, hold in self._holds.items() if hold.until > time.monotonic()}
 
     def release(self, extension: str) -> None:
-        """Ends the back-off that it asked for."""
+        """Ends the back-off that the extension asked for."""
         self._holds = {key: hold for key, hold in self._holds.items() if extension not in hold.by}
 
     async def call(self, question: CallExtension, *, may_ignore: bool) -> Object:

@@ -1,4 +1,4 @@
-"""Calls one handler: takes a turn, sends the request, judges the response, and counts it."""
+"""Calls one handler: waits for a slot, sends the request, checks the response, and counts it."""
 
 import asyncio
 from collections import defaultdict
@@ -46,7 +46,7 @@ class Caller:
         self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CALLS_AT_ONCE))
 
     async def discover(self, extension: Extension) -> Extension:
-        """The extension with the handlers that it says it has."""
+        """Returns the extension with the handlers that it says it has."""
         response = (await self.call(extension, protocol.discovery_handler(extension.name), {}, {})).response
         try:
             return replace(extension, handlers=protocol.discovered(extension.name, response))
@@ -54,7 +54,7 @@ class Caller:
             raise UserError(f"extension {extension.name} failed at Discovery: {error}") from None
 
     async def call(self, extension: Extension, handler: Handler, request: Object, settings: Mapping[str, str]) -> Reply:
-        """Raises unless the status is Success, with the handler's name in the error."""
+        """Calls a handler. Raises unless the status is Success, with the handler's name in the error."""
         hook = handler.request_hook.hook
         try:
             async with self._turn(handler):
@@ -81,7 +81,7 @@ class Caller:
 
     @asynccontextmanager
     async def _turn(self, handler: Handler) -> AsyncIterator[None]:
-        """The wait is no part of the handler's timeout: under `Ignore`, our own queue would then skip a call."""
+        """Waits for a slot, outside the handler's timeout, or under `Ignore` our own queue would skip a call."""
         turns = self._turns[handler.name]
         try:
             async with asyncio.timeout(LONGEST_WAIT):
@@ -102,7 +102,7 @@ def _common(response: Object) -> CommonResponse:
 
 
 def _values_in(request: Object) -> Iterator[Json]:
-    """Variables' values, and the templates' specs, into which earlier patches have put others."""
+    """Returns variables' values, and the templates' specs, into which earlier patches have put others."""
     items = request.get("items", [])
     lists = [
         *(each.get("variables") for each in (request, *items)),

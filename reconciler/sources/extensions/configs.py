@@ -22,7 +22,7 @@ _OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "", "DoesNotExist": "!"}
 
 
 class Progress(Enum):
-    """Of the discovery of an ExtensionConfig's current spec."""
+    """How far the discovery of an ExtensionConfig's current spec has come."""
 
     DUE = auto()
     DONE = auto()
@@ -41,7 +41,7 @@ def is_paused(obj: Object) -> bool:
 
 
 def extension_of(obj: Object) -> Extension:
-    """With the handlers that its status lists."""
+    """Returns the extension with the handlers that its status lists."""
     config = parse(ExtensionConfig, obj)
     client, at = config.spec.client_config, ("spec", "clientConfig")
     if service := client.service:
@@ -63,7 +63,7 @@ def extension_of(obj: Object) -> Extension:
 
 
 def known_extension(obj: Object) -> Extension:
-    """Raises unless its status tells which handlers it has. Those found earlier outlast a failed discovery."""
+    """Returns the extension, or raises if its handlers are unknown. Earlier ones outlast a failed discovery."""
     extension, progress = extension_of(obj), progress_of(obj)
     if progress is Progress.DONE or (progress is Progress.FAILED and extension.handlers):
         return extension
@@ -82,7 +82,7 @@ def has_selector(obj: Object) -> bool:
 
 
 def selects(obj: Object, labels: Mapping[str, str]) -> bool:
-    """Whether the ExtensionConfig serves a namespace with these labels."""
+    """Returns whether the ExtensionConfig serves a namespace with these labels."""
     selector = parse(LabelSelector, dig(obj, "spec", "namespaceSelector") or {})
     if not selector.match_labels.items() <= labels.items():
         return False

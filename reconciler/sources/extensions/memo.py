@@ -53,7 +53,7 @@ class Memo:
 
 
 def key_of(question: CallExtension, revision: Json) -> bytes:
-    """Leaves out resourceVersions, which move with every write, and our own notes on a Cluster's upgrade."""
+    """Returns a request's key, without resourceVersions, which every write changes, or our upgrade annotations."""
     request = question.request
     for path in ("resourceVersion",), ("annotations", keys.PENDING_HOOKS), ("annotations", keys.UPGRADE_STEP):
         request = drop(request, ("cluster", "metadata", *path))

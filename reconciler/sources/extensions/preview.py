@@ -1,4 +1,4 @@
-"""Extensions for commands that change nothing. They call no lifecycle hook, and pass over no failure."""
+"""Extensions for commands that change nothing. They call no lifecycle hook, and ignore no failure."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
@@ -19,14 +19,14 @@ from reconciler.sources.extensions.transport import ClientCertificate, NoAnswer,
 
 @dataclass(frozen=True)
 class Named:
-    """What the command line says of extensions."""
+    """The extensions that the command line names."""
 
     urls: Mapping[str, str]
     ca: bytes | None
     certificate: ClientCertificate | None
 
     def extension(self, name: str, config: Object | None) -> Extension:
-        """Its ExtensionConfig gives the settings, and the CA and Service name that a forwarded port needs."""
+        """Builds the extension. Its ExtensionConfig gives the settings, and a forwarded port's CA and Service name."""
         url = https_url(self.urls[name])
         extension = replace(configs.extension_of(config), url=url) if config else Extension(name, url)
         return extension if self.ca is None else replace(extension, ca=self.ca, server_name=None)
@@ -38,7 +38,7 @@ class _Preview:
         self._found: dict[str, asyncio.Task[tuple[Extension, Object | None]]] = {}
 
     async def find(self, handler: str) -> tuple[Extension, Object | None]:
-        """Once for each extension, so that a dead one costs a fleet one timeout."""
+        """Discovers each extension once, so that a dead one costs a whole fleet one timeout."""
         name = config_name(handler)
         if name not in self._found:
             self._found[name] = asyncio.create_task(self._find(name, handler))
@@ -65,7 +65,7 @@ class _Preview:
 
 @contextmanager
 def offline(named: Named, objects: Iterable[Object]) -> Iterator[Answerer]:
-    """Only what the command line names is called: a file cannot have its reader's values sent anywhere."""
+    """Calls only extensions that the command line names, so a file cannot have a user's values sent anywhere."""
     registered = [obj for obj in objects if obj["kind"] == CONFIGS.kind]
 
     async def config(name: str) -> Object | None:
@@ -94,7 +94,7 @@ def offline(named: Named, objects: Iterable[Object]) -> Iterator[Answerer]:
 
 @asynccontextmanager
 async def live(named: Named, client: Client) -> AsyncIterator[Answerer]:
-    """Reads nothing until a class asks for an extension."""
+    """Finds extensions in a live cluster, reading nothing until a class asks for one."""
     labels: dict[str, Mapping[str, str]] = {}
 
     async def read_config(name: str) -> Object | None:

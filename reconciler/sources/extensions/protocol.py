@@ -89,7 +89,7 @@ def discovery_handler(extension: str) -> Handler:
 
 
 def https_url(text: str) -> URL:
-    """The error leaves the text out, since a URL can hold a password."""
+    """Parses an HTTPS URL. The error leaves the text out, since a URL can hold a password."""
     try:
         url = URL(text)
     except ValueError:
@@ -107,7 +107,7 @@ def read(model: type[M], response: Object) -> M:
 
 
 def discovered(extension: str, response: Object) -> tuple[Handler, ...]:
-    """The handlers of a discovery response, as `status.handlers` lists them. One bad handler rejects them all."""
+    """Returns a discovery response's handlers, as `status.handlers` lists them. One bad handler rejects them all."""
     handlers: dict[str, Handler] = {}
     for offer in read(_Offers, response).handlers:
         hook = offer.request_hook

@@ -36,7 +36,7 @@ class _Entry:
 
     @property
     def state(self) -> Json:
-        """All that can change the outcome of a call."""
+        """Returns everything that can change the outcome of a call."""
         config = self.config
         return self.registration, self.fault, configs.progress_of(config) is Progress.DUE, identity_inputs(config)
 
@@ -47,7 +47,7 @@ class _Entry:
 
 
 class Registry:
-    """Fed by ExtensionConfigs' status alone, so it is the same whoever runs discovery."""
+    """Tracks extensions from ExtensionConfigs' status alone, so it is the same whoever runs discovery."""
 
     def __init__(self, client: Client, caches: Caches, spawn: Spawn) -> None:
         self.configs = Informer(client, CONFIGS)
@@ -89,7 +89,7 @@ class Registry:
         return entry.usable()
 
     async def serving(self, hook: str, namespace: str) -> list[Registration]:
-        """Raises while any extension that selects the namespace may have a handler that we do not know of."""
+        """Returns the extensions that serve the namespace. Raises while any may have a handler unknown to us."""
         await self._catch_up()
         found = []
         for name, listed in self._entries.items():
@@ -105,7 +105,7 @@ class Registry:
         return configs.progress_of(entry.config) is Progress.DUE or self.awaits_discovery(entry.config)
 
     def _lacks(self, entry: _Entry, hook: str) -> bool:
-        """Then its selector does not matter, and a bad one holds nobody up."""
+        """Returns whether it is known to lack the hook. Then its selector is ignored, so a bad one blocks nobody."""
         return bool(entry.registration and not entry.registration.extension.serving(hook) and not self._is_due(entry))
 
     async def _list_configs(self) -> None:

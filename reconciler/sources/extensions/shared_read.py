@@ -7,7 +7,7 @@ from api.errors import UserError
 
 
 class SharedRead:
-    """Those who call while a read is under way share the next."""
+    """Shares one read among callers. Those who call while a read is under way share the next."""
 
     def __init__(self, read: Callable[[], Awaitable[None]]) -> None:
         self._read, self._turn = read, asyncio.Lock()

@@ -21,7 +21,7 @@ _HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity", "
 
 
 class NoAnswer(Unavailable):
-    """The kind of failure that `failurePolicy: Ignore` passes over."""
+    """The kind of failure that `failurePolicy: Ignore` ignores."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class ClientCertificate:
     key: Path
 
     def context(self, ca: bytes) -> ssl.SSLContext:
-        """Made anew when either file has been replaced."""
+        """Returns the TLS context, rebuilt when either file has been replaced."""
         try:
             return _context(ca, self, *(path.stat().st_mtime_ns for path in (self.cert, self.key)))
         except OSError as error:
@@ -112,7 +112,7 @@ def _context(ca: bytes, certificate: ClientCertificate | None = None, *_modified
 
 
 def _cause(error: Exception, extension: Extension) -> str:
-    """In our own words: aiohttp's can quote what the server sent."""
+    """Describes a failure in our own words, since aiohttp's can quote what the server sent."""
     address = f"{extension.url.host}:{extension.url.port}"
     match error:
         case aiohttp.ClientConnectorCertificateError():

@@ -19,11 +19,11 @@ class Document:
         return self.line_of(())
 
     def where(self, path: FieldPath = ()) -> str:
-        """`file:line` of a field, or of its nearest parent that exists."""
+        """Returns `file:line` of a field, or of its nearest parent that exists."""
         return f"{self.file}:{self.line_of(path)}"
 
     def hint(self, path: FieldPath = ()) -> str:
-        """Advice to add to an error about this field. Empty unless a placeholder was left at or under it."""
+        """Returns advice to add to an error about this field. Empty unless a placeholder was left at or under it."""
         value: Json = self.object
         for step in path:
             if isinstance(value, dict):

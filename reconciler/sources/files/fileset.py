@@ -58,12 +58,12 @@ class FileSet:
             return ObjectSet((self._stored(each.object) for each in self.documents.values()), self.crd_index)
 
     def clusters(self) -> list[Object]:
-        """Those with a topology."""
+        """Returns the Clusters that have a topology."""
         clusters = (obj for ref, obj in self.reader.objects.items() if ref[:2] == (keys.GROUP, "Cluster"))
         return [cluster for cluster in clusters if dig(cluster, "spec", "topology") is not None]
 
     def schema(self, api_version: str, kind: str) -> Schema | None:
-        """From its CRD, if that is among the files."""
+        """Returns the schema from its CRD, if that is among the files."""
         if (api_version, kind) not in self._schemas:
             versions = dig(self.crd_index.find(api_version.rpartition("/")[0], kind), "spec", "versions") or []
             found = [
@@ -73,7 +73,7 @@ class FileSet:
         return self._schemas[api_version, kind]
 
     def blueprint_for(self, cluster: Object) -> Blueprint:
-        """For a Cluster that is known to parse."""
+        """Returns the blueprint for a Cluster that is known to parse."""
         ref = blueprints.class_of(cluster)
         assert ref
         if ref not in self.reader.objects:
@@ -100,7 +100,7 @@ class FileSet:
         return self.documents[ref].where(self.written_path(ref, path)) if ref in self.documents else ""
 
     def written_path(self, ref: Ref, path: FieldPath) -> FieldPath:
-        """A v1beta2 path as it is spelt in the file."""
+        """Returns a v1beta2 path as it is spelt in the file."""
         written = self.documents[ref].object
         return source_path(written, path) if is_convertible(written) else path
 
@@ -170,7 +170,7 @@ def _checked_crd(document: Document) -> Object:
 
 
 def _check_schema(document: Document, path: FieldPath, node: Json) -> None:
-    """Only as far as defaulting walks it."""
+    """Checks a schema, only as far as defaulting walks it."""
     if node is None:
         return
     if not isinstance(node, dict) or not isinstance(properties := node.get("properties") or {}, dict):

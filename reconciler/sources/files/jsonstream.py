@@ -11,7 +11,7 @@ _UNLIKE_YAML = re.compile(
 
 
 def split(text: str) -> list[tuple[int, str]]:
-    """Each value as YAML, with the number of lines before it. Raises JSONDecodeError where the text is not JSON."""
+    """Gives each value as YAML, with the number of lines before it. Raises JSONDecodeError for invalid JSON."""
     decoder = json.JSONDecoder(parse_int=str)
     values, end, lines = [], 0, 0
     while (start := _skip_space(text, end)) < len(text):

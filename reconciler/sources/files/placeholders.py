@@ -54,7 +54,7 @@ class Template:
         self._literal(len(self._text))
 
     def unset(self, values: Mapping[str, str]) -> dict[str, str]:
-        """Each variable that needs a value, with its place. Only its first use in a file can give it a default."""
+        """Lists each variable that needs a value, with its place. Only its first use in a file can set a default."""
         first = {part.name: (line, part) for line, part in reversed(self._parts) if not isinstance(part, str)}
         return {
             name: f"{self._file}:{line}"
@@ -63,7 +63,7 @@ class Template:
         }
 
     def fill(self, values: Mapping[str, str]) -> tuple[str, list[int]]:
-        """The filled text and, for each of its lines, the line of the file that it came from."""
+        """Returns the filled text and, for each of its lines, the line of the file that it came from."""
         pieces, origins, size = [], [1], 0
         for line, part in self._parts:
             text = part if isinstance(part, str) else part.fill(values)

@@ -34,7 +34,7 @@ _SUSPECTS = {
 def read(
     paths: Sequence[str], *, namespace: str | None = None, substitute: Mapping[str, str] | None = None
 ) -> list[Document]:
-    """The objects in files, directories and `-`, in order. With `substitute`, placeholders take its values."""
+    """Returns the objects in files, directories and `-`, in order. With `substitute`, placeholders take its values."""
     found = sources(paths)
     if substitute is None:
         documents = [document for source in found for document in _objects(source, None)]
@@ -46,7 +46,7 @@ def read(
 
 
 def read_whole(paths: Sequence[str], *, substitute: Mapping[str, str] | None = None) -> list[Document]:
-    """As `read`, but a file that has any object gives all its documents, and each must have a type and a name."""
+    """Reads like `read`, but a file with any object gives all its documents, and each must have a type and a name."""
     found = sources(paths)
     texts = [(source, None) for source in found] if substitute is None else _filled(found, substitute)
     return [document for source, origins in texts for document in _all_documents(source, origins)]
@@ -121,7 +121,7 @@ def _parse(source: Source, origins: list[int] | None) -> Iterator[Document]:
 
 
 def _flatten(document: Document) -> Iterator[Document]:
-    """The items of a list, else the document itself. The API server leaves the type off a typed list's items."""
+    """Returns a list's items, else the document itself. The API server leaves the type off a typed list's items."""
     value: Json = document.object
     if isinstance(value, list):
         for index, item in enumerate(value):
@@ -153,7 +153,7 @@ def _is_object(value: Object) -> bool:
 
 
 def _is_meant_as_object(value: Object, *, among_objects: bool) -> bool:
-    """Skipping one of these for a typing error would silently drop a Cluster, a class or a template."""
+    """Returns whether it is meant as an object, so that a typo cannot silently drop a Cluster, class or template."""
     api_version, kind = value.get("apiVersion"), value.get("kind")
     group = group_of(str(api_version))
     if group in _TOOL_GROUPS:

@@ -21,7 +21,7 @@ class Source:
 
 
 def sources(paths: Sequence[str]) -> list[Source]:
-    """Each file once, however many paths lead to it."""
+    """Gives each file once, however many paths lead to it."""
     found: dict[str, Source] = {}
     try:
         for path in paths:
