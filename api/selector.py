@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from api.errors import UserError
+from api.objects import Object
 
+_OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "", "DoesNotExist": "!"}
 _COMMA_BETWEEN_TERMS = re.compile(r",(?![^(]*\))")
 _TERM = re.compile(
     r"(?P<absent>!)?\s*(?P<key>[\w./-]+)"
@@ -44,3 +46,13 @@ def parse_selector(selector: str) -> tuple[Requirement, ...]:
         values = tuple(value.strip() for value in (term["values"] or term["value"] or "").split(","))
         requirements.append(Requirement(term["key"], term["absent"] or term["operator"] or term["set"] or "", values))
     return tuple(requirements)
+
+
+def requirements_of(selector: Object) -> list[Requirement]:
+    """Returns the requirements of a label selector in its JSON form."""
+    found = [Requirement(key, "=", (value,)) for key, value in (selector.get("matchLabels") or {}).items()]
+    for term in selector.get("matchExpressions") or ():
+        if term["operator"] not in _OPERATORS:
+            raise UserError(f"operator must be one of {', '.join(_OPERATORS)}")
+        found.append(Requirement(term["key"], _OPERATORS[term["operator"]], tuple(term.get("values") or ())))
+    return found

@@ -17,12 +17,7 @@ from reconciler.sources.files import Document, read_whole
 Version = Literal["v1alpha1", "v1alpha2", "v1beta2"]
 
 
-def convert(
-    *,
-    to: Version,
-    filename: Files,
-    substitute: Substitute = False,
-) -> None:
+def convert(*, to: Version, filename: Files, substitute: Substitute = False) -> None:
     """Print documents at another API version. Other objects are printed as they are.
 
     Parameters

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from api import keys
 from api.base import parse
 from api.clusterclass import ClusterClass
-from api.errors import UserError
+from api.errors import Transient, UserError
 from api.objects import Json, Object, Ref, annotations_of, is_deleting, labels_of
 from reconciler.compat.jsonpatch import merge_patch
 from reconciler.controllers.component import Reconciler
@@ -20,6 +20,7 @@ from reconciler.core.desired import blueprint as blueprints
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.compiler import compile_class
 from reconciler.core.plan.class_status import ClassResult, class_status, owners_with_class, references_outcome
+from reconciler.core.plan.conditions import Outcome
 from reconciler.core.questions import drive
 from reconciler.core.reader import Missing, Unreadable
 from reconciler.kube.queue import WorkQueue
@@ -120,25 +121,31 @@ class ClassReconciler(Reconciler[Ref]):
         assert obj
         try:
             cls = parse(ClusterClass, obj)
+            await self._load_templates(cls, afresh=self._is_edited(obj))
         except UserError as error:
-            await self._publish(obj, error)
+            if not isinstance(error, Transient):
+                await self._publish(obj, error)
+                await self._report(obj, ClassResult(Outcome("Unknown", "InternalError", str(error)), None, None))
             raise
-        await self._load_templates(cls, afresh=self._is_edited(obj))
         self._quiet_at.pop(key, None)
         answerer = LiveAnswerer(self._servers, None, self.queue.release_slot, writes=not self._settings.observe)
         found = await drive(compile_class(obj, self._caches, self._settings.gates), answerer)
         if found.variables_error:
             answerer.note_failure()
         await self._publish(obj, found.result)
-        report, owner_error = None, None
-        if keys.PAUSED not in annotations_of(obj):
-            owner_error = await self._own_templates(obj, cls)
-            references = references_outcome(cls, self._caches.crd_index, found.templates_error or owner_error)
-            report = ClassResult(references, found.variables, found.variables_error)
-        if self._is_ours_to_write(obj):
-            await self._writer.edit(obj, lambda latest: _status_patch(obj, latest, report), "status")
+        owner_error = None if keys.PAUSED in annotations_of(obj) else await self._own_templates(obj, cls)
+        references = references_outcome(cls, self._caches.crd_index, found.templates_error or owner_error)
+        await self._report(obj, ClassResult(references, found.variables, found.variables_error))
         if failure := found.result if isinstance(found.result, UserError) else owner_error:
             raise failure
+
+    async def _report(self, obj: Object, result: ClassResult) -> None:
+        def patch_for(latest: Object) -> Object | None:
+            status = class_status(latest, result, now()) if identity_inputs(latest) == identity_inputs(obj) else None
+            return status and {"status": merge_patch(latest.get("status") or {}, status)}
+
+        if self._is_ours_to_write(obj):
+            await self._writer.edit(obj, patch_for, "status")
 
     def _is_edited(self, obj: Object) -> bool:
         compiled = self._compiled.get(Ref.of(obj))
@@ -228,10 +235,3 @@ class ClassReconciler(Reconciler[Ref]):
             if edited and not is_class and not completes_class:
                 self._quiet_at[cls] = time.monotonic() + self._settings.template_quiet_period
             self.queue.add(cls)
-
-
-def _status_patch(compiled: Object, latest: Object, verdict: ClassResult | None) -> Object | None:
-    if identity_inputs(latest) != identity_inputs(compiled):
-        return None
-    status = class_status(latest, verdict, now())
-    return status and {"status": merge_patch(latest.get("status") or {}, status)}

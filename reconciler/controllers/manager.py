@@ -75,6 +75,7 @@ class Manager:
         log.info("Caches are synced", clusters=len(self.caches.all(CLUSTER)))
         for each in self._components:
             self._tasks.spawn(each.start())
+        self._tasks.spawn(self._resync())
         self._is_prepared, elector = True, self._writer.elector
         async with elector.lead() if elector else nullcontext():
             if elector:
@@ -95,7 +96,7 @@ class Manager:
 
     async def _lead(self) -> None:
         self._writer.leading = True
-        work = (*(each.lead() for each in self._components), self._resync(), self._events.run(self._is_busy))
+        work = (*(each.lead() for each in self._components), self._events.run(self._is_busy))
         tasks = list(map(self._tasks.spawn, work))
         try:
             await self._stopping.wait()

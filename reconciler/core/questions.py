@@ -15,6 +15,10 @@ from api.objects import Object, Ref
 T = TypeVar("T")
 
 
+class ExtensionFailed(UserError):
+    """A runtime extension refused a call, or cannot be used."""
+
+
 class Question(ABC, Generic[T]):
     """A question whose answer has type T."""
 

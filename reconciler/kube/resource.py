@@ -37,6 +37,7 @@ class Resource(NamedTuple):
 
 
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+SECRETS = Resource("v1", "Secret", "secrets")
 EVENTS = Resource("v1", "Event", "events")
 
 

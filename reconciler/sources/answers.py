@@ -10,10 +10,10 @@ from pydantic_core import to_json
 
 from api import keys
 from api.errors import UserError
-from api.objects import Object, same
+from api.objects import Object, Ref, same
 from reconciler.core.gates import Gates
 from reconciler.core.questions import Answerer, CallExtension, CallHook, DryRun, HookAnswer, KubeletVersions, drive
-from reconciler.core.reader import Missing, Reader
+from reconciler.core.reader import Reader
 from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
@@ -69,9 +69,8 @@ class LiveAnswerer(Answerer):
         self, subject: Subject, reader: Reader, gates: Gates, before: Subject | None = None
     ) -> Simulation:
         """Runs a simulation. As in a reconcile, an object that the caches lack is first looked for on the server."""
-        result = await drive(simulate(subject, reader, gates, before), self)
-        if isinstance(result.error, Missing) and reader is self.servers.caches:
-            await self.servers.caches.look_for(result.error)
+        result, sought = await drive(simulate(subject, reader, gates, before), self), set[Ref]()
+        while reader is self.servers.caches and await self.servers.caches.look_for(result.error, sought):
             result = await drive(simulate(subject, reader, gates, before), self)
         if result.error:
             self.note_failure()

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from api import keys
 from api.errors import UserError
-from api.objects import Object
+from api.objects import Object, Ref
 from reconciler.core.crd_index import CrdIndex, UnknownKind
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.identity import cluster_of
@@ -25,6 +25,7 @@ Kind: TypeAlias = tuple[str, str]  # apiVersion and kind.
 Listener: TypeAlias = Callable[[Object | None, Object | None], None]
 
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
+CLUSTERS = Resource(keys.API_VERSION, "Cluster", "clusters")
 CLUSTER: Kind = (keys.API_VERSION, "Cluster")
 CLUSTER_CLASS: Kind = (keys.API_VERSION, "ClusterClass")
 CHILD_KINDS: tuple[Kind, ...] = tuple(
@@ -142,15 +143,17 @@ class Caches:
         informers = (informer for kind in kinds for informer in self.informers(kind))
         await asyncio.gather(*(informer.relist() for informer in informers), return_exceptions=True)
 
-    async def look_for(self, missing: Missing) -> None:
-        """Asks the server for an object that a reference led to. Its own watch may not have delivered it yet."""
-        target, referrer = missing.target, missing.ref
-        if await self.informer(missing.api_version, target.kind, target.namespace).refresh(*target[2:]):
-            return
-        # Or the referrer has moved on to another template, and we have only heard of the old one's deletion.
-        for informer in self.informers():
-            if informer.resource.kind == referrer.kind != "Cluster" and informer.get(*referrer[2:]):
-                await informer.refresh(*referrer[2:])
+    async def look_for(self, error: UserError | None, sought: set[Ref]) -> bool:
+        """Asks the server for a missing object, which its watch may not have delivered yet. True means try again."""
+        if not isinstance(error, Missing) or (target := error.target) in sought:
+            return False
+        sought.add(target)
+        if not await self.informer(error.api_version, target.kind, target.namespace).refresh(*target[2:]):
+            # Or the referrer has moved on to another template, and we have only heard of the old one's deletion.
+            for informer in self.informers():
+                if informer.resource.kind == error.ref.kind != "Cluster" and informer.get(*error.ref[2:]):
+                    await informer.refresh(*error.ref[2:])
+        return True
 
     def cluster(self, namespace: str, name: str) -> Object | None:
         """Returns the cached Cluster, or None if it is missing or another process manages it."""
@@ -169,12 +172,7 @@ class Caches:
         indexes: dict[str, Indexer] = {"class": _by_class} if kind == CLUSTER else {"cluster": _by_cluster}
         selector = {CLUSTER: self._settings.selector, (keys.API_VERSION, "Machine"): keys.OWNED}.get(kind, "")
         informer = Informer(
-            self._client,
-            resource,
-            namespace=namespace,
-            selector=selector,
-            trim=trim.trimmer(*kind),
-            indexes=indexes,
+            self._client, resource, namespace=namespace, selector=selector, trim=trim.trimmer(*kind), indexes=indexes
         )
         informer.subscribe(self._announce)
         self._tasks[informer] = self._spawn(informer.run())

@@ -8,9 +8,8 @@ from api.objects import dig, name_of
 from reconciler.core.questions import KubeletVersions
 from reconciler.kube.client import Client
 from reconciler.kube.config import from_untrusted
-from reconciler.kube.resource import Resource
+from reconciler.kube.resource import SECRETS, Resource
 
-SECRETS = Resource("v1", "Secret", "secrets")
 NODES = Resource("v1", "Node", "nodes", namespaced=False)
 TIMEOUT = 10
 

@@ -100,5 +100,5 @@ async def _decide(handler: Handler, review: Review) -> tuple[str, Object]:
     except Exception as error:
         log.error("Unexpected failure in a webhook", object=subject, **redacted(error))
         cause = f"unexpected {type(error).__name__}; it may be malformed, and the controller's log says where"
-    log.warning("Cannot judge a request", object=subject, error=cause)
+    log.warning("Cannot check a request", object=subject, error=cause)
     return "error", failure(review, f"cannot check {subject}: {cause}")

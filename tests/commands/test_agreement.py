@@ -8,16 +8,16 @@ from collections import Counter
 import pytest
 import yaml
 
-from api import rollout
+from api import keys, rollout
 from api.objects import annotations_of, name_of
 from tests.support import example
 from tests.support.admission import kubectl
 from tests.support.edits import edited
-from tests.support.fleet import BAD, QUICK, image_patch
+from tests.support.fleet import BAD, QUICK, cluster, image_patch
 from tests.support.previews import CLASS, DEMO, PLANE_TEMPLATE, TIER, WORKER, build, changed, inputs, made
 from tests.support.waiting import eventually
 
-SEED, EDITS = 4, 12
+SEED, KINDS = 4, 10
 INNER = "/spec/template/spec"
 WORKER_CLASS = "/spec/workers/machineDeployments/0"
 REFERENCES = {
@@ -79,7 +79,7 @@ def admit(server, api):
 
 def in_waves(result):
     waves = (wave for schedule in result.json["rollouts"] for wave in schedule["waves"])
-    return {cluster["name"] for wave in waves for cluster in wave["clusters"]}
+    return {each["name"] for wave in waves for each in wave["clusters"]}
 
 
 def warned_of(warnings, verb):
@@ -92,27 +92,25 @@ def given_a_slot(logs):
     return {each["cluster"].split("/")[1] for each in lines if each.get("progress", "").startswith("Rolling")}
 
 
-def random_edit(rng, objects, number):
+def edit_of_kind(objects, number, kind):
     """Returns the edited objects. A template is edited under a new name, so that admission sees the change."""
     word, spec = f"w{number}", objects[CLASS]["spec"]
     size = objects["ExampleMachineTemplate/worker"]["spec"]["template"]["spec"]["size"]
-    key, edit = rng.choice(
-        [
-            (CLASS, {TIER: word}),
-            (CLASS, {"/spec/controlPlane/metadata/annotations/note": word}),
-            (CLASS, {f"{WORKER_CLASS}/failureDomain": word}),
-            (CLASS, {"/spec/variables/2": tuning(**{word: "x"})}),
-            (
-                CLASS,
-                {"/spec/patches": [*spec["patches"][:3], image_patch(word) | {"enabledIf": "{{ empty .region }}"}]},
-            ),
-            ("ExampleMachineTemplate/worker", {f"{INNER}/size": word}),
-            ("ExampleMachineTemplate/worker", {f"{INNER}/size": size.swapcase()}),
-            ("ExampleConfigTemplate/worker", {"/metadata/labels/batch": word}),
-            (PLANE_TEMPLATE, {f"{INNER}/settings": {"files": []}}),
-            (PLANE_TEMPLATE, {f"{INNER}/apiServerArgs": [{"name": word, "value": "1"}]}),
-        ]
-    )
+    key, edit = [
+        (CLASS, {TIER: word}),
+        (CLASS, {"/spec/controlPlane/metadata/annotations/note": word}),
+        (CLASS, {f"{WORKER_CLASS}/failureDomain": word}),
+        (CLASS, {"/spec/variables/2": tuning(**{word: "x"})}),
+        (
+            CLASS,
+            {"/spec/patches": [*spec["patches"][:3], image_patch(word) | {"enabledIf": "{{ empty .region }}"}]},
+        ),
+        ("ExampleMachineTemplate/worker", {f"{INNER}/size": word}),
+        ("ExampleMachineTemplate/worker", {f"{INNER}/size": size.swapcase()}),
+        ("ExampleConfigTemplate/worker", {"/metadata/labels/batch": word}),
+        (PLANE_TEMPLATE, {f"{INNER}/settings": {"files": []}}),
+        (PLANE_TEMPLATE, {f"{INNER}/apiServerArgs": [{"name": word, "value": "1"}]}),
+    ][kind]
     edits = {key: edit}
     if key != CLASS:
         edits = {key: edit | {"/metadata/name": word}, CLASS: {REFERENCES[key]: word}}
@@ -127,8 +125,8 @@ def test_plan_admission_the_rollout_and_run_agree(api, governed, fleet, plan, ad
     )
     objects = changed(objects, {CLASS: {"/spec/variables/-": tuning(first="x")}})
     rng, running, outcomes = random.Random(SEED), governed(objects), set()
-    for number in range(EDITS):
-        objects, keys_edited = random_edit(rng, objects, number)
+    for number, kind in enumerate(rng.sample(range(KINDS), KINDS) + rng.choices(range(KINDS), k=3)):
+        objects, keys_edited = edit_of_kind(objects, number, kind)
         result = plan([objects[key] for key in keys_edited])
         assert result.code < 2, result.out
         seen, logged, pins = len(running.writes()), len(running.logs), fleet.pins()
@@ -142,7 +140,7 @@ def test_plan_admission_the_rollout_and_run_agree(api, governed, fleet, plan, ad
         assert warned_of(warnings, "would roll") == replaced, (number, warnings)
         assert warned_of(warnings, "may roll") == doubtful - replaced, (number, warnings)
         assert given_a_slot(running.logs[logged:]) == in_waves(result) == replaced | doubtful, number
-        writes = (write for cluster in result.json["clusters"] for write in cluster["writes"])
+        writes = (write for each in result.json["clusters"] for write in each["writes"])
         predicted = Counter((each["verb"], f"{each['kind'].lower()}s", each["name"]) for each in writes)
         assert of_topologies(made(running.writes()[seen:])) == of_topologies(predicted), number
         outcomes.add((len(replaced), len(doubtful)))
@@ -214,11 +212,8 @@ def test_an_undo_lapses_once_other_content_has_completed(api, controller, fleet,
 
     fleet.release("third")
     fleet.play_until(lambda: fleet.pins()["canary"] == 3, stuck=["canary"])
-    assert (
-        plan([second])
-        .fields(f"{WORKER}/infrastructure", "canary")["spec.template.spec.image"]["cause"]
-        .startswith("patch image")
-    )  # The undo still holds, so the class would lead back to revision 1.
+    # Nothing has completed yet, so the undo holds, and that content would lead back to revision 1.
+    assert plan([second]).actions("canary")
     assert not plan([second]).actions("prod")
     fleet.play_until(lambda: fleet.has(3))
 
@@ -238,6 +233,31 @@ def test_a_pin_with_no_policy_holds_the_change(api, controller, fleet, plan):
     api.delete("RolloutPolicy", "fleet")
     result = plan([edited(example.cluster_class(), {"/spec/patches/-": image_patch("new")})])
     assert (result.machines, result.json["summary"]["heldMachines"]["replaced"]) == ({}, 2)
+    relabelled = edited(example.cluster_class(), {TIER: "gold"})
+    result = plan([relabelled, edited(cluster("demo"), {"/spec/topology/version": "v1.34.0"})])
+    assert result.machines == {"replaced": 5}  # The Cluster's own edit is not held.
+
+
+def test_plan_counts_the_machines_of_a_cluster_whose_revision_it_may_not_read(controller, fleet, plan, user):
+    controller(QUICK)
+    fleet.create("demo")
+    fleet.govern()
+    groups = [
+        "apiextensions.k8s.io",
+        *(f"{each}{keys.GROUP}" for each in ("", "infrastructure.", "bootstrap.", "controlplane.")),
+    ]
+    blind = user([{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}])
+    result = plan([edited(example.cluster_class(), {"/spec/patches/-": image_patch("new")})], user=blind)
+    assert (result.code, result.machines) == (1, {"replaced": 2})
+    assert plan([edited(cluster("demo"), {"/metadata/labels/a": "b"})], user=blind).cluster()["notEvaluated"]
+
+
+def test_an_edit_to_a_paused_class_fails_its_clusters(api, start, plan):
+    objects = inputs()
+    build(api, start(), objects)
+    paused = edited(objects[CLASS], {"/metadata/annotations": {keys.PAUSED: ""}})
+    assert plan([paused]).code == 0
+    assert "is paused, and was changed" in plan([edited(paused, {TIER: "gold"})]).cluster()["fails"]
 
 
 def test_every_command_on_files_reads_a_version_as_admission_stores_it(command, write, against):

@@ -8,7 +8,7 @@ from http import HTTPStatus
 import pytest
 
 from api.errors import UserError
-from reconciler.commands.run.diagnostics_flags import DiagnosticsFlags
+from reconciler.commands.run.flags import DiagnosticsFlags
 from reconciler.controllers.diagnostics import access
 from reconciler.controllers.diagnostics.endpoints import Address
 from reconciler.kube import config
@@ -111,21 +111,21 @@ def test_a_renewed_certificate_is_served_without_a_restart(server, controller, t
 
 @pytest.mark.parametrize("header", ["", "Bearer", "Bearer ", "Basic YTpi", "Bearer a b", "Bearer \udcff"])
 async def test_a_malformed_header_is_refused_without_asking(header):
-    assert await access.Reviewer(None, "/metrics").verdict(header) == HTTPStatus.UNAUTHORIZED
+    assert await access.Reviewer(None, "/metrics").decision(header) == HTTPStatus.UNAUTHORIZED
 
 
 async def test_a_verdict_is_asked_for_once_and_runs_out(api, user, account, reviewer, clock):
     reader = user(READS_METRICS)
     header = f"bearer {reader.token}"
-    assert set(await asyncio.gather(*(reviewer.verdict(header) for _ in range(20)))) == {HTTPStatus.OK}
+    assert set(await asyncio.gather(*(reviewer.decision(header) for _ in range(20)))) == {HTTPStatus.OK}
     api.delete("ClusterRoleBinding", reader.account)
     clock.now += access.ALLOWED_SECONDS - 1
-    assert await reviewer.verdict(header) == HTTPStatus.OK
+    assert await reviewer.decision(header) == HTTPStatus.OK
     await eventually_async(lambda: [r.resource for r in account.requests()] == ["tokenreviews", "subjectaccessreviews"])
 
     async def is_refused_later():
         clock.now += access.ALLOWED_SECONDS
-        return await reviewer.verdict(header) == HTTPStatus.FORBIDDEN
+        return await reviewer.decision(header) == HTTPStatus.FORBIDDEN
 
     await eventually_async(is_refused_later)
 
@@ -133,11 +133,11 @@ async def test_a_verdict_is_asked_for_once_and_runs_out(api, user, account, revi
 async def test_many_bad_tokens_are_bounded_and_do_not_lock_a_good_one_out(user, reviewer, clock, monkeypatch):
     monkeypatch.setattr(access, "MAX_REMEMBERED", 4)
     good = f"Bearer {user(READS_METRICS).token}"
-    assert await reviewer.verdict(good) == HTTPStatus.OK
+    assert await reviewer.decision(good) == HTTPStatus.OK
     for attempt in range(2):
         clock.now += access.ALLOWED_SECONDS
         headers = [*(f"Bearer bad-{attempt}-{number}" for number in range(50)), good]
-        *bad, last = await asyncio.gather(*map(reviewer.verdict, headers))
+        *bad, last = await asyncio.gather(*map(reviewer.decision, headers))
         assert Counter(bad) == {401: access.MAX_REVIEWS, 429: 50 - access.MAX_REVIEWS}
         assert last == HTTPStatus.OK
     assert len(reviewer._refused.entries) == 4
@@ -145,5 +145,5 @@ async def test_many_bad_tokens_are_bounded_and_do_not_lock_a_good_one_out(user, 
 
 async def test_a_review_that_cannot_be_made_refuses(server, user):
     async with Client(await config.load(str(user([]).kubeconfig), None)) as client:
-        verdict = await access.Reviewer(client, "/metrics").verdict(f"Bearer {server.token}")
-    assert verdict == HTTPStatus.SERVICE_UNAVAILABLE
+        decision = await access.Reviewer(client, "/metrics").decision(f"Bearer {server.token}")
+    assert decision == HTTPStatus.SERVICE_UNAVAILABLE

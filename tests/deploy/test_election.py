@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from reconciler.commands.run.election_flags import lease_name
+from reconciler.commands.run.flags import lease_name
 from reconciler.sources.settings import Settings
 from tests.support import example
 from tests.support.waiting import eventually

@@ -8,7 +8,7 @@ import ssl
 import pytest
 
 from api.errors import UserError
-from reconciler.commands.run.election_flags import lease_name
+from reconciler.commands.run.flags import lease_name
 from reconciler.sandbox.certs import Authority
 from reconciler.sources.settings import Settings
 from reconciler.webhooks.certificates import Certificate

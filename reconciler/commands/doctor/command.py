@@ -27,7 +27,7 @@ def _paragraphs(diagnosis: Diagnosis) -> Iterator[list[str]]:
         yield [str(step), step.meaning]
     yield [*(f"fault: {each}" for each in diagnosis.faults), *(f"warning: {each}" for each in diagnosis.warnings)]
     if diagnosis.faults:
-        yield ["Next: mend each fault before going on, or back. The commands are in docs/switching.md."]
+        yield ["Next: fix each fault before going on, or back. The commands are in docs/switching.md."]
     elif step:
         ways = ("Next", step.onward or "nothing; the switch is done."), ("Back", step.back)
         yield [f"{way}: {what}" for way, what in ways if what]

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from api import keys
 from api.errors import UserError
 from api.objects import Object, dig, labels_of, name_of
+from reconciler.controllers.diagnostics.access import ACCESS_REVIEWS
 from reconciler.controllers.migration import CLASS_CRD, old_stored_versions
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.rollout.overview import Held
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
 from reconciler.kube.resource import LEASES, Resource
-from reconciler.sources.caches import CRDS
+from reconciler.sources.caches import CLUSTERS, CRDS
+from reconciler.sources.extensions.configs import CONFIGS
 from reconciler.sources.managers import CORE, CORE_NAMESPACE, DEPLOYMENTS, PODS, PROVIDER, ManagerProcess
 from reconciler.sources.rollouts import load_rollouts
 
@@ -31,9 +32,6 @@ _CONFIGURATIONS = [
     Resource("admissionregistration.k8s.io/v1", kind, f"{kind.lower()}s", namespaced=False)
     for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 ]
-_CLUSTERS = Resource(keys.API_VERSION, "Cluster", "clusters")
-_EXTENSIONS = Resource(f"runtime.{keys.API_VERSION}", "ExtensionConfig", "extensionconfigs", namespaced=False)
-_REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False)
 _CLOCK_SKEW_SECONDS = 60  # Between this machine and the leader's.
 
 
@@ -85,7 +83,7 @@ async def survey(client: Client) -> Survey:
     running = [(each, manager) for each in ours if (manager := ManagerProcess.of(each)).live]
     configurations = [each for resource in _CONFIGURATIONS for each in await client.list(resource)]
     crd = await _if_readable(client.get(CRDS, "", CLASS_CRD), unread)
-    clusters = list(filter(class_of, await _if_readable(client.list(_CLUSTERS), unread) or ()))
+    clusters = list(filter(class_of, await _if_readable(client.list(CLUSTERS), unread) or ()))
     rollouts = await load_rollouts(client)
     unread += rollouts.notes
     return Survey(
@@ -98,7 +96,7 @@ async def survey(client: Client) -> Survey:
         webhooks=[webhook for each in configurations for webhook in _webhooks(each)],
         clusters=clusters,
         pinned=rollouts.held(clusters),
-        delete_hooks=_delete_hooks(await _if_readable(client.list(_EXTENSIONS), unread) or ()),
+        delete_hooks=_delete_hooks(await _if_readable(client.list(CONFIGS), unread) or ()),
         old_stored_versions=old_stored_versions(crd) if crd else (),
         unread=list(dict.fromkeys(unread)),
     )
@@ -150,7 +148,7 @@ async def _may_watch(client: Client, deployment: Object, namespace: str) -> bool
     for group, resource in ("apps", DEPLOYMENTS), ("", PODS):
         for verb in "list", "watch":
             what = {"namespace": namespace, "group": group, "resource": resource.plural, "verb": verb}
-            review = await client.create(_REVIEWS, {"spec": {**who, "resourceAttributes": what}})
+            review = await client.create(ACCESS_REVIEWS, {"spec": {**who, "resourceAttributes": what}})
             if not review["status"]["allowed"]:
                 return False
     return True

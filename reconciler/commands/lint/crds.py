@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from api.objects import FieldPath, Json, Object, Ref, format_path, without
+from api.objects import FieldPath, Object, Ref, format_path, without
 from reconciler.commands.lint.problem import Problem
 from reconciler.compat.schema import Violation
-from reconciler.compat.schema.structure import entries
 from reconciler.compat.schema.violation import REQUIRED
 from reconciler.core.desired.draft import Draft, Layer, Write
+from reconciler.core.plan.provenance import value_at
 from reconciler.core.validation.fields import root_causes
 from reconciler.sources.files.fileset import FileSet
 
@@ -44,21 +44,15 @@ def _faults(obj: Object, files: FileSet) -> Iterator[tuple[Violation, str]]:
     for fault in root_causes(schema.validate(stored)):
         if fault.kind == REQUIRED:
             yield fault, ", unless the provider's webhook fills in a default"
-        elif not fault.unknown_field and _at(stored, fault.path) in ([], {}, ""):
+        elif not fault.unknown_field and value_at(stored, fault.path) in ([], {}, ""):
             yield fault, ", unless the provider's webhook drops or fills in the empty value"
         else:
             yield fault, ""
-
-
-def _at(node: Json, path: FieldPath) -> Json:
-    for step in path:
-        node = dict(entries(node)).get(step)
-    return node
 
 
 def _reaches(write: Write, path: FieldPath, draft: Draft) -> bool:
     """Returns whether a write reaches the field. List items are matched by value, as later insertions shift them."""
     shared = path[: len(write.path)]
     if shared and isinstance(shared[-1], int) and shared[:-1] == write.path[:-1]:
-        return bool(_at(draft.object, shared) == write.value)
+        return bool(value_at(draft.object, shared) == write.value)
     return tuple(map(str, shared)) == write.path

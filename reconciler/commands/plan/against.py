@@ -61,12 +61,12 @@ class _Pair:
         subject = subject_in(self._before, old)
         creation = resolve(simulate(subject, ObjectSet(), inputs.gates_of(self._gates, subject)), self._before.answerer)
         if creation.error:
-            return self._without_past(old, new, creation)
+            return self._failing_before(old, new, creation)
         built = creation.replay
         objects = built.plans[-1].observed.items()
         if new is None:
             return _deletion(ref, sum(machines.replicas(*each) for each in objects if machines.has_machines(each[0])))
-        built.reader.play_providers(objects)
+        built.reader.finish_rollouts(objects)
         # The Cluster was built as if it were not paused, so its file is applied again.
         defaulted = inputs.defaulted_variables(subject.blueprint)
         stored, cluster = (apply_cluster(built.cluster, each, old, defaulted) for each in (old, new))
@@ -77,7 +77,7 @@ class _Pair:
         simulating = simulate(after, reader, inputs.gates_of(self._gates, before, after), before)
         return self._narrator.report(resolve(simulating, self._after.answerer))
 
-    def _without_past(self, old: Object, new: Object | None, creation: Simulation) -> ClusterReport:
+    def _failing_before(self, old: Object, new: Object | None, creation: Simulation) -> ClusterReport:
         """Reports on a Cluster that fails in the earlier files. The change that fixes it must still be able to pass."""
         assert creation.error
         ref, cause = Ref.of(old), self._before.explain(creation.error)

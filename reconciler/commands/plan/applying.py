@@ -8,7 +8,7 @@ from pydantic_core import from_json, to_json
 from api import keys
 from api.conversion import to_v1beta2
 from api.errors import UserError
-from api.objects import FieldPath, Json, Object, annotations_of, dig, drop, format_path, present, put, same, without
+from api.objects import Json, Object, annotations_of, dig, drop, format_path, present, put, same, without
 from reconciler.core import references
 from reconciler.core.desired import variables
 from reconciler.core.plan.changes import ABSENT, owned_part, value_differences
@@ -53,16 +53,18 @@ def apply_cluster(stored: Object, given: Object, previous: Object | None, defaul
     if not isinstance(dig(result, *variables.TOPOLOGY), dict):
         return result
     was, said = _values(stored), _values(previous or {})
-    for role, place, entries in list(variables.value_lists(result)):
+
+    def with_stored(role: Role, entries: Sequence[Object]) -> Sequence[Object]:
         kept = [_with_stored_defaults(each, was.get(role, {}), said.get(role, {})) for each in entries]
-        if role == CLUSTER:
-            named = {each["name"] for each in entries} | said[role].keys()
-            kept += [each for name, each in was[role].items() if name in defaulted and name not in named]
-            if same({each["name"]: each for each in kept}, was[role]):
-                kept = list(was[role].values())  # Their order means nothing.
-        if not same(kept, list(entries)):
-            result = _put(result, place, kept)
-    return result
+        if role != CLUSTER:
+            return kept
+        named = {each["name"] for each in entries} | said[role].keys()
+        kept += [each for name, each in was[role].items() if name in defaulted and name not in named]
+        return (
+            list(was[role].values()) if same({each["name"]: each for each in kept}, was[role]) else kept
+        )  # Any order.
+
+    return variables.rewritten(result, with_stored)
 
 
 def left_in_place(stored: Object, given: Object) -> list[str]:
@@ -106,12 +108,3 @@ def _contains(whole: Json, part: Json) -> bool:
     if isinstance(whole, list) and isinstance(part, list):
         return len(whole) == len(part) and all(map(_contains, whole, part))
     return same(whole, part)
-
-
-def _put(parent: Json, path: FieldPath, value: Sequence[Object]) -> Json:
-    if not path:
-        return value
-    step, rest = path[0], path[1:]
-    if isinstance(step, int):
-        return [*parent[:step], _put(parent[step], rest, value), *parent[step + 1 :]]
-    return {**parent, step: _put(parent.get(step, {}), rest, value)}

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from api.base import parse
 from api.clusterclass import ClusterClass
 from api.errors import InvalidObject, Transient, UserError
-from api.objects import Object, Ref, dig, same
+from api.objects import Object, Ref, dig, put, same
 from reconciler.commands.plan import inputs
 from reconciler.commands.plan.applying import apply_cluster, apply_over, authored, last_applied, left_in_place
 from reconciler.commands.plan.report import Edit
@@ -42,6 +42,8 @@ class FileOverlay:
             if not stored or not same(result, stored):
                 result = await self._admitted(result, stored)
             if not stored or not same(result, stored):
+                if stored and not same(result.get("spec"), stored.get("spec")):
+                    result = put(result, ("metadata", "generation"), stored["metadata"]["generation"] + 1)
                 self.edits.append(Edit(ref, "changed" if stored else "added"))
                 self.reader.add(trim.trimmer(result["apiVersion"], ref.kind)(result))
         self.notes += self._unused()

@@ -106,7 +106,7 @@ async def resume(cls: Class, /, *, namespace: ClassNamespace = None, target: Tar
         for policy, changed in await steering.set_paused(client, current, paused=False):
             print(f"{policy} {'resumed' if changed else 'is not paused'}")
     if current.state[0] == "Halted":
-        print(printable(f"It stays halted until this is mended, superseded or undone: {current.state[1]}"))
+        print(printable(f"It stays halted until this is fixed, superseded or undone: {current.state[1]}"))
 
 
 @app.command(sort_key=4)

@@ -1,25 +1,26 @@
 """`topologist run`."""
 
 import asyncio
+import logging
 import signal
+import sys
 from typing import Annotated
 
+import structlog
 import uvloop
 from cyclopts import Parameter, validators
 
 from api.selector import parse_selector
 from reconciler.commands.extension_flags import ExtensionFlags
 from reconciler.commands.flags import DEFAULT_TARGET, NO_GATES, Duration, FeatureGates, Target
-from reconciler.commands.run.admission_flags import AdmissionFlags
-from reconciler.commands.run.diagnostics_flags import DiagnosticsFlags
-from reconciler.commands.run.election_flags import ElectionFlags
-from reconciler.commands.run.logs import configure_logs
+from reconciler.commands.run.flags import AdmissionFlags, DiagnosticsFlags, ElectionFlags
 from reconciler.commands.run.wiring import new_manager
 from reconciler.kube import config
 from reconciler.kube.client import Client
 from reconciler.sources.managers import CORE_NAMESPACE
 from reconciler.sources.settings import Settings
 
+_DEBUG_FROM = 4  # As in Kubernetes' own components.
 _POSITIVE = validators.Number(gt=0)
 _NOT_NEGATIVE = validators.Number(gte=0)
 
@@ -74,7 +75,7 @@ def run(
     core_namespace
         Where its core manager runs. Nothing is written while that has ClusterTopology on.
     """
-    configure_logs(verbosity)
+    _configure_logs(verbosity)
     settings = Settings(
         gates=feature_gates,
         namespaces=tuple(sorted({name for given in namespace or () for name in given.split(",") if name})),
@@ -98,3 +99,20 @@ def run(
             await manager.run(*diagnostics.services(manager, connection))
 
     uvloop.run(serve())
+
+
+def _configure_logs(verbosity: int) -> None:
+    on_terminal = sys.stderr.isatty()
+    structlog.configure(
+        processors=[
+            structlog.contextvars.merge_contextvars,
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="%H:%M:%S" if on_terminal else "iso", utc=not on_terminal),
+            structlog.dev.ConsoleRenderer(repr_native_str=True) if on_terminal else structlog.processors.JSONRenderer(),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(
+            logging.DEBUG if verbosity >= _DEBUG_FROM else logging.INFO
+        ),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )

@@ -1,7 +1,7 @@
 """Builds the components of `run`, and hands each what it needs. A new feature of the controller is added here."""
 
 from reconciler.commands.extension_flags import ExtensionFlags
-from reconciler.commands.run.admission_flags import AdmissionFlags
+from reconciler.commands.run.flags import AdmissionFlags
 from reconciler.controllers.blueprints import Blueprints
 from reconciler.controllers.classes import ClassReconciler
 from reconciler.controllers.cleanup import CleanupReconciler

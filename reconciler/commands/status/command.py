@@ -21,10 +21,9 @@ from reconciler.core.desired.blueprint import class_of
 from reconciler.kube import config
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
-from reconciler.kube.resource import Resource
+from reconciler.sources.caches import CLUSTERS
 from reconciler.sources.rollouts import load_rollouts
 
-_CLUSTERS = Resource(keys.API_VERSION, "Cluster", "clusters")
 _STYLES = {State.FAILING: "bold red", State.HELD: "magenta", State.PAUSED: "magenta", State.UNRECONCILED: "yellow"}
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 _NARROWEST_CAUSE = 30
@@ -49,7 +48,7 @@ async def status(
     scope = None if all_namespaces else namespace or connection.namespace
     async with Client(connection) as client:
         try:
-            clusters = list(filter(class_of, await client.list(_CLUSTERS, scope)))
+            clusters = list(filter(class_of, await client.list(CLUSTERS, scope)))
         except NotFound:
             raise UserError(f"{connection.server} does not serve Clusters at {keys.API_VERSION}") from None
         # A Cluster's class, and so its policy, may be in another namespace.

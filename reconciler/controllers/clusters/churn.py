@@ -52,7 +52,7 @@ class Churn:
                 for change in step.changes:
                     self._streak(step.role, format_path(change.path), now + REWRITE_WINDOW)
 
-    def objects_to(self, steps: Iterable[Step], now: float) -> bool:
+    def should_stop(self, steps: Iterable[Step], now: float) -> bool:
         """Returns whether a planned write would repeat too often. If so, `stopped` now lists its object."""
         found = False
         for step in steps:

@@ -73,7 +73,6 @@ class Executor:
                     self._memory.ownerless[Ref.of(step.object)] = step.object
                 stored = await self._writer.create(step.object)
                 self._learn(step, stored)
-                self._memory.refused.pop(step.role, None)
                 # The planner's dry run is an update, so it cannot show what a webhook does on creation alone.
                 if is_futile(stored, self.plan.observed.get(step.role)):
                     await self._writer.delete(stored)
@@ -142,7 +141,5 @@ class Executor:
         if not isinstance(error, ApiError) or isinstance(error, Transient):
             return error
         parent, cause = step.role.parent, refusals.explain(error, step.object, self.cluster)
-        if not parent.is_worker or parent in self.plan.observed:
-            return UserError(f"failed to write {step.role}: {cause}")
-        self._memory.refused = {parent: f"failed to create worker {parent}: {cause}"}
-        return UserError(self._memory.refused[parent])
+        is_new_worker = parent.is_worker and parent not in self.plan.observed
+        return UserError(f"failed to {f'create worker {parent}' if is_new_worker else f'write {step.role}'}: {cause}")

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from api.objects import Object, Ref
 from reconciler.controllers.clusters.churn import Churn
 from reconciler.core.plan.compare import KnownNoOps
-from reconciler.core.roles import Role
 
 
 @dataclass
@@ -17,9 +16,8 @@ class Memory:
     needs_refresh: dict[Ref, Object] = field(default_factory=dict)
     # The infrastructure cluster and control plane that this process created, until they are seen to have an owner.
     ownerless: dict[Ref, Object] = field(default_factory=dict)
-    refused: dict[Role, str] = field(default_factory=dict)  # Workers that the server would not create, and why.
     failures: int = 0
     verified: bool = False  # Its objects have been read from the server since this process took the lead.
-    verdict: tuple[str, ...] = ()  # Under --observe: how it last compared, and the details.
+    comparison: tuple[str, ...] = ()  # Under --observe: how it last compared, and the details.
     churn: Churn = field(default_factory=Churn)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # Held through a reconcile.

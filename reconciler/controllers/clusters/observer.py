@@ -29,15 +29,15 @@ class Observer(ClusterReconciler):
     confirm = Confirm.EVERYTHING
 
     async def lead(self) -> None:
-        for verdict in Comparison:
-            metrics.OBSERVED.labels(verdict).set_function(functools.partial(self._count, verdict))
+        for comparison in Comparison:
+            metrics.OBSERVED.labels(comparison).set_function(functools.partial(self._count, comparison))
         await super().lead()
 
-    def _count(self, verdict: Comparison) -> float:
+    def _count(self, comparison: Comparison) -> float:
         """Counts Clusters, even before their first reconcile, so that "all identical" cannot mean half a fleet."""
         memories = (self.memories.get(Key.of(cluster)) for cluster in filter(class_of, self._caches.all(CLUSTER)))
         return sum(
-            verdict == (memory.verdict[0] if memory and memory.verdict else Comparison.NOT_EVALUATED)
+            comparison == (memory.comparison[0] if memory and memory.comparison else Comparison.NOT_EVALUATED)
             for memory in memories
         )
 
@@ -61,7 +61,7 @@ class Observer(ClusterReconciler):
             _conclude(memory, Comparison.IDENTICAL)
 
 
-def _conclude(memory: Memory, verdict: Comparison, *details: str) -> None:
-    if memory.verdict != (verdict, *details):
-        memory.verdict = (verdict, *details)
-        log.info("Observed", verdict=verdict.value, details=list(details))
+def _conclude(memory: Memory, comparison: Comparison, *details: str) -> None:
+    if memory.comparison != (comparison, *details):
+        memory.comparison = (comparison, *details)
+        log.info("Observed", comparison=comparison.value, details=list(details))

@@ -142,10 +142,8 @@ class ClusterReconciler(Reconciler[Key]):
                 ):
                     return plan
             except Missing as missing:
-                if missing.target in sought:
+                if not await self._caches.look_for(missing, sought):
                     raise
-                sought.add(missing.target)
-                await self._caches.look_for(missing)
 
     async def _verifies(self, plan: Plan, memory: Memory) -> bool:
         """Rereads the objects that the plan depends on if that is needed, and returns whether it was."""
@@ -180,15 +178,13 @@ class ClusterReconciler(Reconciler[Key]):
         inputs = cluster["metadata"]["generation"], labels_of(cluster), annotations_of(cluster), upgrade, blueprint
         while True:
             known = ChainMap(dict(memory.known_no_ops), self._shared_no_ops)
-            options = Options(
-                gates, self.confirm, known, memory.churn.stopped(inputs, time.monotonic()), memory.refused
-            )
+            options = Options(gates, self.confirm, known, memory.churn.stopped(inputs, time.monotonic()))
             plan = await drive(plan_cluster(cluster, blueprint, self._caches, options), answerer)
             memory.known_no_ops = {key: digests for key, digests in plan.known_no_ops.items() if digests}
             if len(self._shared_no_ops) > _MOST_SHARED_NO_OPS:
                 self._shared_no_ops.clear()
             self._shared_no_ops |= memory.known_no_ops
-            if not memory.churn.objects_to(plan.steps, time.monotonic()):
+            if not memory.churn.should_stop(plan.steps, time.monotonic()):
                 return plan
 
     async def _report(self, cluster: Object, outcome: Outcome, plans: UpgradePlans | None) -> None:

@@ -25,7 +25,7 @@ _BEARER = re.compile(r"bearer +([!-~]+)", re.IGNORECASE)
 log = structlog.get_logger()
 
 
-class _Verdicts:
+class _Decisions:
     """Caches the latest token reviews by digest. An expired one stays until a newer one needs its place."""
 
     def __init__(self, lifetime: float, clock: Callable[[], float]) -> None:
@@ -36,10 +36,10 @@ class _Verdicts:
         entry = self.entries.get(digest)
         return entry[1] if entry and self._clock() < entry[0] else None
 
-    def add(self, digest: bytes, verdict: HTTPStatus) -> None:
+    def add(self, digest: bytes, decision: HTTPStatus) -> None:
         if len(self.entries) >= MAX_REMEMBERED:
             del self.entries[next(iter(self.entries))]
-        self.entries[digest] = self._clock() + self._lifetime, verdict
+        self.entries[digest] = self._clock() + self._lifetime, decision
 
 
 class Reviewer:
@@ -47,10 +47,10 @@ class Reviewer:
 
     def __init__(self, client: Client, path: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._client, self._path = client, path
-        self._allowed, self._refused = _Verdicts(ALLOWED_SECONDS, clock), _Verdicts(REFUSED_SECONDS, clock)
+        self._allowed, self._refused = _Decisions(ALLOWED_SECONDS, clock), _Decisions(REFUSED_SECONDS, clock)
         self._reviews: dict[bytes, asyncio.Task[HTTPStatus]] = {}
 
-    async def verdict(self, authorization: str) -> HTTPStatus:
+    async def decision(self, authorization: str) -> HTTPStatus:
         """Returns OK for a request with this Authorization header, or the status to refuse it with."""
         if not (bearer := _BEARER.fullmatch(authorization)):
             return HTTPStatus.UNAUTHORIZED
@@ -65,7 +65,7 @@ class Reviewer:
 
     async def _review(self, token: str, digest: bytes) -> HTTPStatus:
         try:
-            verdict = await self._ask(token)
+            decision = await self._ask(token)
         except UserError as error:
             log.warning("Cannot check who asks for metrics", error=str(error))
             return HTTPStatus.SERVICE_UNAVAILABLE
@@ -73,8 +73,8 @@ class Reviewer:
             del self._reviews[digest]
         self._allowed.entries.pop(digest, None)
         self._refused.entries.pop(digest, None)
-        (self._allowed if verdict is HTTPStatus.OK else self._refused).add(digest, verdict)
-        return verdict
+        (self._allowed if decision is HTTPStatus.OK else self._refused).add(digest, decision)
+        return decision
 
     async def _ask(self, token: str) -> HTTPStatus:
         identity = await self._submit(TOKEN_REVIEWS, {"token": token})

@@ -62,11 +62,11 @@ async def serve_protected_metrics(address: Address, tls: ssl.SSLContext, connect
         reviewer = Reviewer(client, METRICS)
 
         async def handle(request: web.Request) -> web.Response:
-            verdict = await reviewer.verdict(request.headers.get("Authorization", ""))
-            if verdict is HTTPStatus.OK:
+            decision = await reviewer.decision(request.headers.get("Authorization", ""))
+            if decision is HTTPStatus.OK:
                 return await _metrics(request)
-            challenge = {"WWW-Authenticate": "Bearer"} if verdict is HTTPStatus.UNAUTHORIZED else None
-            return web.Response(status=verdict, text=verdict.phrase, headers=challenge)
+            challenge = {"WWW-Authenticate": "Bearer"} if decision is HTTPStatus.UNAUTHORIZED else None
+            return web.Response(status=decision, text=decision.phrase, headers=challenge)
 
         await _serve(address, {METRICS: handle}, tls)
 

@@ -15,7 +15,7 @@ from reconciler.core.plan.conditions import Outcome, with_condition
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
 from reconciler.kube.queue import WorkQueue
-from reconciler.kube.resource import Resource
+from reconciler.kube.resource import SECRETS
 from reconciler.kube.tasks import Spawn
 from reconciler.kube.wire import now
 from reconciler.sources.extensions import configs
@@ -24,7 +24,6 @@ from reconciler.sources.extensions.configs import CONFIGS, DISCOVERED
 from reconciler.sources.settings import Settings
 from reconciler.sources.trim import identity_inputs
 
-SECRETS = Resource("v1", "Secret", "secrets")
 _CA_KEY = ("data", "ca.crt")
 _CONCURRENCY = 10
 _LONGEST_RETRY = 30  # Hooks may be waiting on it.

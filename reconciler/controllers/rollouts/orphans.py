@@ -39,7 +39,7 @@ class Orphans:
         held = [each for each in pinned if (pin := index.binding_pin(each)) and pin.revision != current]
         self._warn(cls, held, current)
         # While one is held they all stay, so that a new policy can go on from where the last one stopped.
-        if held or not pinned or not await self._revisions.is_still(cls, current):
+        if held or not pinned or not await self._revisions.is_current(cls, current):
             return
         for cluster in pinned:
             if not outcomes.paused(cluster):

@@ -56,7 +56,7 @@ class RevisionManager:
         candidate = self._candidate(cls)
         return candidate.name if candidate else None
 
-    async def is_still(self, cls: Ref, name: str) -> bool:
+    async def is_current(self, cls: Ref, name: str) -> bool:
         """Returns whether the server has no newer edit to the class or a template that will become another revision."""
         candidate, live = self._candidate(cls), self._store.live_class(cls)
         if not candidate or not live:

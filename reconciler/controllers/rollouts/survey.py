@@ -28,7 +28,7 @@ SECONDS_PER_RECONCILE = 5.0
 _PENDING = Verdict(Effect.UNKNOWN)
 
 
-class _Allowance:
+class _Budget:
     """How much planning one reconcile may still do."""
 
     def __init__(self) -> None:
@@ -52,18 +52,13 @@ class Survey:
     """Surveys Clusters for one reconcile. `is_partial` asks for another at once, and `has_errors` for one later."""
 
     def __init__(
-        self,
-        policy: Policy,
-        index: RevisionIndex,
-        states: Mapping[Ref, ClassState],
-        caches: Caches,
-        verdicts: Verdicts,
+        self, policy: Policy, index: RevisionIndex, states: Mapping[Ref, ClassState], caches: Caches, verdicts: Verdicts
     ) -> None:
         self.is_partial = self.has_errors = False
         self._policy, self._index, self._states = policy, index, states
         self._caches, self._verdicts = caches, verdicts
         # Separate, so that Clusters which keep failing cannot keep the others from their first simulation.
-        self._first_tries, self._retries = _Allowance(), _Allowance()
+        self._first_tries, self._retries = _Budget(), _Budget()
         self._blueprints: dict[tuple[Ref, str], Blueprint] = {}
 
     async def members(self, clusters: Sequence[Object]) -> list[Member]:
@@ -152,9 +147,9 @@ class Survey:
             last, is_due = self._verdicts.known(cluster, blueprint)
             if last and not is_due:
                 verdict = last
-            elif (allowance := self._retries if last else self._first_tries).covers(pin):
+            elif (budget := self._retries if last else self._first_tries).covers(pin):
                 await asyncio.sleep(0)  # Planning may never wait for anything, and admission shares this event loop.
-                with allowance.spending():
+                with budget.spending():
                     verdict = await self._verdicts.ask(cluster, self.moved(cluster, pin, Pin(revision)), blueprint)
             else:
                 self.is_partial = True

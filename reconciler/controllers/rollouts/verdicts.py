@@ -12,6 +12,7 @@ from reconciler.compat.jsonpatch import merge_patch
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.gates import Gates
 from reconciler.core.identity import cluster_of
+from reconciler.core.questions import ExtensionFailed
 from reconciler.core.roles import Role
 from reconciler.core.rollout.decision import Effect
 from reconciler.core.rollout.pins import key_of
@@ -40,7 +41,9 @@ class Verdict:
 
 def verdict_of(result: Simulation) -> Verdict:
     if result.error:
-        return Verdict(Effect.UNKNOWN if result.is_unknown else Effect.REFUSED, str(result.error))
+        # An extension that gives no answer halts the rollout too, so that someone hears of it.
+        waits = result.is_unknown and not isinstance(result.error, ExtensionFailed)
+        return Verdict(Effect.UNKNOWN if waits else Effect.REFUSED, str(result.error))
     held = next((f"{each.step.role.parent} is held: {each.held}" for each in result.disruptions if each.held), "")
     existing = result.replay.existing.items()
     parents = {role: (obj["apiVersion"], obj["kind"], name_of(obj)) for role, obj in existing if has_machines(role)}

@@ -9,10 +9,7 @@ from api.clusterclass import ClusterClass, WorkerClass
 from api.common import TemplateRef
 from api.errors import InvalidObject
 from api.objects import FieldPath, Object, Ref, dig, overlap
-from reconciler.core.desired.definitions import (
-    Definition,
-    definition_faults,
-)
+from reconciler.core.desired.definitions import Definition, definition_faults
 from reconciler.core.desired.inline import InlinePatch
 from reconciler.core.roles import (
     BOOTSTRAP,

@@ -9,7 +9,7 @@ from api.errors import InvalidObject, Unavailable, UserError
 from api.objects import FieldPath, Json, Object, dig, format_path, same
 from reconciler.compat.schema import Schema, check_definition, without_ignored_keywords
 from reconciler.core.gates import Gates
-from reconciler.core.questions import Asking, CallExtension, ask
+from reconciler.core.questions import Asking, CallExtension, ExtensionFailed, ask
 
 INLINE = "inline"
 _FLAGS = (
@@ -51,13 +51,17 @@ def discover(cls: ClusterClass, gates: Gates) -> Asking[list[Object]]:
     ]
 
 
-class _PatchUnavailable(InvalidObject, Unavailable):
+class _PatchFailed(InvalidObject, ExtensionFailed):
+    """A patch's extension failed."""
+
+
+class _PatchUnavailable(_PatchFailed, Unavailable):
     """A patch's extension gave no answer."""
 
 
 def patch_failure(cls: ClusterClass, index: int, error: UserError) -> InvalidObject:
     """Places an error at an external patch. An extension that gave no answer stays `Unavailable`."""
-    kind = _PatchUnavailable if isinstance(error, Unavailable) else InvalidObject
+    kind = _PatchUnavailable if isinstance(error, Unavailable) else _PatchFailed
     return kind(cls.ref, ("spec", "patches", index), f"patch {cls.spec.patches[index].name}: {error}")
 
 

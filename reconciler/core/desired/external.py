@@ -89,8 +89,8 @@ class Extensions:
         if role in references.CLUSTER_PATHS:
             api_version, kind, name, path = keys.API_VERSION, "Cluster", scope.name, references.CLUSTER_PATHS[role]
         else:
-            holder = self._drafts[role.parent].object
-            api_version, kind, name = holder["apiVersion"], holder["kind"], name_of(holder)
+            referrer = self._drafts[role.parent].object
+            api_version, kind, name = referrer["apiVersion"], referrer["kind"], name_of(referrer)
             in_plane = role == CONTROL_PLANE_MACHINES
             path = (
                 references.machine_template_path(scope.blueprint.contract)

@@ -1,10 +1,12 @@
 """A Cluster's variable values: defaulted, then validated."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import itertools
+import operator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from api.errors import InvalidObject
-from api.objects import FieldPath, Json, Object, Ref, dig, format_path, put
+from api.objects import FieldPath, Json, Object, Ref, dig, drop, format_path, put
 from reconciler.compat.schema import Violation
 from reconciler.core.desired.definitions import Definition
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, LIST_FIELDS, Role
@@ -26,13 +28,24 @@ def with_defaults(cluster: Object, definitions: Mapping[str, Definition]) -> Obj
     ]
     if absent:
         cluster = put(cluster, VARIABLES, [*values, *absent])
-    cluster = _default_list(cluster, VARIABLES, definitions)
-    cluster = _default_list(cluster, (*TOPOLOGY, "controlPlane", *_OVERRIDES), definitions)
-    for field in LIST_FIELDS.values():
-        path = (*TOPOLOGY, "workers", field)
-        workers = dig(cluster, *path) or []
-        cluster = _replace_items(cluster, path, [_default_list(each, _OVERRIDES, definitions) for each in workers])
+    return rewritten(cluster, lambda _, entries: [_default_value(each, definitions) for each in entries])
+
+
+def rewritten(cluster: Object, rewrite: Callable[[Role, Sequence[Object]], Sequence[Object]]) -> Object:
+    """Returns the Cluster with each list of variables and overrides rewritten: the same object if none changes."""
+    for role, path, entries in list(value_lists(cluster)):
+        kept = list(rewrite(role, entries))
+        if len(kept) != len(entries) or any(map(operator.is_not, kept, entries)):
+            cluster = _with_list(cluster, path, kept)
     return cluster
+
+
+def _with_list(parent: Object, path: FieldPath, entries: list[Object]) -> Object:
+    head = tuple(map(str, itertools.takewhile(lambda step: isinstance(step, str), path)))
+    if head == path:
+        return put(parent, head, entries) if entries else drop(parent, head)
+    workers, index = dig(parent, *head), int(path[len(head)])
+    return put(parent, head, [*workers[:index], _with_list(workers[index], _OVERRIDES, entries), *workers[index + 1 :]])
 
 
 def violations(
@@ -84,18 +97,9 @@ def _check(
         yield replace(fault, path=(*path, "value", *fault.path), message=f"variable {name}: {fault.message}")
 
 
-def _default_list(parent: Object, path: tuple[str, ...], definitions: Mapping[str, Definition]) -> Object:
-    return _replace_items(parent, path, [_default_value(each, definitions) for each in dig(parent, *path) or []])
-
-
 def _default_value(variable: Object, definitions: Mapping[str, Definition]) -> Object:
     if not (definition := definitions.get(variable["name"])):
         return variable
     given = variable.get("value")
     value = definition.schema.default(definition.default if given is None else given)
     return variable if value is given else {**variable, "value": value}
-
-
-def _replace_items(parent: Object, path: tuple[str, ...], items: list[Object]) -> Object:
-    unchanged = all(new is old for new, old in zip(items, dig(parent, *path) or [], strict=True))
-    return parent if unchanged else put(parent, path, items)

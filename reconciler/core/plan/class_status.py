@@ -38,14 +38,14 @@ def references_outcome(cls: ClusterClass, crd_index: CrdIndex, error: UserError 
     return Outcome("False", "RefVersionsNotUpToDate", message)
 
 
-def class_status(obj: Object, result: ClassResult | None, now: str) -> Object | None:
+def class_status(obj: Object, result: ClassResult, now: str) -> Object | None:
     """Returns the new status, or None if the class has it already. A paused class gets no result."""
     before, generation = obj.get("status") or {}, obj["metadata"]["generation"]
     paused = Outcome("False", "NotPaused")
     if keys.PAUSED in annotations_of(obj):
         paused = Outcome("True", "Paused", f"ClusterClass has the {keys.PAUSED} annotation")
     status = with_condition(before, "Paused", paused, generation, now)
-    if result:
+    if keys.PAUSED not in annotations_of(obj):
         variables = Outcome("True", "VariablesReady")
         if result.variables_error:
             variables = Outcome(

@@ -61,12 +61,7 @@ def held(holds: Iterable[Hold]) -> Outcome | None:
 
 
 def progress(
-    observed: Observed,
-    now: UpgradeState,
-    decision: Decision,
-    hooks: Hooks,
-    unknown: Mapping[Role, str],
-    refused: Mapping[Role, str],
+    observed: Observed, now: UpgradeState, decision: Decision, hooks: Hooks, unknown: Mapping[Role, str], refusal: str
 ) -> Outcome:
     plane_moves = decision.marks.get(CONTROL_PLANE) is Mark.STARTING or bool(
         now.control_plane and now.control_plane.upgrading
@@ -87,10 +82,8 @@ def progress(
         if only_deferred and reason == UPGRADING and not (hooks.blocking or plane_moves):
             reason = f"{kind}sUpgradeDeferred"
     lines += [f"cannot tell whether {role} has finished: {cause}" for role, cause in unknown.items()]
-    # A worker that was refused in the first reconcile then waits for the control plane, which would hide the refusal.
-    refusals = [cause for role, cause in refused.items() if decision.marks.get(role) is Mark.PENDING_CREATE][:1]
-    message = _BULLET.join([f"Cluster is upgrading to {now.target}", *lines, *refusals])
-    return Outcome("False", reason, message, is_error=bool(refusals))
+    message = _BULLET.join([f"Cluster is upgrading to {now.target}", *lines, *filter(None, [refusal])])
+    return Outcome("False", reason, message, is_error=bool(refusal))
 
 
 def cluster_status(cluster: Object, outcome: Outcome, plans: UpgradePlans | None, now: str) -> Object | None:

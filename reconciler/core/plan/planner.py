@@ -1,10 +1,10 @@
 """Plans one reconcile of one Cluster, without writing. Every command uses it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from api import keys
-from api.errors import InvalidObject
+from api.errors import InvalidObject, Unavailable, UserError
 from api.objects import Object, annotations_of, dig, is_deleting, same
 from reconciler.core.desired import hooks as hook
 from reconciler.core.desired import state as desired_state
@@ -20,9 +20,9 @@ from reconciler.core.plan.changes import Change
 from reconciler.core.plan.compare import Comparer, Confirm, KnownNoOps
 from reconciler.core.plan.impact import worst
 from reconciler.core.plan.repair import needs_repair
-from reconciler.core.plan.steps import Delete, Hold, PatchCluster, Plan, Repair, Step, Update
+from reconciler.core.plan.steps import Create, Delete, Hold, PatchCluster, Plan, Repair, Step, Update
 from reconciler.core.plan.writes import Restriction, Writes
-from reconciler.core.questions import Asking
+from reconciler.core.questions import Asking, DryRun, ask
 from reconciler.core.reader import Reader
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, INFRASTRUCTURE_CLUSTER, POOL, Role
 from reconciler.core.versions import VersionError
@@ -37,7 +37,6 @@ class Options:
     confirm: Confirm = Confirm.ROTATIONS
     known_no_ops: KnownNoOps = field(default_factory=dict)  # From the last plan, and from writes since.
     stopped: Mapping[Role, str] = field(default_factory=dict)  # Objects to leave alone, to end a loop, and why.
-    refused: Mapping[Role, str] = field(default_factory=dict)  # Workers that the server would not create, and why.
 
 
 def plan_without_class(cluster: Object, gates: Gates) -> Asking[Plan | None]:
@@ -89,7 +88,8 @@ def plan_cluster(cluster: Object, blueprint: Blueprint, reader: Reader, options:
     holds = (*_held_versions(observed, state, decision, hooks), *writes.holds)
     repairs = [Repair(role, obj) for role, obj in {CLUSTER: cluster, **observed.objects}.items() if needs_repair(obj)]
     polls = any(role.kind == POOL for role in state.rolling)
-    outcome = outcomes.held(holds) or outcomes.progress(observed, state, decision, hooks, unknown, options.refused)
+    refusal = (yield from _refused_worker(holds)) if state.control_plane and state.control_plane.provisioning else ""
+    outcome = outcomes.held(holds) or outcomes.progress(observed, state, decision, hooks, unknown, refusal)
     at_rest = outcome == outcomes.SUCCEEDED and not (holds or repairs or hooks.enabled)
     return Plan(
         outcome=outcome,
@@ -103,6 +103,17 @@ def plan_cluster(cluster: Object, blueprint: Blueprint, reader: Reader, options:
         observed=observed.objects,
         known_no_ops=comparer.known_no_ops,
     )
+
+
+def _refused_worker(holds: Sequence[Hold]) -> Asking[str]:
+    """Finds out why a worker is missing. One that was refused on creation then waits for the control plane."""
+    for hold in holds:
+        try:
+            if isinstance(hold.step, Create) and not hold.step.predecessor:
+                yield from ask(DryRun(hold.step.object, None))
+        except UserError as error:
+            return "" if isinstance(error, Unavailable) else f"failed to create worker {hold.step.role.parent}: {error}"
+    return ""
 
 
 def _changes_inputs(step: Step, blueprint: Blueprint) -> bool:

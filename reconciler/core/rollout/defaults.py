@@ -4,35 +4,28 @@ Left there, a default inside an object would fail the next revision's validation
 default from the later revision that corrects it.
 """
 
-from api.objects import Json, Object, dig, drop, put, same
+from collections.abc import Sequence
+
+from api.objects import Json, Object, same
 from reconciler.compat.schema import Schema
 from reconciler.compat.schema.structure import child
 from reconciler.core.desired.blueprint import Blueprint
-from reconciler.core.desired.variables import TOPOLOGY, VARIABLES
-from reconciler.core.roles import LIST_FIELDS
-
-_OVERRIDES = ("variables", "overrides")
+from reconciler.core.desired.variables import rewritten
+from reconciler.core.roles import Role
 
 
 def without_stale_defaults(cluster: Object, left: Blueprint, entered: Blueprint) -> Object:
     old, new = _schemas(left), _schemas(entered)
 
-    def cleaned(parent: Object, path: tuple[str, ...]) -> Object:
-        given = dig(parent, *path) or []
+    def cleaned(_: Role, given: Sequence[Object]) -> Sequence[Object]:
         kept = [
             {**each, "value": _pruned(each.get("value"), old[name], new[name])} if name in old and name in new else each
             for each in given
             if (name := each["name"]) in new or not _is_default(each.get("value"), old.get(name))
         ]
-        if same(kept, given):
-            return parent
-        return put(parent, path, kept) if kept else drop(parent, path)
+        return given if same(kept, given) else kept
 
-    cluster = cleaned(cleaned(cluster, VARIABLES), (*TOPOLOGY, "controlPlane", *_OVERRIDES))
-    for field in LIST_FIELDS.values():
-        if workers := dig(cluster, *TOPOLOGY, "workers", field):
-            cluster = put(cluster, (*TOPOLOGY, "workers", field), [cleaned(each, _OVERRIDES) for each in workers])
-    return cluster
+    return rewritten(cluster, cleaned)
 
 
 def _schemas(blueprint: Blueprint) -> dict[str, Object]:

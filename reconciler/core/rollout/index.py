@@ -9,6 +9,8 @@ from api import keys, rollout
 from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref, annotations_of, dig
 from reconciler.core.desired.blueprint import Blueprint, class_of
+from reconciler.core.desired.variables import value_lists
+from reconciler.core.reader import Unreadable
 from reconciler.core.rollout.defaults import without_stale_defaults
 from reconciler.core.rollout.pins import Pin, key_of, pin_of, with_pin
 from reconciler.core.rollout.policy import Policy
@@ -21,7 +23,10 @@ class Conflicting(UserError):
 
 
 class RevisionIndex:
-    def __init__(self, policies: Iterable[Object], revisions: Iterable[Object], compiler: Compiler) -> None:
+    def __init__(
+        self, policies: Iterable[Object], revisions: Iterable[Object], compiler: Compiler, unread: str = ""
+    ) -> None:
+        self._unread = unread  # Why policies or revisions may be missing from those given.
         self.policies = sorted(map(Policy, policies), key=lambda each: each.ref)
         self.revisions = {each.name: each for each in sorted(map(Revision, revisions), key=lambda each: each.number)}
         self._compiler = compiler
@@ -124,6 +129,8 @@ class RevisionIndex:
         """Returns the Cluster with the revision that it is reconciled from, or None if it follows its class."""
         try:
             pin = self.pin_for(cluster)
+            if pin and self._unread:
+                raise Unreadable(f"it is pinned to revision {pin.revision}, and {self._unread}")
             return Subject(cluster, self.blueprint(cluster, pin.revision, live_class)) if pin else None
         except UserError as error:
             return Subject(cluster, error)
@@ -133,14 +140,15 @@ class RevisionIndex:
         if isinstance(edited, UserError) or not (current := self.current(cluster, edited.object)):
             return Subject(cluster, edited)
         if isinstance(left := current.blueprint, UserError):
-            return current
+            given = frozenset(each["name"] for *_, values in value_lists(cluster) for each in values)
+            return Subject(cluster, _ignoring(edited, given))  # The cautious reading: it takes the whole edit.
         cls = edited.cls.ref
         if target := self.target(_revision_name(edited)):
             entered = self.blueprint(cluster, target.name, edited.object)
         else:
             entered = _ignoring(edited, self._known_variables(cls, left.cls.ref, edited.object))
-        hold = "" if self.policies_for(cls) else "the Cluster is pinned to a revision, and has no RolloutPolicy"
-        return Subject(without_stale_defaults(cluster, left, entered), entered, hold)
+        moved = Subject(without_stale_defaults(cluster, left, entered), entered)
+        return moved if self.policies_for(cls) else replace(current, held_back=moved)
 
     def moved(self, cluster: Object, before: Pin, after: Pin, live_class: Object | None) -> Object:
         """Returns the Cluster as the controller writes it when its pin goes from `before` to `after`."""

@@ -48,7 +48,7 @@ class Rollouts:
                 [each for each in objects if each["metadata"]["namespace"] == namespace]
                 for objects in (self._policies, self._revisions)
             )
-            self._indexes[namespace] = RevisionIndex(policies, revisions, self._compiler)
+            self._indexes[namespace] = RevisionIndex(policies, revisions, self._compiler, "".join(self.notes[:1]))
         return self._indexes[namespace]
 
     def waits_for(self, cluster: Object) -> str | None:

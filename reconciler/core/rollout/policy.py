@@ -8,12 +8,10 @@ from api import keys, rollout
 from api.base import parse
 from api.duration import parse_duration
 from api.objects import Object, Ref, dig, labels_of
-from api.rollout import ClassStatus, ClusterProgress, RolloutPolicy, RolloutPolicySpec, RolloutPolicyStatus, Selector
-from api.selector import Requirement
+from api.rollout import ClassStatus, ClusterProgress, RolloutPolicy, RolloutPolicySpec, RolloutPolicyStatus
+from api.selector import Requirement, requirements_of
 from reconciler.core.rollout.decision import Pace
 from reconciler.core.rollout.pins import Pin, Progress
-
-_OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "", "DoesNotExist": "!"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +53,7 @@ class Policy:
 
     @functools.cached_property
     def _selectors(self) -> list[list[Requirement]]:
-        return [*(_requirements(wave.selector) for wave in self.spec.waves), []]
+        return [*(requirements_of(wave.selector.wire()) for wave in self.spec.waves), []]
 
     def wave_of(self, cluster: Object) -> int:
         labels = labels_of(cluster)
@@ -71,10 +69,3 @@ class Policy:
     def class_status(self, cls: Ref) -> ClassStatus | None:
         """Returns the class's entry in the status, or None until the policy has adopted its Clusters."""
         return next((each for each in self.status.classes if each.name == cls.name), None)
-
-
-def _requirements(selector: Selector) -> list[Requirement]:
-    return [
-        *(Requirement(key, "=", (value,)) for key, value in selector.match_labels.items()),
-        *(Requirement(each.key, _OPERATORS[each.operator], tuple(each.values)) for each in selector.match_expressions),
-    ]

@@ -63,13 +63,13 @@ class Overlay:
             case PatchCluster():
                 return step.object
             case Repair():
-                mended = put(step.object, ("metadata", "managedFields"), repaired(step.object, now=""))
+                fixed = put(step.object, ("metadata", "managedFields"), repaired(step.object, now=""))
                 if step.role == CLUSTER:
-                    return mended
-                self.add(mended)
+                    return fixed
+                self.add(fixed)
         return cluster
 
-    def play_providers(self, objects: Iterable[tuple[Role, Object]]) -> None:
+    def finish_rollouts(self, objects: Iterable[tuple[Role, Object]]) -> None:
         """Simulates the providers, by finishing every rollout and deletion that is under way."""
         self._rolled = True
         for role, obj in objects:

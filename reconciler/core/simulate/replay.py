@@ -59,7 +59,7 @@ def replay(
             if _is_last(plans):
                 return Replay(tuple(plans), cluster, overlay)
             if not plan.steps:
-                overlay.play_providers(plan.observed.items())
+                overlay.finish_rollouts(plan.observed.items())
     except UserError as error:
         return Replay(tuple(plans), cluster, overlay, error)
 

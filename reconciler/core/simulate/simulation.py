@@ -18,13 +18,15 @@ from reconciler.core.gates import Gates
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.impact import Impact
 from reconciler.core.plan.steps import Create, Step
-from reconciler.core.questions import Asking
+from reconciler.core.questions import Asking, ExtensionFailed
 from reconciler.core.reader import Reader
 from reconciler.core.roles import Role
 from reconciler.core.simulate.machines import Machines, count, has_machines, impact_of
 from reconciler.core.simulate.operations import Operation, operations, split
 from reconciler.core.simulate.overlay import Overlay
 from reconciler.core.simulate.replay import Replay, replay
+
+_NO_POLICY = "the Cluster is pinned to a revision, and has no RolloutPolicy"
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,11 @@ class Subject:
 
     cluster: Object
     blueprint: Blueprint | UserError
-    hold: str = ""  # Why the Cluster does not get this blueprint until someone acts.
+    held_back: "Subject | None" = None  # What a pin with no policy keeps it from becoming.
 
     @property
     def held(self) -> str:
-        return "the Cluster is paused" if outcomes.paused(self.cluster) else self.hold
+        return "the Cluster is paused" if outcomes.paused(self.cluster) else ""
 
     @property
     def resumed(self) -> Object:
@@ -61,7 +63,7 @@ class Simulation:
     @property
     def is_unknown(self) -> bool:
         """Returns whether the error is that something could not be read or asked, so the controller may yet succeed."""
-        return isinstance(self.error, Unavailable)
+        return isinstance(self.error, Unavailable) or (self.fails_already and isinstance(self.error, ExtensionFailed))
 
     @property
     def writes(self) -> list[Step]:
@@ -98,6 +100,9 @@ def simulate(subject: Subject, reader: Reader, gates: Gates, before: Subject | N
     cluster = subject.resumed
     future = yield from replay(cluster, subject.blueprint, reader, gates, {})
     found = [] if future.error else list(operations(cluster, future, subject.held))
+    if (later := subject.held_back) and not future.error:
+        released = yield from replay(later.resumed, later.blueprint, reader, gates, {})
+        found += [] if released.error else split(list(operations(later.resumed, released, _NO_POLICY)), found)[0]
     if before is None or not (found or future.error):
         return Simulation(subject, future, found)
 

@@ -13,6 +13,7 @@ from api.extension import Handler
 from api.objects import Json, Object, dig
 from reconciler.core.desired.variables import value_lists
 from reconciler.core.plan.redact import redact
+from reconciler.core.questions import ExtensionFailed
 from reconciler.sources.extensions import protocol
 from reconciler.sources.extensions.protocol import CommonResponse, Extension
 from reconciler.sources.extensions.transport import NoAnswer, Transport
@@ -75,7 +76,7 @@ class Caller:
         if common.status != "Success":
             CALLS.labels(*labels, "failure").inc()
             cause = "it answered Failure" if common.status == "Failure" else "its status is neither Success nor Failure"
-            raise UserError(f"{cause}: {message}" if message else cause)
+            raise ExtensionFailed(f"{cause}: {message}" if message else cause)
         CALLS.labels(*labels, "blocking" if common.retry_after_seconds else "success").inc()
         return Reply(response, common.retry_after_seconds, message)
 

@@ -6,11 +6,10 @@ from enum import Enum, auto
 
 from api import keys
 from api.base import parse
-from api.common import LabelSelector
 from api.errors import InvalidObject, Unavailable, UserError
 from api.extension import API_VERSION, ExtensionConfig, ExtensionConfigStatus
 from api.objects import Object, annotations_of, dig, name_of
-from api.selector import Requirement
+from api.selector import requirements_of
 from reconciler.core.plan.conditions import find
 from reconciler.kube.resource import Resource
 from reconciler.sources.extensions.protocol import Extension, https_url
@@ -18,7 +17,6 @@ from reconciler.sources.extensions.protocol import Extension, https_url
 CONFIGS = Resource(API_VERSION, "ExtensionConfig", "extensionconfigs", namespaced=False)
 NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 DISCOVERED = "Discovered"
-_OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "", "DoesNotExist": "!"}
 
 
 class Progress(Enum):
@@ -83,16 +81,10 @@ def has_selector(obj: Object) -> bool:
 
 def selects(obj: Object, labels: Mapping[str, str]) -> bool:
     """Returns whether the ExtensionConfig serves a namespace with these labels."""
-    selector = parse(LabelSelector, dig(obj, "spec", "namespaceSelector") or {})
-    if not selector.match_labels.items() <= labels.items():
-        return False
-    for term in selector.match_expressions:
-        if term.operator not in _OPERATORS:
-            cause = f"operator must be one of {', '.join(_OPERATORS)}"
-            raise UserError(f"ExtensionConfig {name_of(obj)}: spec.namespaceSelector: {cause}")
-        if not Requirement(term.key, _OPERATORS[term.operator], tuple(term.values)).holds(labels):
-            return False
-    return True
+    try:
+        return all(each.holds(labels) for each in requirements_of(dig(obj, "spec", "namespaceSelector") or {}))
+    except UserError as error:
+        raise UserError(f"ExtensionConfig {name_of(obj)}: spec.namespaceSelector: {error}") from None
 
 
 def unselected(handler: str, namespace: str) -> UserError:

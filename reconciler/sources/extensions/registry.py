@@ -1,7 +1,7 @@
 """Which extensions `run` may call, and for which namespaces."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,7 +16,6 @@ from reconciler.sources.caches import Caches
 from reconciler.sources.extensions import configs
 from reconciler.sources.extensions.configs import CONFIGS, NAMESPACES, Progress
 from reconciler.sources.extensions.protocol import DEFAULT_TIMEOUT, Extension, config_name
-from reconciler.sources.extensions.shared_read import SharedRead
 from reconciler.sources.trim import identity_inputs
 
 _DISCOVERY_WAIT = DEFAULT_TIMEOUT + 5
@@ -44,6 +43,29 @@ class _Entry:
         if self.registration is None:
             raise UserError(self.fault)
         return self.registration
+
+
+class SharedRead:
+    """Shares one read among callers. Those who call while a read is under way share the next."""
+
+    def __init__(self, read: Callable[[], Awaitable[None]]) -> None:
+        self._read, self._turn = read, asyncio.Lock()
+        self._begun = self._ended = 0
+        self._error: UserError | None = None
+
+    async def __call__(self) -> None:
+        too_early = self._begun
+        async with self._turn:
+            if self._ended <= too_early:
+                self._begun += 1
+                try:
+                    await self._read()
+                    self._error = None
+                except UserError as error:  # Shared too, or each in the line would wait for a timeout of its own.
+                    self._error = error
+                self._ended = self._begun
+            if self._error:
+                raise self._error
 
 
 class Registry:

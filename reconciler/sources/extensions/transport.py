@@ -14,13 +14,14 @@ from pydantic_core import from_json, to_json
 from api.errors import Unavailable, UserError
 from api.extension import Handler
 from api.objects import Object
+from reconciler.core.questions import ExtensionFailed
 from reconciler.sources.extensions.protocol import Extension, timeout_of
 
 MAX_ANSWER_BYTES = 16 * 2**20
 _HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": "topologist"}
 
 
-class NoAnswer(Unavailable):
+class NoAnswer(ExtensionFailed, Unavailable):
     """The kind of failure that `failurePolicy: Ignore` ignores."""
 
 

@@ -9,7 +9,7 @@ from api.base import parse
 from api.cluster import Cluster
 from api.conversion import is_convertible, source_path, to_v1beta2
 from api.errors import InvalidObject, UserError
-from api.objects import FieldPath, Json, Object, Ref, dig, format_path, group_of, same, version_of
+from api.objects import FieldPath, Json, Object, Ref, dig, drop, format_path, group_of, labels_of, same, version_of
 from reconciler.compat.schema import Schema
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import blueprint as blueprints
@@ -32,11 +32,16 @@ class _FileCrds(CrdIndex):
         super().__init__(crds)
         self.notes: dict[str, None] = {}
 
+    def check_contract(self, group: str, kind: str) -> None:
+        """Accepts every CRD. In a provider's sources they lack the label, which kustomize adds."""
+
     def contract(self, api_version: str, kind: str) -> str:
-        if self.find(group_of(api_version), kind):
+        crd = self.find(group_of(api_version), kind)
+        if crd and any(label.startswith(f"{keys.GROUP}/v") for label in labels_of(crd)):
             return super().contract(api_version, kind)
         contract = "v1beta2" if version_of(api_version) == "v1beta2" else "v1beta1"
-        self.notes[f"no CRD for {kind} was given, so contract {contract} is inferred from its apiVersion"] = None
+        cause = f"the CRD for {kind} has no contract label" if crd else f"no CRD for {kind} was given"
+        self.notes[f"{cause}, so contract {contract} is inferred from its apiVersion"] = None
         return contract
 
 
@@ -141,7 +146,7 @@ class FileSet:
                 raise InvalidObject(ref, ("metadata", field), "must map names to strings")
         if ref.group == keys.GROUP:
             obj = to_v1beta2(obj) if ref.kind in ("Cluster", "ClusterClass") else obj
-            return with_version_prefix(obj) if ref.kind == "Cluster" else obj
+            return with_version_prefix(obj) if ref.kind == "Cluster" else drop(obj, ("metadata", "resourceVersion"))
         schema = self.schema(obj["apiVersion"], ref.kind)
         defaulted: Object = schema.default(obj) if schema else obj
         return defaulted

@@ -41,9 +41,8 @@ def test_a_change_during_our_write(old, new, expected):
     triggers = Triggers(
         SimpleNamespace(add=lambda key, _: queued.append(key)),
         SimpleNamespace(subscribe=listeners.append, on_crd_change=id, cluster=lambda *_: obj("Cluster")),
-        SimpleNamespace(is_writing=lambda _: True),
+        SimpleNamespace(leading=True, is_writing=lambda _: True),
     )
-    triggers.enabled = True
     with triggers.during_reconcile(KEY) as written:
         listeners[0](old, new)
         written.add("ours")

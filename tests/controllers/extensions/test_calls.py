@@ -8,7 +8,7 @@ from yarl import URL
 from api.errors import UserError
 from reconciler.sandbox.certs import Authority
 from reconciler.sources.extensions import calls, protocol
-from reconciler.sources.extensions.shared_read import SharedRead
+from reconciler.sources.extensions.registry import SharedRead
 from reconciler.sources.extensions.transport import NoAnswer, Transport
 from tests.support.extension import Extension, never
 from tests.support.waiting import eventually_async

@@ -213,9 +213,9 @@ async def test_a_live_preview_uses_the_clusters_extension_config(api, user, exte
     async def ask(**flags):
         async with (
             Client(await kubeconfig.load(str(reader.kubeconfig), None)) as client,
-            OfflineExtensions(**flags).live(client) as call,
+            OfflineExtensions(**flags).live(client) as answerer,
         ):
-            return (await call(question))["message"]
+            return (await answerer.call_extension(question))["message"]
 
     local = new_extension("vendor")
     extension.serve("ValidateTopology", lambda request: {"message": "registered"})

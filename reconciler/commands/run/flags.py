@@ -1,5 +1,8 @@
-"""Flags of `run`: metrics and probes."""
+"""The groups of flags that only `run` has."""
 
+import hashlib
+import secrets
+import socket
 import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,10 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 from prometheus_client import REGISTRY, disable_created_metrics
 
 from api.errors import UserError
+from reconciler.commands.flags import Duration
 from reconciler.controllers.diagnostics.endpoints import (
     Address,
     serve_open_metrics,
@@ -20,9 +24,49 @@ from reconciler.controllers.diagnostics.endpoints import (
 from reconciler.controllers.manager import Manager, Service
 from reconciler.controllers.metrics import FleetCollector
 from reconciler.controllers.rollouts.metrics import RolloutCollector
+from reconciler.kube.client import Client
 from reconciler.kube.config import Connection
+from reconciler.kube.lease import Elector
 from reconciler.sources.caches import CLUSTER
+from reconciler.sources.settings import Settings
 from reconciler.webhooks.certificates import Certificate
+
+LEASE = "topologist"
+_PORT = validators.Number(gte=0, lte=65535)
+
+
+@Parameter(name="*", group="Leader election")
+@dataclass(frozen=True, kw_only=True)
+class ElectionFlags:
+    leader_elect: Annotated[bool, Parameter(help="Write only while holding a Lease.")] = False
+    leader_elect_lease_duration: Annotated[Duration, Parameter(help="How long a standby waits. Default: 15s.")] = 15
+    leader_elect_renew_deadline: Annotated[
+        Duration, Parameter(help="How long a leader goes on unrenewed. Default: 10s.")
+    ] = 10
+    leader_elect_retry_period: Annotated[Duration, Parameter(help="Time between renewals. Default: 2s.")] = 2
+    leader_election_namespace: Annotated[str | None, Parameter(help="Default: the Pod's or the context's.")] = None
+
+    def elector(self, client: Client, settings: Settings) -> Elector | None:
+        """Builds the leader elector. An observer takes no Lease: it writes nothing and must not block a real leader."""
+        if not self.leader_elect or settings.observe:
+            return None
+        return Elector(
+            client,
+            self.leader_election_namespace or client.connection.namespace,
+            lease_name(settings),
+            f"{socket.gethostname()}_{secrets.token_hex(4)}",
+            self.leader_elect_lease_duration,
+            self.leader_elect_renew_deadline,
+            self.leader_elect_retry_period,
+        )
+
+
+def lease_name(settings: Settings) -> str:
+    """Returns the Lease's name. Replicas with the same share of the fleet compete for the same Lease."""
+    if not settings.namespaces and not settings.selector:
+        return LEASE
+    share = f"{','.join(sorted(settings.namespaces))}\n{settings.selector}"
+    return f"{LEASE}-{hashlib.sha256(share.encode()).hexdigest()[:10]}"
 
 
 @Parameter(name="*", group="Diagnostics")
@@ -67,3 +111,20 @@ class DiagnosticsFlags:
         from reconciler.controllers.diagnostics.self_signed import self_signed_context
 
         return self_signed_context()
+
+
+@Parameter(name="*", group="Admission webhooks")
+@dataclass(frozen=True, kw_only=True)
+class AdmissionFlags:
+    webhook_port: Annotated[int, Parameter(validator=_PORT, help="Where to serve the webhooks; 0 for nowhere.")] = 0
+    webhook_host: Annotated[str, Parameter(help="The address to listen on; empty for all.")] = "127.0.0.1"
+    webhook_cert_dir: Annotated[Path, Parameter(help="The folder of the certificate and its key.")] = Path(
+        "/tmp/k8s-webhook-server/serving-certs"
+    )
+    webhook_cert_name: Annotated[str, Parameter(help="The certificate's file in it.")] = "tls.crt"
+    webhook_key_name: Annotated[str, Parameter(help="The key's file in it.")] = "tls.key"
+
+    def certificate(self) -> Certificate:
+        return Certificate(
+            self.webhook_cert_dir / self.webhook_cert_name, self.webhook_cert_dir / self.webhook_key_name
+        )
