@@ -13,6 +13,7 @@ DEPLOYMENT_NAME = "topology.cluster.x-k8s.io/deployment-name"
 POOL_NAME = "topology.cluster.x-k8s.io/pool-name"
 CONTROL_PLANE = "cluster.x-k8s.io/control-plane"
 MACHINE_SET_DEPLOYMENT = "cluster.x-k8s.io/deployment-name"
+MACHINE_SET = "cluster.x-k8s.io/set-name"
 WATCH_FILTER = "cluster.x-k8s.io/watch-filter"
 
 # Annotations
@@ -29,6 +30,9 @@ UPGRADE_STEP = "topology.internal.cluster.x-k8s.io/upgrade-step"
 PENDING_HOOKS = "runtime.cluster.x-k8s.io/pending-hooks"
 OK_TO_DELETE = "runtime.cluster.x-k8s.io/ok-to-delete"
 BEFORE_UPGRADE_PREFIX = "before-upgrade.hook.cluster.cluster.x-k8s.io"
+REMEDIATE = "cluster.x-k8s.io/remediate-machine"
+SKIP_REMEDIATION = "cluster.x-k8s.io/skip-remediation"
+CERTIFICATES_EXPIRY = "machine.cluster.x-k8s.io/certificates-expiry"
 AUTOSCALER_MIN = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size"
 AUTOSCALER_MAX = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size"
 

@@ -7,7 +7,8 @@ from api import keys
 from api.objects import FieldPath, Json, same
 from reconciler.core.desired.draft import Draft, Source
 from reconciler.core.plan.changes import ABSENT
-from reconciler.core.plan.provenance import chain, in_force, value_at, variables_read
+from reconciler.core.plan.privacy import is_private
+from reconciler.core.plan.provenance import chain, in_force, value_at
 from reconciler.core.roles import BOOTSTRAP, CLUSTER, CONTROL_PLANE, HEALTH_CHECK, Role
 
 
@@ -27,7 +28,7 @@ def shown(role: Role, path: FieldPath, value: Json, draft: Draft | None) -> Json
     """Returns `value`, or MASKED if it may be secret. `draft` is what is thought to have produced it."""
     if _holds_nothing(value):
         return value
-    if draft and any(_is_private(link.write.source) for link in in_force(chain(draft, path))):
+    if draft and any(is_private(link.write.source) for link in in_force(chain(draft, path))):
         return MASKED
     if _is_public_field(role, path, value):
         return value
@@ -44,7 +45,7 @@ def said_by(source: Source, role: Role, path: FieldPath, value: Json) -> Json:
     if _holds_nothing(value):
         return value
     is_doubtful = _may_be_secret(role, path, value) or path[-1] == "value"
-    return MASKED if _is_private(source) or (is_doubtful and not _is_public_field(role, path, value)) else value
+    return MASKED if is_private(source) or (is_doubtful and not _is_public_field(role, path, value)) else value
 
 
 def _holds_nothing(value: Json) -> bool:
@@ -56,16 +57,6 @@ def _may_be_secret(role: Role, path: FieldPath, value: Json) -> bool:
     if role.part == BOOTSTRAP or role == CONTROL_PLANE or "annotations" in path or _mentions_annotations(value):
         return True
     return _looks_secret([dict.fromkeys(map(str, path)), value])
-
-
-def _is_private(source: Source) -> bool:
-    """Returns whether it may carry a variable's value, as the Cluster's built-in annotations also may."""
-    names = variables_read(source)
-    return bool(source.extension) or any(not _is_plain_builtin(name) for name in names)
-
-
-def _is_plain_builtin(name: str) -> bool:
-    return name.count(".") > 1 and ("metadata" not in name or ".metadata.labels" in name)
 
 
 def _is_public_field(role: Role, path: FieldPath, value: Json) -> bool:

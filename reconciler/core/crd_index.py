@@ -1,11 +1,12 @@
 """What CRDs say about their kinds: plurals, served versions and Cluster API contracts."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from api import keys
 from api.errors import UserError
 from api.objects import Object, dig, group_of, labels_of, name_of, version_of
+from api.replacement import ReplacementRuleSpec
 
 CONTRACTS = ("v1beta2", "v1beta1")  # Newest first.
 _KUBERNETES_VERSION = re.compile(r"v(\d+)(?:(alpha|beta)(\d+))?")
@@ -23,7 +24,8 @@ def _precedence(version: str) -> tuple[int, int, int]:
 
 
 class CrdIndex:
-    def __init__(self, crds: Iterable[Object] = ()) -> None:
+    def __init__(self, crds: Iterable[Object] = (), rules: Sequence[ReplacementRuleSpec] | None = ()) -> None:
+        self.rules = rules  # What operators declare of these kinds. None if that cannot be read.
         self._crds = {(crd["spec"]["group"], crd["spec"]["names"]["kind"]): crd for crd in crds}
 
     def find(self, group: str, kind: str) -> Object | None:

@@ -7,6 +7,7 @@ answering is raised at that line. Given the same answers the function returns th
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Generator, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from api.errors import Unavailable, UserError
@@ -87,6 +88,23 @@ class CallHook(Question[HookAnswer]):
         return answerer.call_hook(self)
 
 
+@dataclass(frozen=True)
+class MachineConfigs(Question[Mapping[str, Object]]):
+    """Asks for the spec of each control plane Machine's bootstrap configuration, by name. Any may be left out."""
+
+    api_version: str
+    kind: str
+    cluster: Ref
+
+    def put_to(self, answerer: "Answerer") -> Awaitable[Mapping[str, Object]]:
+        return answerer.machine_configs(self)
+
+
+class CurrentTime(Question[datetime]):
+    def put_to(self, answerer: "Answerer") -> Awaitable[datetime]:
+        return answerer.current_time()
+
+
 class Checkpoint(Question[None]):
     """Marks a point in a long computation at which other work may run."""
 
@@ -110,6 +128,12 @@ class Answerer:
     async def call_hook(self, question: CallHook) -> HookAnswer:
         """Takes the hook as not blocking. Hooks have side effects, so only a reconcile that writes calls them."""
         return HookAnswer()
+
+    async def machine_configs(self, question: MachineConfigs) -> Mapping[str, Object]:
+        return {}
+
+    async def current_time(self) -> datetime:
+        return datetime.now(UTC)
 
     async def checkpoint(self) -> None:
         pass

@@ -1,10 +1,11 @@
 """What the core may read. Files, a snapshot of a cluster and the watch caches each provide it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Protocol
 
+from api import keys
 from api.errors import InvalidObject, Unavailable
-from api.objects import FieldPath, Object, Ref, group_of
+from api.objects import FieldPath, Object, Ref, dig, group_of
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.identity import cluster_of
 
@@ -22,7 +23,7 @@ class Missing(InvalidObject):
 
 
 class Reader(Protocol):
-    """Gives the core its inputs. Both methods may raise Unreadable."""
+    """Gives the core its inputs. Each method may raise Unreadable."""
 
     @property
     def crd_index(self) -> CrdIndex: ...
@@ -32,6 +33,15 @@ class Reader(Protocol):
     def of_cluster(self, api_version: str, kind: str, namespace: str, cluster: str) -> Collection[Object]:
         """Returns the objects of one kind that `identity.whose` gives to a Cluster."""
 
+    def pools(self, namespace: str, cluster: str) -> Collection[Object]:
+        """Returns every MachinePool that names the Cluster, also those outside its topology."""
+
+
+def pool_key(obj: Object) -> Iterator[tuple[str, str]]:
+    """Yields the namespace and the Cluster's name if `obj` is a MachinePool."""
+    if (obj["apiVersion"], obj["kind"]) == (keys.API_VERSION, "MachinePool"):
+        yield obj["metadata"].get("namespace", ""), str(dig(obj, "spec", "clusterName"))
+
 
 class ObjectSet:
     """A reader of objects held in memory. It has no conversion, so an object answers at any version of its group."""
@@ -40,6 +50,7 @@ class ObjectSet:
         self.crd_index = crd_index or CrdIndex()
         self.objects: dict[Ref, Object] = {}
         self._members: dict[tuple[str, str, str, str | None], dict[str, Object]] = {}
+        self._pools: dict[tuple[str, str], dict[str, Object]] = {}
         for obj in objects:
             self.add(obj)
 
@@ -48,13 +59,20 @@ class ObjectSet:
         self.remove(ref)
         self.objects[ref] = obj
         self._members.setdefault((*ref[:3], cluster_of(obj)), {})[ref.name] = obj
+        for key in pool_key(obj):
+            self._pools.setdefault(key, {})[ref.name] = obj
 
     def remove(self, ref: Ref) -> None:
         if obj := self.objects.pop(ref, None):
             del self._members[*ref[:3], cluster_of(obj)][ref.name]
+            for key in pool_key(obj):
+                del self._pools[key][ref.name]
 
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None:
         return self.objects.get(Ref(group_of(api_version), kind, namespace, name))
 
     def of_cluster(self, api_version: str, kind: str, namespace: str, cluster: str) -> Collection[Object]:
         return list(self._members.get((group_of(api_version), kind, namespace, cluster), {}).values())
+
+    def pools(self, namespace: str, cluster: str) -> Collection[Object]:
+        return list(self._pools.get((namespace, cluster), {}).values())

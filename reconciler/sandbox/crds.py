@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from api.crds import cluster_api_crds
 from api.objects import Object, annotations_of, labels_of, name_of, put
+from api.replacement import replacement_crds
 from api.rollout import rollout_crds
 from reconciler.sandbox.client import Api
 from reconciler.sandbox.process import wait_for
@@ -14,7 +15,7 @@ _KIND = "CustomResourceDefinition"
 
 
 def sandbox_crds() -> list[Object]:
-    return [*cluster_api_crds(), *rollout_crds(), *provider_crds()]
+    return [*cluster_api_crds(), *rollout_crds(), *replacement_crds(), *provider_crds()]
 
 
 def install_crds(api: Api, crds: Iterable[Object]) -> None:

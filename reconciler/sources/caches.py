@@ -11,14 +11,14 @@ from api.objects import Object, Ref
 from reconciler.core.crd_index import CrdIndex, UnknownKind
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.identity import cluster_of
-from reconciler.core.reader import Missing, Unreadable
+from reconciler.core.reader import Missing, Unreadable, pool_key
 from reconciler.kube.cache import Indexer
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden, NotFound
 from reconciler.kube.informer import Informer
 from reconciler.kube.resource import Resource
 from reconciler.kube.tasks import Spawn
-from reconciler.sources import trim
+from reconciler.sources import rules, trim
 from reconciler.sources.settings import Settings
 
 Kind: TypeAlias = tuple[str, str]  # apiVersion and kind.
@@ -28,6 +28,7 @@ CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customre
 CLUSTERS = Resource(keys.API_VERSION, "Cluster", "clusters")
 CLUSTER: Kind = (keys.API_VERSION, "Cluster")
 CLUSTER_CLASS: Kind = (keys.API_VERSION, "ClusterClass")
+POOL: Kind = (keys.API_VERSION, "MachinePool")
 CHILD_KINDS: tuple[Kind, ...] = tuple(
     (keys.API_VERSION, kind)
     for kind in ("MachineDeployment", "MachinePool", "MachineHealthCheck", "MachineSet", "Machine")
@@ -62,12 +63,15 @@ class Caches:
         self._listeners: list[Listener] = []
         self._crd_listeners: list[Callable[[], None]] = []
         self._index_is_due = False
+        self._rules = Informer(client, rules.RULES)
+        self._rules.subscribe(self._on_crd)
 
     def subscribe(self, listener: Listener) -> None:
         """Calls `listener(old, new)` on every change to an object of any kind."""
         self._listeners.append(listener)
 
     def on_crd_change(self, listener: Callable[[], None]) -> None:
+        """Calls `listener()` when `crd_index` has changed, by a CRD or a ReplacementRule."""
         self._crd_listeners.append(listener)
 
     async def start(self) -> None:
@@ -76,6 +80,9 @@ class Caches:
             self._tasks[self.crds] = self._spawn(self.crds.run())
         await self.crds.wait_synced()
         self._index_crds()
+        if self._rules in self._tasks:
+            await _first_list(self._rules)
+            self._index_crds()
         await self.load_everywhere([CLUSTER, CLUSTER_CLASS, *CHILD_KINDS])
 
     async def load(self, kinds: Iterable[Kind], namespace: str) -> None:
@@ -131,6 +138,9 @@ class Caches:
     def of_cluster(self, api_version: str, kind: str, namespace: str, cluster: str) -> Collection[Object]:
         return self.informer(api_version, kind, namespace).by_index("cluster", (namespace, cluster))
 
+    def pools(self, namespace: str, cluster: str) -> Collection[Object]:
+        return self.informer(*POOL, namespace).by_index("pools", (namespace, cluster))
+
     async def read(self, api_version: str, kind: str, namespace: str, name: str) -> Object | None:
         """Reads one object from the server, past the caches and their selectors."""
         try:
@@ -170,6 +180,7 @@ class Caches:
     def _start(self, resource: Resource, namespace: str | None) -> Informer:
         kind = resource[:2]
         indexes: dict[str, Indexer] = {"class": _by_class} if kind == CLUSTER else {"cluster": _by_cluster}
+        indexes |= {"pools": pool_key} if kind == POOL else {}
         selector = {CLUSTER: self._settings.selector, (keys.API_VERSION, "Machine"): keys.OWNED}.get(kind, "")
         informer = Informer(
             self._client, resource, namespace=namespace, selector=selector, trim=trim.trimmer(*kind), indexes=indexes
@@ -189,6 +200,7 @@ class Caches:
 
     def _index_crds(self) -> None:
         self._index_is_due, self.crd_index = False, CrdIndex(self.crds.all())
+        self._watch_rules()
         for key, informer in list(self._informers.items()):
             try:
                 self.resource(*key[:2])
@@ -199,3 +211,20 @@ class Caches:
             self.watch([CLUSTER, CLUSTER_CLASS, *CHILD_KINDS], namespace)
         for listener in self._crd_listeners:
             listener()
+
+    def _watch_rules(self) -> None:
+        if not rules.are_installed(self.crd_index):
+            if task := self._tasks.pop(self._rules, None):
+                task.cancel()
+            return
+        if self._rules not in self._tasks:
+            self._tasks[self._rules] = self._spawn(self._follow_rules())
+        self.crd_index.rules = rules.watched_rules(self._rules)
+
+    async def _follow_rules(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._rules.run())
+            await _first_list(self._rules)
+            while not self._rules.synced:  # noqa: ASYNC110 (a list that is empty tells no subscriber)
+                await asyncio.sleep(1)
+            self._index_crds()

@@ -1,15 +1,19 @@
 """Asks the API server what it would store: once for each distinct change, however many Clusters share it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from pydantic_core import to_json
 
 from api import keys
 from api.errors import UserError
 from api.objects import Json, Object, Ref, annotations_of, dig, drop, name_of, put, same, without
+from reconciler.core.identity import applied_entry
 from reconciler.core.plan.changes import ABSENT, Change, value_differences
-from reconciler.core.questions import Answerer, CallExtension, DryRun, KubeletVersions
+from reconciler.core.questions import Answerer, CallExtension, DryRun, KubeletVersions, MachineConfigs
 from reconciler.core.simulate.overlay import applied
 from reconciler.kube.errors import ApiError, Conflict, NotFound, RbacDenied, TryAgain
 from reconciler.sources import refusals, workload
@@ -18,6 +22,10 @@ from reconciler.sources.snapshot import Snapshot
 MAX_DRY_RUNS = 300
 _NO_PERMISSION = "these credentials may not dry-run {kind}"
 _OVER_LIMIT = f"{{kind}} needs more than the {MAX_DRY_RUNS} dry runs that one plan makes"
+
+
+class Refused(UserError):
+    """The API server refused a dry run."""
 
 
 class _Reply(NamedTuple):
@@ -40,9 +48,9 @@ class DryRuns:
     def unconfirmed(self) -> list[str]:
         return sorted(self._doubts)
 
-    def answerer(self, cluster: Object) -> Answerer:
-        """Returns the answerer for the questions about one Cluster."""
-        return _ClusterAnswerer(self, self._snapshot, cluster)
+    def answerer(self, cluster: Object, *, past_refusals: bool = False) -> Answerer:
+        """Returns the answerer for the questions about one Cluster. With `past_refusals`, a refusal is no error."""
+        return _ClusterAnswerer(self, self._snapshot, cluster, past_refusals)
 
     async def admit(self, result: Object, stored: Object | None) -> Object:
         """Returns a class, template or Cluster as the server would store it. Raises UserError if it would refuse it."""
@@ -53,50 +61,63 @@ class DryRuns:
         )
         local = self._snapshot.with_defaults(result)
         if stored is None:
-            return await self._ask(ref, "create", local, result, lambda: client.create(resource, result, dry_run=True))
+            return (
+                await self._ask(ref, "create", local, result, lambda: client.create(resource, result, dry_run=True))
+                or local
+            )
         patch: Object = {}
         for change in _alterations(stored, result, ()):
             patch = put(patch, change.path, None if change.after is ABSENT else change.after)
         # Clusters of one class that get the same edit are assumed to get the same response.
         key = (repr(patch), repr(dig(stored, "spec", "topology", "classRef"))) if ref.kind == "Cluster" else ref
-        return await self._ask(
-            key, "patch", local, result, lambda: client.merge_patch(resource, *ref[2:], patch, dry_run=True)
+        return (
+            await self._ask(
+                key, "patch", local, result, lambda: client.merge_patch(resource, *ref[2:], patch, dry_run=True)
+            )
+            or local
         )
 
-    async def apply(self, question: DryRun, cluster: Object) -> Object:
-        """Returns what the server would store. Raises UserError if it would refuse the request."""
+    async def apply(self, question: DryRun, cluster: Object) -> Object | None:
+        """Returns what the server would store, or None if only it can tell and it cannot be asked.
+
+        Raises UserError if it would refuse the request.
+        """
         request, current = question.request, question.current
         client, resource = self._snapshot.client, self._snapshot.resource(request["apiVersion"], request["kind"])
         if current is None or name_of(current) != name_of(request):
             local = self._snapshot.with_defaults(request)
             edits = value_differences(dig(current, "spec", default=ABSENT), local.get("spec", ABSENT))
             key = ("create", *_origin(request), _digests(edits))
-            return await self._ask(
-                key, "create", local, cluster, lambda: client.create(resource, request, dry_run=True)
+            return (
+                await self._ask(key, "create", local, cluster, lambda: client.create(resource, request, dry_run=True))
+                or local
             )
         local = self._snapshot.with_defaults(applied(drop(request, ("metadata", "annotations", keys.DRY_RUN)), current))
         digests = _digests(_edits(current, local))
-        if not digests and request.get("spec") is not current.get("spec"):
+        is_converted = dig(applied_entry(current), "apiVersion", default=request["apiVersion"]) != request["apiVersion"]
+        if not digests and not is_converted and request.get("spec") is not current.get("spec"):
             return local  # The difference was a default within a list.
-        return await self._ask(
-            (*_origin(request), digests, question.again),
+        answer = await self._ask(
+            (*_origin(request), digests, _context(current, local), question.again),
             "patch",
             local,
             cluster,
             lambda: client.apply(resource, request, manager=keys.FIELD_MANAGER, dry_run=True),
         )
+        return answer or (None if is_converted else local)
 
     async def _ask(
         self, key: Hashable, verb: str, local: Object, cluster: Object, send: Callable[[], Awaitable[Object]]
-    ) -> Object:
-        """Returns `local`, plus whatever the server added to the first request that had this key."""
+    ) -> Object | None:
+        """Returns `local`, plus whatever the server added to the first request that had this key. None if unasked."""
         if is_first := key not in self._replies:
             self._replies[key] = asyncio.create_task(self._send(verb, local, cluster, send))
         reply = await self._replies[key]
         if reply.refusal:
-            raise UserError(f"the API server would refuse the {local['kind']}: {reply.refusal}")
+            raise Refused(f"the API server would refuse the {local['kind']}: {reply.refusal}")
         if reply.unconfirmed:
             self._doubts.add(reply.unconfirmed.format(kind=local["kind"]))
+            return None
         if not is_first and not all(same(dig(local, *c.path, default=ABSENT), c.before) for c in reply.additions):
             return await self._ask((key, repr(local.get("spec"))), verb, local, cluster, send)
         for change in reply.additions:
@@ -127,9 +148,15 @@ class _ClusterAnswerer(Answerer):
     dry_runs: DryRuns
     snapshot: Snapshot
     cluster: Object
+    past_refusals: bool
 
-    async def dry_run(self, question: DryRun) -> Object:
-        return await self.dry_runs.apply(question, self.cluster)
+    async def dry_run(self, question: DryRun) -> Object | None:
+        with suppress(*([Refused] if self.past_refusals else [])):
+            return await self.dry_runs.apply(question, self.cluster)
+        return None
+
+    async def machine_configs(self, question: MachineConfigs) -> Mapping[str, Object]:
+        return await self.snapshot.machine_configs(question)
 
     async def kubelet_versions(self, question: KubeletVersions) -> set[str]:
         return await workload.kubelet_versions(self.snapshot.client, question)
@@ -156,6 +183,20 @@ def _with(obj: Object, path: tuple[str, ...], value: Json) -> Object:
 
 def _origin(obj: Object) -> tuple[str, str, str]:
     return obj["apiVersion"], obj["kind"], annotations_of(obj).get(keys.CLONED_FROM_NAME, "")
+
+
+def _context(stored: Object, local: Object) -> bytes:
+    """Returns what decides an answer besides the edit: who owns which fields, and what `replicas` defaults from."""
+    entries = (each for each in stored["metadata"].get("managedFields") or () if dig(each, "fieldsV1", "f:spec"))
+    owned = [(each["manager"], each.get("apiVersion"), each["fieldsV1"]["f:spec"]) for each in entries]
+    scaling = [annotations_of(local).get(key) for key in (keys.AUTOSCALER_MIN, keys.AUTOSCALER_MAX)]
+    return to_json(
+        [
+            owned,
+            scaling,
+            dig(stored, "spec", "replicas") if any(scaling) and dig(local, "spec", "replicas") is None else None,
+        ]
+    )
 
 
 def _edits(stored: Object, local: Object) -> Iterator[Change]:

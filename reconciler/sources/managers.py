@@ -1,10 +1,13 @@
 """What a Deployment or a Pod says of the manager that it runs."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from api.objects import Object, Ref, dig
+from api.objects import Object, Ref, dig, labels_of
+from reconciler.core.gates import Gates
+from reconciler.kube.client import Client
+from reconciler.kube.errors import Forbidden
 from reconciler.kube.resource import Resource
 
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
@@ -23,6 +26,7 @@ class ManagerProcess:
     ref: Ref
     args: tuple[str, ...]
     live: bool  # Whether it runs or is about to.
+    is_core: bool = False
 
     @classmethod
     def of(cls, obj: Object) -> "ManagerProcess":
@@ -31,7 +35,9 @@ class ManagerProcess:
             pod, live = obj["spec"], dig(obj, "status", "phase") not in ("Succeeded", "Failed")
         else:
             pod, live = obj["spec"]["template"]["spec"], obj["spec"].get("replicas") != 0
-        return cls(Ref.of(obj), tuple(_arguments(pod["containers"])), live)
+        return cls(
+            Ref.of(obj), tuple(_arguments(pod["containers"])), live, labels_of(obj).get(PROVIDER) == "cluster-api"
+        )
 
     @property
     def gates(self) -> Mapping[str, bool]:
@@ -70,3 +76,20 @@ def _arguments(containers: Sequence[Object]) -> list[str]:
     env = {each["name"]: each.get("value", "") for each in container.get("env", ()) if "valueFrom" not in each}
     written = (*container.get("command", ()), *container.get("args", ()))
     return [_VARIABLE.sub(lambda found: env.get(found[1], found[0]), arg) for arg in written]
+
+
+async def list_managers(client: Client) -> list[ManagerProcess] | None:
+    """Returns the managers of Cluster API and its providers, by their Deployments. None if those may not be read."""
+    try:
+        return [ManagerProcess.of(each) for each in await client.list(DEPLOYMENTS, selector=PROVIDER)]
+    except Forbidden:
+        return None
+
+
+def gates_beside(managers: Iterable[ManagerProcess], gates: Gates) -> Gates:
+    """Returns the gates to simulate with: those given, and what these managers are seen to do."""
+    live = [each for each in managers if each.live]
+    in_place = gates.in_place_updates or any(each.has_gate("InPlaceUpdates") for each in live)
+    return replace(
+        gates, in_place_updates=in_place, upstream=any(each.is_core and each.runs_topologies for each in live)
+    )

@@ -1,30 +1,33 @@
 """A management cluster read once, with one list for each kind however large the fleet is."""
 
 import asyncio
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 
 from api import keys
 from api.base import parse
 from api.clusterclass import ClusterClass
 from api.errors import Transient, UserError
-from api.objects import Object, Ref, dig
+from api.objects import Object, Ref, dig, name_of
 from reconciler.compat.schema import Schema
+from reconciler.core import references
 from reconciler.core.crd_index import CrdIndex, UnknownKind
 from reconciler.core.desired import blueprint as blueprints
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.compiler import compile_class
 from reconciler.core.gates import Gates
 from reconciler.core.identity import cluster_of
-from reconciler.core.plan.strays import REFERRER_KINDS
-from reconciler.core.questions import Answerer, drive
+from reconciler.core.plan.strays import REFERRER_KINDS, find_strays
+from reconciler.core.questions import Answerer, MachineConfigs, drive
 from reconciler.core.reader import Missing, ObjectSet, Reader, Unreadable
+from reconciler.core.roles import CONTROL_PLANE
 from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate.simulation import Subject
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden, NotFound
 from reconciler.kube.resource import Resource
-from reconciler.sources import trim
-from reconciler.sources.caches import CHILD_KINDS, CLUSTER, CLUSTER_CLASS, CRD_PAGE_SIZE, CRDS, Kind
+from reconciler.sources import rules, trim
+from reconciler.sources.caches import CHILD_KINDS, CLUSTER, CLUSTER_CLASS, CRD_PAGE_SIZE, CRDS, POOL, Kind
 
 MACHINE: Kind = (keys.API_VERSION, "Machine")
 _CLASS_REF = ("spec", "topology", "classRef")
@@ -41,18 +44,23 @@ class Snapshot:
         self._kinds: dict[Kind, ObjectSet] = {}
         self._loaded: dict[tuple[Kind, str | None], UserError | None] = {}  # None for a namespace stands for all.
         self._schemas: dict[Kind, Schema] = {}
+        self._configs: dict[tuple[str, str, str | None], asyncio.Task[dict[str, dict[str, Object]]]] = {}
 
     def keep_whole(self, refs: Collection[Ref]) -> None:
         """Keeps these objects whole. Of others, only what the planner reads is kept."""
         self._keep_whole = refs
 
-    async def read_crds(self) -> None:
+    async def read_crds(self, given_rules: Collection[Object] = ()) -> None:
+        """Reads the CRDs and the ReplacementRules. A given rule takes the place of the stored one of its name."""
         crds = []
         async for page in self.client.pages(CRDS, size=CRD_PAGE_SIZE):
             for crd in page.items:
                 crds.append(trim.trim_crd(crd))
                 self._keep_schemas(crd)
         self.crd_index = CrdIndex(crds)
+        stored = await rules.list_rules(self.client, self.crd_index)
+        by_name = {name_of(each): each for each in (*(stored or ()), *given_rules)}
+        self.crd_index.rules = None if stored is None else rules.specs(by_name.values())
         for kind in CLUSTER, CLUSTER_CLASS:
             if not self.crd_index.find(keys.GROUP, kind[1]):
                 raise UserError(f"{self.client.connection.server} has no Cluster API: no CRD defines {kind[1]}")
@@ -83,12 +91,24 @@ class Snapshot:
     def failure(self, kind: Kind, namespace: str | None) -> UserError | None:
         return self._loaded.get((kind, namespace))
 
-    def sees_referrers(self, namespace: str) -> bool:
-        """Returns whether all workers and MachineSets are readable. If not, a used template would look stray."""
-        failures = (
-            self.failure((keys.API_VERSION, kind), each) for kind in REFERRER_KINDS for each in (None, namespace)
-        )
-        return not any(isinstance(failure, Forbidden) for failure in failures)
+    def strays(self, namespace: str, name: str, members: Collection[Object]) -> list[Ref]:
+        """Finds a Cluster's strays. Nothing is one unless every object that could refer to it has been read."""
+        cluster = self.get(*CLUSTER, namespace, name)
+        plane = references.target(cluster, references.CLUSTER_PATHS[CONTROL_PLANE]) if cluster else None
+        refused = (kind for (kind, _), error in self._loaded.items() if isinstance(error, Forbidden))
+        unread = {kind[1] for kind in refused if not self._has(kind, None) and not self._has(kind, namespace)}
+        # Without a Cluster to name it, a control plane may be of any kind that a class makes.
+        if (plane and plane not in map(Ref.of, members)) or (unread & set(REFERRER_KINDS) if cluster else unread):
+            return []
+        return sorted(map(Ref.of, find_strays(cluster, members)))
+
+    async def machine_configs(self, question: MachineConfigs) -> Mapping[str, Object]:
+        """Answers from one list for each namespace, or for all if Machines were listed in all."""
+        namespace = question.cluster.namespace
+        key = question.api_version, question.kind, None if self._has(MACHINE, None) else namespace
+        if key not in self._configs:
+            self._configs[key] = asyncio.create_task(self._list_configs(*key))
+        return (await self._configs[key]).get(namespace, {})
 
     def all(self, kind: Kind) -> list[Object]:
         return list(self._kinds[kind].objects.values()) if kind in self._kinds else []
@@ -108,6 +128,19 @@ class Snapshot:
     def of_cluster(self, api_version: str, kind: str, namespace: str, cluster: str) -> Collection[Object]:
         return self._readable((api_version, kind), namespace).of_cluster(api_version, kind, namespace, cluster)
 
+    def pools(self, namespace: str, cluster: str) -> Collection[Object]:
+        return self._readable(POOL, namespace).pools(namespace, cluster)
+
+    async def _list_configs(self, api_version: str, kind: str, namespace: str | None) -> dict[str, dict[str, Object]]:
+        found: dict[str, dict[str, Object]] = {}
+        with suppress(Forbidden, NotFound, UnknownKind):  # The plan then says "may replace" where it cannot tell.
+            async for page in self.client.pages(
+                self.resource(api_version, kind), namespace, selector=keys.CONTROL_PLANE
+            ):
+                for each in page.items:
+                    found.setdefault(each["metadata"]["namespace"], {})[name_of(each)] = each.get("spec") or {}
+        return found
+
     def _is_loaded(self, kind: Kind, namespace: str | None) -> bool:
         return (kind, namespace) in self._loaded or self._has(kind, None)
 
@@ -121,7 +154,7 @@ class Snapshot:
         raise Unreadable(f"cannot read {kind[1]}: {cause}")
 
     async def _list(self, kind: Kind, namespace: str | None) -> None:
-        objects, trimmed = self._kinds.setdefault(kind, ObjectSet()), trim.trimmer(*kind)
+        objects, trimmed = self._kinds.setdefault(kind, ObjectSet()), trim.in_detail(*kind)
         try:
             selector = keys.OWNED if kind == MACHINE else ""
             # Reading a whole fleet from etcd would take longer than planning it. Machines are too many for one page.

@@ -1,15 +1,16 @@
 """What the caches keep of each kind, and which changes to that are inputs of a Cluster."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from pydantic_core import from_json, to_json
 
 from api import keys, rollout
 from api.objects import Json, Object, annotations_of, dig, labels_of, present, put, without
 from reconciler.compat.schema.defaults import only_defaults
-from reconciler.core import references
+from reconciler.core.identity import owners
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+from reconciler.core.plan.impact.rules import MACHINE_SET_FIELDS
 from reconciler.core.plan.repair import PLACEHOLDER
 
 _METADATA = (
@@ -19,6 +20,8 @@ _METADATA = (
 _SPEC_SCHEMA = ("schema", "openAPIV3Schema", "properties", "spec")
 _OTHER_MANAGERS = [{"manager": "others"}]
 _MACHINE_LABELS = (keys.CLUSTER_NAME, keys.OWNED, keys.DEPLOYMENT_NAME, keys.POOL_NAME, keys.MACHINE_SET_DEPLOYMENT)
+_MACHINE_CONDITIONS = ("Ready", "HealthCheckSucceeded", "UpToDate")
+_CONFIG_NAME = ("spec", "bootstrap", "configRef", "name")
 # How far a control plane or a worker has come with a change. Rollouts read these; the topology does not.
 _PROGRESS = (
     "observedGeneration",
@@ -35,6 +38,30 @@ def trimmer(api_version: str, kind: str) -> Callable[[Object], Object]:
         return _whole
     own = {"Cluster": _whole, "ClusterClass": _whole, "Machine": _machine, "MachineSet": _machine_set}
     return own.get(kind, _child) if api_version == keys.API_VERSION else _child
+
+
+def in_detail(api_version: str, kind: str) -> Callable[[Object], Object]:
+    """Returns a trimmer for a command. It also keeps who else owns a field, and the state of a Machine."""
+    trimmed = trimmer(api_version, kind)
+
+    def machine(obj: Object) -> Object:
+        kept = trimmed(obj)
+        conditions = [
+            _pick(found, "type", "status", "reason") for each in _MACHINE_CONDITIONS if (found := find(obj, each))
+        ]
+        status = {
+            **kept.get("status", {}),
+            **_pick(obj.get("status") or {}, "certificatesExpiryDate"),
+            "conditions": conditions,
+        }
+        return put(kept | {"status": status}, _CONFIG_NAME, dig(obj, *_CONFIG_NAME))
+
+    def other(obj: Object) -> Object:
+        entries = obj["metadata"].get("managedFields") or ()
+        kept = [_entry(each) for each in entries if each.get("subresource") != "status"]
+        return put(trimmed(obj), ("metadata", "managedFields"), kept) if kept else trimmed(obj)
+
+    return {"Machine": machine, "MachineSet": trimmed}.get(kind, other)
 
 
 def trim_crd(crd: Object) -> Object:
@@ -108,8 +135,10 @@ def _child(obj: Object) -> Object:
 
 
 def _machine(obj: Object) -> Object:
-    metadata = _pick(obj["metadata"], "name", "namespace") | present(
-        labels=_pick(obj["metadata"].get("labels") or {}, *_MACHINE_LABELS),
+    # The label holds a hash where the MachineSet's name is long.
+    machine_set = next(({keys.MACHINE_SET: owner["name"]} for owner in owners(obj, "MachineSet")), {})
+    metadata = _pick(obj["metadata"], "name", "namespace", "creationTimestamp", "deletionTimestamp") | present(
+        labels=_pick(labels_of(obj), *_MACHINE_LABELS, keys.CONTROL_PLANE, keys.MACHINE_SET) | machine_set,
         annotations=_pick(obj["metadata"].get("annotations") or {}, keys.IDENTITY),
     )
     kept = {
@@ -124,7 +153,7 @@ def _machine(obj: Object) -> Object:
 
 def _machine_set(obj: Object) -> Object:
     kept = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": _metadata(obj)}
-    for path in ("spec", "replicas"), ("status", "replicas"), *references.WORKER_PATHS.values():
+    for path in ("spec", "replicas"), ("status", "replicas"), *MACHINE_SET_FIELDS:
         kept = put(kept, path, dig(obj, *path))
     return kept
 
@@ -133,18 +162,18 @@ def _metadata(obj: Object) -> Object:
     """Trims metadata. Of managedFields it keeps only our entry and the one that calls for a repair."""
     meta = obj["metadata"]
     entries = meta.get("managedFields") or []
-    kept = [
-        _shared(to_json(without(entry, ("time", "fieldsType"))))
-        for entry in entries
-        if entry.get("manager") in (keys.FIELD_MANAGER, PLACEHOLDER)
-    ]
+    kept = [_entry(entry) for entry in entries if entry.get("manager") in (keys.FIELD_MANAGER, PLACEHOLDER)]
     annotations = without(meta.get("annotations") or {}, (keys.LAST_APPLIED,))
     return _pick(meta, *_METADATA) | present(
         annotations=annotations, managedFields=kept or (entries and _OTHER_MANAGERS)
     )
 
 
-def _pick(mapping: Object, *names: str) -> Object:
+def _entry(entry: Object) -> Json:
+    return _shared(to_json(without(entry, ("time", "fieldsType"))))
+
+
+def _pick(mapping: Mapping[str, Json], *names: str) -> Object:
     return {name: mapping[name] for name in names if name in mapping}
 
 

@@ -13,12 +13,13 @@ from api.errors import UserError
 from api.objects import Object, Ref
 from reconciler.core.desired.blueprint import Blueprint, made_from, template_refs
 from reconciler.core.desired.compiler import compile_class
-from reconciler.core.plan.impact import Impact
+from reconciler.core.plan.impact.ruling import Impact
 from reconciler.core.questions import drive
 from reconciler.core.reader import ObjectSet, Reader
 from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.pins import pin_of
 from reconciler.core.simulate.machines import Machines
+from reconciler.core.simulate.operations import LIVE_CLASS
 from reconciler.core.simulate.simulation import Simulation, Subject
 from reconciler.core.validation.class_updates import clusters_named
 from reconciler.kube.errors import redacted
@@ -30,7 +31,8 @@ BUDGET_SECONDS = 3
 _WORKERS = 4
 # What an edit may do to a Cluster, the most severe first: the verb, and what follows the count.
 _BREAKS, _ROLLS = ("would break", ""), ("would roll", ", replacing {replaced} machine(s)")
-_MAY_ROLL = "may roll", ", as their provider decides"
+_MAY_ROLL = "may roll", ", as their providers or Machines decide"
+_ROLLS_LATER = "would roll", " later, under OnDelete, a pause or a date"
 _HELD = "would be held in", ", until a pause, a brake or a deferral is lifted"
 _FAILS_ALREADY = "was not simulated for", ", which fail with or without it"
 log = structlog.get_logger()
@@ -43,6 +45,7 @@ class _Tally:
         self.total, self.checked, self.incomplete_because = total, 0, ""
         self._clusters: dict[tuple[str, str], list[Object]] = defaultdict(list)
         self._machines, self._first_fault = Machines(), ""
+        self._gates_changed = 0
 
     def add(self, result: Simulation) -> None:
         if result.is_unknown:
@@ -50,11 +53,12 @@ class _Tally:
             return
         self.checked += 1
         self._machines += result.machines
+        self._gates_changed += any(each.cause == LIVE_CLASS for each in result.caused)
         if result.error:
             fate = _FAILS_ALREADY if result.fails_already else _BREAKS
             self._first_fault = self._first_fault or ("" if result.fails_already else str(result.error))
         elif result.impact:
-            fate = _ROLLS if result.impact is Impact.REPLACES else _MAY_ROLL
+            fate = {Impact.REPLACES: _ROLLS, Impact.MAY_REPLACE: _MAY_ROLL}.get(result.impact, _ROLLS_LATER)
         elif any(each.held for each in result.caused):
             fate = _HELD
         else:
@@ -62,11 +66,13 @@ class _Tally:
         self._clusters[fate].append(result.subject.cluster)
 
     def warnings(self) -> Iterator[str]:
-        for verb, detail in _BREAKS, _ROLLS, _MAY_ROLL, _HELD, _FAILS_ALREADY:
+        for verb, detail in _BREAKS, _ROLLS, _MAY_ROLL, _ROLLS_LATER, _HELD, _FAILS_ALREADY:
             if clusters := self._clusters[verb, detail]:
                 count = f"at least {len(clusters)}" if self.checked < self.total else len(clusters)
                 detail = detail.format(replaced=self._machines.replaced)
                 yield f"this edit {verb} {count} of {self.total} Clusters{detail}: {clusters_named(clusters)}"
+        if self._gates_changed:
+            yield f"spec.availabilityGates changes for {self._gates_changed} Cluster(s): {LIVE_CLASS}"
         if self._first_fault:
             yield f"the first fault: {self._first_fault}"
         if pinned := sum(bool(pin_of(each)) for fate in (_BREAKS, _ROLLS, _MAY_ROLL) for each in self._clusters[fate]):
@@ -130,7 +136,7 @@ class ClassEdit:
         """Prefers the controller's own blueprint, so that a template edited in the same sync counts as this edit."""
         with suppress(UserError):
             if blueprint := await self._lookups.blueprint(cluster, self._namespace):
-                return Subject(cluster, blueprint)
+                return Subject(cluster, blueprint, live_class=self._old)
         if pinned := index.current(cluster, self._old):
             return pinned
         async with self._loading:

@@ -40,7 +40,7 @@ rules:
     resources: ["*"]
     verbs: [get, list, watch, patch]
   - apiGroups: [topologist.dev]
-    resources: [classrevisions, rolloutpolicies]
+    resources: [classrevisions, replacementrules, rolloutpolicies]
     verbs: [get, list, watch]
 ---
 # What providers with API groups of their own grant to Cluster API's manager.

@@ -32,7 +32,7 @@ rules:
     resources: ["*"]
     verbs: [get, list, watch, patch]
   - apiGroups: [topologist.dev]
-    resources: [classrevisions, rolloutpolicies]
+    resources: [classrevisions, replacementrules, rolloutpolicies]
     verbs: [get, list, watch]
   {{- else }}
   - apiGroups: [cluster.x-k8s.io]
@@ -48,6 +48,9 @@ rules:
   - apiGroups: [topologist.dev]
     resources: [classrevisions, rolloutpolicies, rolloutpolicies/status]
     verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [topologist.dev]
+    resources: [replacementrules]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

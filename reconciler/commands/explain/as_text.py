@@ -13,6 +13,7 @@ from reconciler.commands.screen import show_value, text
 from reconciler.core.desired.blueprint import TOLERATED, Blueprint, class_of
 from reconciler.core.desired.draft import Draft, Source
 from reconciler.core.plan.changes import ABSENT
+from reconciler.core.plan.privacy import masked_path
 from reconciler.core.plan.provenance import Link, chain, in_force, name_source, value_at, variables_read
 from reconciler.core.roles import CLUSTER, Role
 
@@ -87,7 +88,7 @@ class Fields:
             by_source.setdefault(name_source(links[-1].write.source) if links else "the controller", []).append(path)
         for source, paths in by_source.items():
             yield from (Text(), text((f"From {source}", "bold")))
-            yield from (text(f"  {format_path(path)}: ", self._value(path, self.draft.object)) for path in paths)
+            yield from (text(f"  {self._name(path)}: ", self._value(path, self.draft.object)) for path in paths)
 
     def named(self, name: str) -> Iterator[Text]:
         paths = origins.find_fields(name, self.draft, self._stored)
@@ -102,7 +103,7 @@ class Fields:
 
     def _chain(self, path: FieldPath) -> Iterator[Text]:
         links, desired = chain(self.draft, path), value_at(self.draft.object, path)
-        yield text((format_path(path), "bold"), ": ", self._value(path, self.draft.object))
+        yield text((self._name(path), "bold"), ": ", self._value(path, self.draft.object))
         overridden = len(links) - len(in_force(links))
         for index, link in enumerate(links):
             yield from self._link(index + 1, link, path, is_overridden=index < overridden)
@@ -140,6 +141,10 @@ class Fields:
 
     def _variable_value(self, value: Json) -> str:
         return show_value(value if self.show_values or isinstance(value, bool) else masking.MASKED)
+
+    def _name(self, path: FieldPath) -> str:
+        masked = path if self.show_values else masked_path(path, self.draft, self.blueprint, self.explanation.cluster)
+        return format_path(masked)
 
     def _value(self, path: FieldPath, obj: Object) -> tuple[str, str]:
         value = value_at(obj, path)

@@ -11,12 +11,12 @@ from reconciler.core.desired.normalise import as_new
 from reconciler.core.desired.upgrade_state import WORKER_VERSION, control_plane_state
 from reconciler.core.gates import Gates
 from reconciler.core.plan.describe import fields_of
-from reconciler.core.plan.impact import Impact
-from reconciler.core.plan.steps import Create, Delete, Hold, Plan, Repair, Step
+from reconciler.core.plan.impact.ruling import Impact
+from reconciler.core.plan.steps import Create, Delete, Hold, Plan, Repair, Step, impact_of
 from reconciler.core.questions import resolve
 from reconciler.core.reader import ObjectSet
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, HEALTH_CHECK, INFRASTRUCTURE_CLUSTER, Role
-from reconciler.core.simulate.machines import has_machines, impact_of
+from reconciler.core.simulate.inventory import has_machines
 from reconciler.core.simulate.simulation import Subject, simulate
 from reconciler.sources.files.fileset import FileSet
 

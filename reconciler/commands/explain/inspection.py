@@ -11,12 +11,13 @@ from reconciler.core.gates import Gates
 from reconciler.core.identity import whose
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.steps import Plan
-from reconciler.core.plan.strays import find_strays
 from reconciler.core.questions import drive
 from reconciler.core.roles import CONTROL_PLANE, CONTROL_PLANE_MACHINES, Role
+from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate.simulation import simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
 from reconciler.sources.dryruns import DryRuns
+from reconciler.sources.managers import gates_beside, list_managers
 from reconciler.sources.rollouts import load_rollouts
 from reconciler.sources.snapshot import Classes, Snapshot
 
@@ -30,7 +31,8 @@ async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gate
     if not (cls := class_of(cluster)):
         raise UserError(f"{Ref.of(cluster)} has no spec.topology")
     await snapshot.load([CLUSTER_CLASS], [cls.namespace])
-    rollouts = await load_rollouts(snapshot.client, cls.namespace)
+    gates = gates_beside(await list_managers(snapshot.client) or (), gates)
+    rollouts = Rollouts(binding=False) if gates.upstream else await load_rollouts(snapshot.client, cls.namespace)
     undeleted = drop(cluster, ("metadata", "deletionTimestamp"))  # So that its objects are shown all the same.
     subject = await Classes(snapshot, snapshot, everywhere=False).subject(undeleted, rollouts)
     blueprint = subject.blueprint if isinstance(subject.blueprint, Blueprint) else None
@@ -41,8 +43,7 @@ async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gate
         raise result.error
     error, plans = str(result.error or ""), result.replay.plans
     plan = plans[0] if plans else Plan(outcomes.failed(error), observed=_by_reference(cluster, members))
-    sees_all = blueprint and snapshot.sees_referrers(namespace)
-    strays = sorted(map(Ref.of, find_strays(cluster, members))) if sees_all else []
+    strays = snapshot.strays(namespace, name, members) if blueprint else []
     rollout = rollouts.waits_for(cluster)
     waits = [*_waits_for(cluster, error), *([f"rollout: {rollout}"] if rollout else [])]
     return Explanation(cluster, plan, blueprint, error, waits, strays)

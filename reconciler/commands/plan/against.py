@@ -4,21 +4,26 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from api.errors import InvalidObject, UserError
+from api.base import parse
+from api.errors import UserError
 from api.objects import Object, Ref, dig, same
+from api.replacement import ReplacementRule
 from reconciler.commands.plan import inputs
 from reconciler.commands.plan.applying import apply_cluster, authored
 from reconciler.commands.plan.effects import Narrator
+from reconciler.commands.plan.notes import Pair, old_defaults, order_of_applying
 from reconciler.commands.plan.report import Action, ClusterReport, Edit, Effect, Field, Report
+from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import TOLERATED, class_of
 from reconciler.core.desired.normalise import as_new
 from reconciler.core.gates import Gates
-from reconciler.core.plan.impact import Impact
+from reconciler.core.identity import cluster_of
+from reconciler.core.plan.impact.ruling import Impact
 from reconciler.core.questions import resolve
-from reconciler.core.reader import ObjectSet, Reader
+from reconciler.core.reader import ObjectSet, Reader, pool_key
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, LIST_FIELDS, Role
-from reconciler.core.simulate import machines
+from reconciler.core.simulate import inventory
 from reconciler.core.simulate.machines import Machines
 from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.sources.files.fileset import FileSet
@@ -34,7 +39,12 @@ def plan_files(before: FileSet, after: FileSet, gates: Gates, *, show_values: bo
     reported = {cluster.fails or cluster.not_evaluated for cluster in clusters}
     errors, warnings = _class_faults(before, after, new)
     errors = [error for error in errors if error not in reported]
-    notes = [*warnings, *after.crd_index.notes]
+    notes = [
+        *warnings,
+        *old_defaults(pair.subjects, new),
+        *order_of_applying(old, new, pair.subjects),
+        *after.crd_index.notes,
+    ]
     notes += [] if clusters else ["the files hold no Cluster, so there is nothing for a class to act on"]
     return Report(clusters, list(_edits(old, new)), errors, notes=notes)
 
@@ -49,23 +59,28 @@ def subject_in(files: FileSet, cluster: Object) -> Subject:
 class _Pair:
     def __init__(self, before: FileSet, after: FileSet, gates: Gates, narrator: Narrator) -> None:
         self._before, self._after, self._gates, self._narrator = before, after, gates, narrator
+        self.subjects: list[Pair] = []
+        # What exists besides the Clusters' own objects: the rules, and MachinePools outside any topology.
+        pools = (obj for obj in after.reader.objects.values() if any(pool_key(obj)) and not cluster_of(obj))
+        self._base = ObjectSet(
+            pools, CrdIndex(rules=[parse(ReplacementRule, each).spec for each in inputs.rules(after)])
+        )
 
     def report(self, ref: Ref, old: Object | None, new: Object | None) -> ClusterReport:
         old, new = (each and as_new(authored(each)) for each in (old, new))
+        if old and new and (error := inputs.topology_refusal(old, new)):
+            return ClusterReport(ref, fails=self._after.explain(error))
         if old is None or not class_of(old):
             assert new
-            return self._compared(new, ObjectSet())
-        if new and not class_of(new):
-            error = InvalidObject(ref, variables.TOPOLOGY, "cannot be removed from a Cluster")
-            return ClusterReport(ref, fails=self._after.explain(error))
+            return self._compared(new, self._base)
         subject = subject_in(self._before, old)
-        creation = resolve(simulate(subject, ObjectSet(), inputs.gates_of(self._gates, subject)), self._before.answerer)
+        creation = resolve(simulate(subject, self._base, inputs.gates_of(self._gates, subject)), self._before.answerer)
         if creation.error:
             return self._failing_before(old, new, creation)
         built = creation.replay
         objects = built.plans[-1].observed.items()
         if new is None:
-            return _deletion(ref, sum(machines.replicas(*each) for each in objects if machines.has_machines(each[0])))
+            return _deletion(ref, sum(inventory.replicas(*each) for each in objects if inventory.has_machines(each[0])))
         built.reader.finish_rollouts(objects)
         # The Cluster was built as if it were not paused, so its file is applied again.
         defaulted = inputs.defaulted_variables(subject.blueprint)
@@ -74,6 +89,7 @@ class _Pair:
 
     def _compared(self, cluster: Object, reader: Reader, before: Subject | None = None) -> ClusterReport:
         after = subject_in(self._after, cluster)
+        self.subjects.append((before, after))
         simulating = simulate(after, reader, inputs.gates_of(self._gates, before, after), before)
         return self._narrator.report(resolve(simulating, self._after.answerer))
 
@@ -83,7 +99,7 @@ class _Pair:
         ref, cause = Ref.of(old), self._before.explain(creation.error)
         if new is None:
             return _deletion(ref, sum(map(_replicas, _members(old).values())))
-        fresh = self._compared(new, ObjectSet())
+        fresh = self._compared(new, self._base)
         if fresh.fails or fresh.not_evaluated:
             return fresh
         if creation.is_unknown:
@@ -116,13 +132,13 @@ def _fixed(old: Object, new: Object, fault: str) -> ClusterReport:
     was, now = _members(old), _members(new)
     for role in was | now:
         before, after = (_replicas(side[role]) if role in side else 0 for side in (was, now))
-        total += Machines.between(before, after, Impact.MAY_REPLACE)
+        total += Machines.between({Impact.MAY_REPLACE: before}, after)
         if role not in was or role not in now:
             action, verb = (Action.CREATES, "is") if role in now else (Action.DELETES, "is not")
             effects.append(Effect(role, role.kind, action, cause=f"it {verb} in the Cluster's topology"))
         elif before != after:
             action = Action.SCALES_DOWN if after < before else Action.SCALES_UP
-            field = Field(machines.REPLICAS, before, after, "the Cluster's topology")
+            field = Field(inventory.REPLICAS, before, after, "the Cluster's topology")
             effects.append(Effect(role, role.kind, action, (field,)))
     return ClusterReport(Ref.of(new), tuple(effects), machines=total)
 

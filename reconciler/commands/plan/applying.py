@@ -1,6 +1,6 @@
 """What an object becomes when a file is applied over it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from pydantic_core import from_json, to_json
@@ -8,10 +8,14 @@ from pydantic_core import from_json, to_json
 from api import keys
 from api.conversion import to_v1beta2
 from api.errors import UserError
-from api.objects import Json, Object, annotations_of, dig, drop, format_path, present, put, same, without
+from api.objects import FieldPath, Json, Object, annotations_of, dig, drop, format_path, present, put, same, without
 from reconciler.core import references
 from reconciler.core.desired import variables
-from reconciler.core.plan.changes import ABSENT, owned_part, value_differences
+from reconciler.core.desired.definitions import Definition
+from reconciler.core.identity import applied_entry
+from reconciler.core.plan import ownership
+from reconciler.core.plan.changes import ABSENT, value_differences
+from reconciler.core.plan.provenance import value_at
 from reconciler.core.roles import CLUSTER, Role
 
 
@@ -25,17 +29,70 @@ def authored(obj: Object) -> Object:
     return drop({**without(obj, ("status",)), "metadata": metadata}, ("metadata", "annotations", keys.LAST_APPLIED))
 
 
+def server_side_entry(stored: Object) -> Object | None:
+    """Returns the managedFields entry of the main manager that applies the object server-side, if that is its way."""
+    entries = [each for each in ownership.other_entries(stored, applied_entry(stored)) if "f:spec" in each["fieldsV1"]]
+    applies = (each for each in entries if each.get("operation") == "Apply")
+    main = max(applies, key=lambda each: len(to_json(each["fieldsV1"])), default=None)
+    if not main or keys.LAST_APPLIED not in annotations_of(stored) or main["manager"] == "kubectl":
+        return main
+    # Both ways have been used. kubectl's own server-side apply keeps the annotation up to date; others leave it behind.
+    writers = (
+        each
+        for each in entries
+        if dig(each, "fieldsV1", "f:metadata", "f:annotations", f"f:{keys.LAST_APPLIED}") is not None
+    )
+    return None if any(each.get("time", "") > main.get("time", "") for each in writers) else main
+
+
+def is_client_side(stored: Object) -> bool:
+    return keys.LAST_APPLIED in annotations_of(stored) and not server_side_entry(stored)
+
+
 def last_applied(stored: Object) -> Object | None:
-    """Returns the previous apply, from kubectl's annotation or the fields of the main server-side manager."""
-    with suppress(ValueError, LookupError, TypeError, AttributeError, UserError):  # Anyone can edit an annotation.
-        return authored(to_v1beta2(from_json(annotations_of(stored)[keys.LAST_APPLIED])))
-    owned = [
-        entry.get("fieldsV1") or {}
-        for entry in stored["metadata"].get("managedFields") or ()
-        if entry.get("operation") == "Apply" and entry.get("manager") != keys.FIELD_MANAGER
-    ]
-    fields = max((each for each in owned if "f:spec" in each), key=lambda each: len(to_json(each)), default=None)
-    return owned_part(stored, fields) if fields else None
+    """Returns the previous apply, from the fields of the main server-side manager or from kubectl's annotation."""
+    entry = server_side_entry(stored)
+    if not entry or entry.get("apiVersion") != stored["apiVersion"]:
+        with suppress(ValueError, LookupError, TypeError, AttributeError, UserError):  # Anyone can edit an annotation.
+            return authored(to_v1beta2(from_json(annotations_of(stored)[keys.LAST_APPLIED])))
+    return ownership.owned_part(stored, entry["fieldsV1"]) if entry else None
+
+
+def apply_stored(stored: Object, given: Object, defaulted: Collection[str] = ()) -> Object:
+    """Applies `given` over an object from a server, in the way that it was applied before."""
+    entry = server_side_entry(stored)
+    if entry and entry.get("apiVersion") == stored["apiVersion"]:
+        others = [each["fieldsV1"] for each in ownership.other_entries(stored, entry)]
+        result: Object = ownership.merged(stored, apply_over({}, given, None), entry["fieldsV1"], others)
+        return result
+    if given["kind"] == "Cluster":
+        return apply_cluster(stored, given, last_applied(stored), defaulted)
+    return apply_over(stored, given, last_applied(stored))
+
+
+def with_fresh_defaults(stored: Object, given: Object, definitions: Mapping[str, Definition]) -> Object:
+    """Applies a Cluster client-side. That replaces each list that the file has, so its variables are defaulted anew."""
+    was, result = _values(stored), variables.with_defaults(apply_over(stored, given, last_applied(stored)), definitions)
+    return variables.rewritten(result, lambda role, entries: _in_stored_order(entries, was.get(role, {})))
+
+
+def contested(stored: Object, given: Object) -> Iterator[tuple[str, str, bool]]:
+    """Yields each field that a server-side apply contests, its other manager, and whether that is a conflict.
+
+    If it is none, the file drops the field, and it stays.
+    """
+    entry = server_side_entry(stored)
+    if not entry or entry.get("apiVersion") != stored["apiVersion"]:
+        return
+    others = [each for each in ownership.other_entries(stored, entry) if each.get("apiVersion") == stored["apiVersion"]]
+    if not others:
+        return
+    own = set(ownership.owned_paths(stored, entry["fieldsV1"]))
+    for other in others:
+        for path in ownership.owned_paths(stored, other["fieldsV1"]):
+            named, asked = _counterpart(path, stored, given)
+            if path in own if asked is ABSENT else not same(asked, value_at(stored, path)):
+                yield format_path(named), other["manager"], asked is not ABSENT
 
 
 def apply_over(stored: Object, given: Object, previous: Object | None) -> Object:
@@ -60,9 +117,7 @@ def apply_cluster(stored: Object, given: Object, previous: Object | None, defaul
             return kept
         named = {each["name"] for each in entries} | said[role].keys()
         kept += [each for name, each in was[role].items() if name in defaulted and name not in named]
-        return (
-            list(was[role].values()) if same({each["name"]: each for each in kept}, was[role]) else kept
-        )  # Any order.
+        return _in_stored_order(kept, was[role])
 
     return variables.rewritten(result, with_stored)
 
@@ -89,6 +144,31 @@ def _three_way(stored: Json, given: Json, previous: Json) -> Json:
         elif isinstance(value, dict) and (rest := _three_way(value, {}, previous[key])):
             result[key] = rest
     return result
+
+
+def _counterpart(path: FieldPath, stored: Json, given: Json) -> tuple[FieldPath, Json]:
+    """Finds a stored field in `given`, where list items go by name. The returned path ends at a variable's value."""
+    named: list[str | int] = []
+    for step in path:
+        stored = stored[step]
+        name = dig(stored, "name", default=dig(stored, "class")) if isinstance(step, int) else None
+        if isinstance(step, int) and isinstance(given, list):
+            given = next(
+                (
+                    each
+                    for each in given
+                    if same(each, stored) or (name and name == dig(each, "name", default=dig(each, "class")))
+                ),
+                ABSENT,
+            )
+        else:
+            given = value_at(given, (step,))
+        named += [] if "value" in named else [name or step]
+    return tuple(named), given
+
+
+def _in_stored_order(entries: Sequence[Object], stored: Mapping[str, Object]) -> Sequence[Object]:
+    return list(stored.values()) if same({each["name"]: each for each in entries}, stored) else entries
 
 
 def _values(cluster: Object) -> dict[Role, dict[str, Object]]:

@@ -46,6 +46,7 @@ def _machines(machines: Machines) -> Object:
     return {
         "replaced": machines.replaced,
         "mayBeReplaced": machines.may_be_replaced,
+        "replacedLater": machines.replaced_later,
         "deleted": machines.deleted,
         "created": machines.created,
     }
@@ -60,6 +61,7 @@ def _cluster(cluster: ClusterReport) -> Object:
         "heldMachines": _machines(cluster.held_machines),
         "changes": [_effect(effect) for effect in cluster.effects],
         "pending": [_effect(effect) for effect in cluster.pending],
+        **present(refused=[_effect(effect) for effect in cluster.refused]),
         "writes": [write._asdict() for write in cluster.writes],
     }
 

@@ -25,6 +25,7 @@ _MARKS = {
     Action.SCALES_DOWN: ("-", "bold red"),
     Action.REPLACES: ("!", "bold red"),
     Action.MAY_REPLACE: ("!", "bold yellow"),
+    Action.REPLACES_LATER: ("!", "yellow"),
     Action.CREATES: ("+", "green"),
     Action.SCALES_UP: ("+", "green"),
     Action.IN_PLACE: ("~", "cyan"),
@@ -78,6 +79,7 @@ def _machines(machines: Machines) -> str:
     counts = {
         "replaced": machines.replaced,
         "may be replaced": machines.may_be_replaced,
+        "replaced later": machines.replaced_later,
         "deleted": machines.deleted,
         "created": machines.created,
     }
@@ -85,7 +87,7 @@ def _machines(machines: Machines) -> str:
     for fate, count in counts.items():
         if count:
             parts.append(f"{count:,} {fate}" if parts else f"{counted(count, 'machine')} {fate}")
-    if not machines.replaced and not machines.may_be_replaced:
+    if not (machines.replaced or machines.may_be_replaced or machines.replaced_later):
         parts.append("none replaced" if parts else "no machine replaced")
     return ", ".join(parts)
 
@@ -95,6 +97,10 @@ def _sections(report: Report) -> Iterator[Section]:
     sections = [
         Section("Errors in the files", _listed(report.errors), "bold red"),
         Section("Would fail", _failures([(each.ref, each.fails) for each in clusters]), "bold red"),
+        *(
+            _group(each, f"The change that would be refused, in {counted(len(each.clusters), 'Cluster')}")
+            for each in group(clusters, lambda cluster: cluster.refused)
+        ),
         Section("Not evaluated", _failures([(each.ref, each.not_evaluated) for each in clusters]), "bold red"),
         *(_group(each, _group_title(each)) for each in group(clusters, lambda cluster: cluster.effects)),
         Section("Rollout", [line for schedule in report.schedules for line in _schedule(schedule)]),
@@ -120,7 +126,9 @@ def _is_removed_input(ref: Ref, verb: str) -> bool:
 
 
 def _masking_note(report: Report) -> list[str]:
-    effects = (effect for cluster in report.clusters for effect in (*cluster.effects, *cluster.pending))
+    effects = (
+        effect for cluster in report.clusters for effect in (*cluster.effects, *cluster.pending, *cluster.refused)
+    )
     masked = any(MASKED in (field.before, field.after) for effect in effects for field in effect.fields)
     return ["values that may be secret are masked; --show-values prints them"] if masked else []
 

@@ -23,7 +23,10 @@ from reconciler.sources import files
 from reconciler.sources.files.fileset import FileSet
 
 _CHANGES = 1
-_FAIL_ON = {"replace": {Action.REPLACES, Action.MAY_REPLACE}, "delete": {Action.DELETES, Action.SCALES_DOWN}}
+_FAIL_ON = {
+    "replace": {Action.REPLACES, Action.MAY_REPLACE, Action.REPLACES_LATER},
+    "delete": {Action.DELETES, Action.SCALES_DOWN},
+}
 # A fleet is many objects with no cycles. At the default, the collector would keep walking them.
 _COLLECT_EVERY = 200_000
 

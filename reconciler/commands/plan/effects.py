@@ -10,18 +10,27 @@ from api.objects import FieldPath, Json, Object, Ref, name_of, same
 from reconciler.commands import masking
 from reconciler.commands.plan.report import Action, ClusterReport, Effect, Field, Write
 from reconciler.core import references
+from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.draft import Draft, Layer, Source
-from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, value_differences
-from reconciler.core.plan.impact import Impact, impact
-from reconciler.core.plan.provenance import Link, chain, in_force, name_source, variables_read
+from reconciler.core.identity import applied_entry
+from reconciler.core.plan import privacy
+from reconciler.core.plan.changes import ABSENT, Change, value_differences
+from reconciler.core.plan.impact.ruling import Impact
+from reconciler.core.plan.ownership import managers_of
+from reconciler.core.plan.provenance import Link, chain, in_force, name_source, value_at, variables_read
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Repair, Step, Update
 from reconciler.core.roles import CLUSTER, DEPLOYMENT, HEALTH_CHECK, Role
-from reconciler.core.simulate import machines
+from reconciler.core.simulate import inventory
 from reconciler.core.simulate.operations import Operation
 from reconciler.core.simulate.simulation import Simulation
 from reconciler.sources.files.fileset import FileSet
 
-_ACTIONS = {Impact.IN_PLACE: Action.IN_PLACE, Impact.MAY_REPLACE: Action.MAY_REPLACE, Impact.REPLACES: Action.REPLACES}
+_ACTIONS = {
+    Impact.IN_PLACE: Action.IN_PLACE,
+    Impact.REPLACES_LATER: Action.REPLACES_LATER,
+    Impact.MAY_REPLACE: Action.MAY_REPLACE,
+    Impact.REPLACES: Action.REPLACES,
+}
 _VERBS = {Create: "create", Update: "update", PatchCluster: "update", Repair: "update", Delete: "delete"}
 _FIELD_CAUSES = {
     "apiVersion": "the class's template has another apiVersion",
@@ -47,24 +56,28 @@ class Narrator:
             return replace(report, fails_already=cause) if result.fails_already else replace(report, fails=cause)
         return ClusterReport(
             Ref.of(cluster),
-            self._effects(result.caused, result.baseline),
-            self._effects(result.pending, {}),
+            self._effects(result, result.caused, result.baseline),
+            self._effects(result, result.pending, {}),
             result.machines,
             result.held_machines,
             tuple(write for step in result.writes for write in _writes(step, cluster)),
             needs_slot=bool(result.disruptions),
         )
 
-    def _effects(self, operations: Sequence[Operation], old_drafts: Mapping[Role, Draft]) -> tuple[Effect, ...]:
+    def _effects(
+        self, result: Simulation, operations: Sequence[Operation], old_drafts: Mapping[Role, Draft]
+    ) -> tuple[Effect, ...]:
         """Turns operations into effects. `old_drafts` are what was desired without the change."""
         by_object: dict[tuple[Role, str], list[Operation]] = {}
         for operation in operations:
             by_object.setdefault((operation.step.role, operation.held), []).append(operation)
         return tuple(
-            effect for (role, _), own in by_object.items() for effect in self._of_object(own, old_drafts.get(role))
+            effect
+            for (role, _), own in by_object.items()
+            for effect in self._of_object(result, own, old_drafts.get(role))
         )
 
-    def _of_object(self, operations: list[Operation], old: Draft | None) -> Iterator[Effect]:
+    def _of_object(self, result: Simulation, operations: list[Operation], old: Draft | None) -> Iterator[Effect]:
         first, last = operations[0], operations[-1]
         role, obj = last.step.role, last.step.object
         blank = Effect(role, obj["kind"], Action.IN_PLACE, held=last.held, waits=first.waits)
@@ -72,21 +85,34 @@ class Narrator:
             if not operation.changes:  # Whatever follows a creation is part of it.
                 action = Action.DELETES if isinstance(operation.step, Delete) else Action.CREATES
                 yield replace(blank, action=action, cause=self._why_whole(operation))
+                if isinstance(operation.step, Create) and (fate := operation.fate(operation.step.ruling)).impact:
+                    yield replace(blank, action=_ACTIONS[fate.impact], cause=fate.remark)
                 return
         by_action: dict[Action, list[Field]] = {}
-        for change, draft in _net(operations):
-            action, remark = _action(last.step, change)
-            by_action.setdefault(action, []).extend(self._fields(role, change, draft, old, remark))
+        remarks: dict[str, None] = {}
+        for change, operation in _net(operations):
+            if change.alters_value or change.before is ABSENT:
+                action, remark = _action(operation, change)
+                by_action.setdefault(action, []).extend(self._fields(result, operation, change, old, remark))
+            elif role != CLUSTER:
+                remarks[_why_unchanged(operation, change)] = None
+                by_action.setdefault(Action.IN_PLACE, [])
         for action in Action:
             if action in by_action:
-                yield replace(blank, action=action, fields=tuple(by_action[action]))
+                cause = "; ".join(remarks) if action is Action.IN_PLACE else ""
+                yield replace(blank, action=action, fields=tuple(by_action[action]), cause=cause)
 
-    def _fields(self, role: Role, change: Change, new: Draft | None, old: Draft | None, remark: str) -> Iterator[Field]:
-        cause = self._why(role, change, new, old) + remark
+    def _fields(
+        self, result: Simulation, operation: Operation, change: Change, old: Draft | None, remark: str
+    ) -> Iterator[Field]:
+        role, new = operation.step.role, operation.draft
+        cause = (operation.cause or self._why(role, change, new, old)) + remark
         for was_at, path, before, after in _leaves(change.path, change.path, change.before, change.after):
-            if not self.show_values:
-                before, after = masking.shown(role, was_at, before, old), masking.shown(role, path, after, new)
-            yield Field(path, before, after, cause)
+            if self.show_values:
+                yield Field(path, before, after, cause)
+            else:
+                sides = masking.shown(role, was_at, before, old), masking.shown(role, path, after, new)
+                yield Field(_masked_path(result, path, new), *sides, cause)
 
     def _why_whole(self, operation: Operation) -> str:
         role = operation.step.role
@@ -105,8 +131,6 @@ class Narrator:
             return cause
         if role == CLUSTER:
             return "a default of the class" if "variables" in change.path else "the controller"
-        if not change.alters_value:
-            return "only the manager of the field changes"
         now, before = (in_force(chain(draft, change.path)) if draft else () for draft in (new, old))
         fresh, gone = _besides(now, before), _besides(before, now)
         gone = [link for link in gone if not any(_same_source(link, each) for each in now)]
@@ -145,30 +169,57 @@ def _besides(links: Sequence[Link], others: Sequence[Link]) -> list[Link]:
     return [link for link in links if not any(same(link.contribution, other.contribution) for other in others)]
 
 
-def _net(operations: list[Operation]) -> Iterator[tuple[Change, Draft | None]]:
-    """Returns each field's net change, from its first value to its last."""
-    net: dict[tuple[str, ...], tuple[Change, Draft | None]] = {}
+def _masked_path(result: Simulation, path: FieldPath, draft: Draft | None) -> FieldPath:
+    """Masks the keys that come from a variable, before the change or after it."""
+    sides = [
+        (each.cluster, each.blueprint)
+        for each in (result.subject, result.before)
+        if each and isinstance(each.blueprint, Blueprint)
+    ]
+    if draft is None:
+        return privacy.masked_cluster_path(path, [blueprint for _, blueprint in sides])
+    masked = [privacy.masked_path(path, draft, blueprint, cluster) for cluster, blueprint in sides]
+    return tuple(
+        next((each for each in steps if each != steps[0]), steps[0]) for steps in zip(path, *masked, strict=True)
+    )
+
+
+def _why_unchanged(operation: Operation, change: Change) -> str:
+    """Says why a field is written although its value stays."""
+    if (
+        not isinstance(operation.step, Update)
+        or not operation.draft
+        or value_at(operation.draft.object, change.path) is not ABSENT
+    ):
+        return "only the manager of some fields changes"
+    current = operation.step.current
+    if managers := managers_of(current, change.path, applied_entry(current)):
+        return f"{change.field} is no longer set, but stays, as it is also owned by {', '.join(managers)}"
+    return f"{change.field} is no longer set, but stays, as it is the default"
+
+
+def _net(operations: list[Operation]) -> Iterator[tuple[Change, Operation]]:
+    """Returns each field's net change, from its first value to its last, and the last operation that changes it."""
+    net: dict[tuple[str, ...], tuple[Change, Operation]] = {}
     for operation in operations:
         for change in operation.changes:
             before = net[change.path][0].before if change.path in net else change.before
-            net[change.path] = change._replace(before=before), operation.draft
+            net[change.path] = change._replace(before=before), operation
     return iter(net.values())
 
 
-def _action(step: Create | Update | Delete, change: Change) -> tuple[Action, str]:
+def _action(operation: Operation, change: Change) -> tuple[Action, str]:
     """Returns the action, and a remark to add to the cause."""
-    if step.role == CLUSTER:
-        return Action.IN_PLACE, ""
-    if change.path == machines.REPLICAS and machines.has_machines(step.role) and isinstance(change.before, int):
+    step = operation.step
+    if change.path == inventory.REPLICAS and inventory.has_machines(step.role) and isinstance(change.before, int):
         after, remark = change.after, ""
         if after is ABSENT:
-            after = machines.default_replicas(step.role, step.object, change.before)
+            after = inventory.default_replicas(step.role, step.object, change.before)
             remark = f", so it defaults to {after}"
         if isinstance(after, int) and after != change.before:
             return Action.SCALES_DOWN if after < change.before else Action.SCALES_UP, remark
-    if isinstance(step, Create) and change.path != API_VERSION:
-        return Action.REPLACES, ""
-    return _ACTIONS[impact(step.role, step.object, change)], ""
+    fate = operation.fate(change.ruling)
+    return _ACTIONS[fate.impact], fate.remark and f"; {fate.remark}"
 
 
 def _leaves(

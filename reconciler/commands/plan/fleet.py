@@ -3,29 +3,29 @@
 import asyncio
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
-from api.errors import InvalidObject, Transient, UserError
+from api.errors import Transient, UserError
 from api.objects import Object, Ref
 from reconciler.commands.plan import inputs
 from reconciler.commands.plan.effects import Narrator
+from reconciler.commands.plan.notes import Pair, old_defaults, order_of_applying
 from reconciler.commands.plan.overlay import FileOverlay
 from reconciler.commands.plan.report import ClusterReport, Report
-from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import TOLERATED, Blueprint, class_of
 from reconciler.core.gates import Gates
-from reconciler.core.plan.strays import find_strays
 from reconciler.core.questions import drive
 from reconciler.core.rollout.overview import Rollouts
-from reconciler.core.simulate.simulation import Subject, simulate
+from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
-from reconciler.sources.dryruns import DryRuns
+from reconciler.sources.dryruns import DryRuns, Refused
 from reconciler.sources.files.fileset import FileSet
+from reconciler.sources.managers import gates_beside, list_managers
 from reconciler.sources.rollouts import load_rollouts
 from reconciler.sources.snapshot import Classes, Snapshot
 
 _CONCURRENCY = 8
-_Pair: TypeAlias = tuple[Subject | None, Subject]  # A Cluster before the change, and after it.
+_WHO = "these credentials may not list Deployments, so it is assumed that topologist is in charge, and not Cluster API"
+_UPSTREAM = "Cluster API's own topology controller is in charge, and it ignores brakes, pins and RolloutPolicies"
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,19 @@ async def plan_live(snapshot: Snapshot, files: FileSet, options: Options) -> Rep
     if not (given := inputs.relevant(files)):
         raise UserError("the files hold no ClusterClass, template or Cluster")
     options.progress("Reading classes and Clusters")
-    namespaces = await _read(snapshot, given)
+    namespaces = await _read(snapshot, given, inputs.rules(files))
     rollouts = await load_rollouts(snapshot.client, None if namespaces[1:] else namespaces[0])
-    return await _FleetPlan(snapshot, files, given, namespaces, rollouts, options).run()
+    managers = await list_managers(snapshot.client)
+    options = replace(options, gates=gates_beside(managers or (), options.gates))
+    report = await _FleetPlan(snapshot, files, given, namespaces, rollouts, options).run()
+    relies_on_us = report.schedules or any(effect.held for each in report.clusters for effect in each.effects)
+    return replace(report, unconfirmed=[*report.unconfirmed, _WHO]) if managers is None and relies_on_us else report
 
 
-async def _read(snapshot: Snapshot, given: dict[Ref, Object]) -> list[str | None]:
+async def _read(snapshot: Snapshot, given: dict[Ref, Object], rules: list[Object]) -> list[str | None]:
     """Gives the namespaces that could be read, or None for all: a class may have Clusters in any."""
     snapshot.keep_whole(given)
-    await snapshot.read_crds()
+    await snapshot.read_crds(rules)
     namespaces: list[str | None] = [None]
     await snapshot.load([CLUSTER, CLUSTER_CLASS], namespaces)
     if snapshot.failure(CLUSTER, None) or snapshot.failure(CLUSTER_CLASS, None):
@@ -69,7 +73,7 @@ class _FleetPlan:
         options: Options,
     ) -> None:
         self._snapshot, self._files, self._given, self._namespaces = snapshot, files, given, namespaces
-        self._rollouts, self._options = rollouts, options
+        self._rollouts, self._options = Rollouts(binding=False) if options.gates.upstream else rollouts, options
         self._dry_runs = DryRuns(snapshot)
         self._overlay = FileOverlay(snapshot, files, given, self._dry_runs)
         self._before, self._after = (
@@ -79,7 +83,7 @@ class _FleetPlan:
 
     async def run(self) -> Report:
         overlay = self._overlay
-        await overlay.run(self._before)
+        await overlay.run(self._before, self._after, self._rollouts)
         pairs = [await self._pair(ref) for ref in self._clusters_reached()]
         self._options.progress(f"Reading the objects of {len(pairs)} Clusters")
         await self._read_objects(pairs)
@@ -93,7 +97,13 @@ class _FleetPlan:
             overlay.edits,
             errors,
             self._unconfirmed(),
-            [*overlay.notes, *self._warnings(pairs)],
+            [
+                *([_UPSTREAM] if self._options.gates.upstream else []),
+                *overlay.notes,
+                *self._warnings(pairs),
+                *old_defaults(pairs, self._given),
+                *order_of_applying(self._snapshot.whole, self._given, pairs),
+            ],
             schedules,
             strays,
         )
@@ -113,12 +123,14 @@ class _FleetPlan:
                 found.add(ref)
         return sorted(found)
 
-    async def _pair(self, ref: Ref) -> _Pair:
+    async def _pair(self, ref: Ref) -> Pair:
         old, new = (reader.get(*CLUSTER, *ref[2:]) for reader in (self._snapshot, self._overlay.reader))
         assert new
         before = await self._before.subject(old, self._rollouts) if old and class_of(old) else None
-        if not (cls := class_of(new)):
-            return before, Subject(new, InvalidObject(ref, variables.TOPOLOGY, "cannot be removed from a Cluster"))
+        if old and (error := inputs.topology_refusal(old, new)):
+            return before, Subject(new, error)
+        cls = class_of(new)
+        assert cls
         if self._gets_another_class(before, new):
             return before, self._rollouts.index(cls.namespace).after_edit(new, await self._after.of(new))
         return before, await self._before.subject(new, self._rollouts)
@@ -128,7 +140,7 @@ class _FleetPlan:
         is_rebased = before is not None and class_of(before.cluster) != class_of(cluster)
         return is_rebased or self._overlay.changes_class(class_of(cluster))
 
-    def _is_paced(self, pair: _Pair, report: ClusterReport) -> bool:
+    def _is_paced(self, pair: Pair, report: ClusterReport) -> bool:
         before, after = pair
         return before is not None and self._gets_another_class(before, after.cluster) and report.needs_slot
 
@@ -136,17 +148,17 @@ class _FleetPlan:
         found = [await self._after.named(ref) for ref in self._overlay.classes]
         return [self._files.explain(error) for error in found if isinstance(error, UserError)]
 
-    def _warnings(self, pairs: list[_Pair]) -> list[str]:
+    def _warnings(self, pairs: list[Pair]) -> list[str]:
         blueprints = dict.fromkeys(after.blueprint for _, after in pairs if isinstance(after.blueprint, Blueprint))
         faults = (self._files.explain(fault) for each in blueprints for fault in each.warnings())
         return [f"{fault}; {TOLERATED}" for fault in dict.fromkeys(faults)]
 
-    async def _read_objects(self, pairs: list[_Pair]) -> None:
+    async def _read_objects(self, pairs: list[Pair]) -> None:
         names = {Ref.of(after.cluster).namespace for _, after in pairs}
         found = {side.blueprint for pair in pairs for side in pair if side and isinstance(side.blueprint, Blueprint)}
         await self._snapshot.load_for(found, [None] if len(names) > 1 and None in self._namespaces else names)
 
-    async def _compare_all(self, pairs: list[_Pair]) -> list[ClusterReport]:
+    async def _compare_all(self, pairs: list[Pair]) -> list[ClusterReport]:
         waiting, reports = iter(pairs), []
 
         async def work() -> None:
@@ -158,21 +170,26 @@ class _FleetPlan:
         return sorted(reports, key=lambda report: report.ref)
 
     async def _compare(self, before: Subject | None, after: Subject) -> ClusterReport:
-        simulating = simulate(after, self._snapshot, inputs.gates_of(self._options.gates, before, after), before)
-        result = await drive(simulating, self._dry_runs.answerer(after.cluster))
+        async def simulated(*, past_refusals: bool) -> Simulation:
+            simulating = simulate(after, self._snapshot, inputs.gates_of(self._options.gates, before, after), before)
+            return await drive(simulating, self._dry_runs.answerer(after.cluster, past_refusals=past_refusals))
+
+        result = await simulated(past_refusals=False)
         if isinstance(result.error, Transient):
             raise result.error
         if self._overlay.reader.has_changed(Ref.of(after.cluster)):  # An edit to a failing Cluster should fix it.
             result = replace(result, fails_already=False)
-        return self._narrator.report(result)
+        report = self._narrator.report(result)
+        if report.fails and isinstance(result.error, Refused):
+            return replace(report, refused=self._narrator.report(await simulated(past_refusals=True)).effects)
+        return report
 
     def _with_strays(self, reports: list[ClusterReport]) -> tuple[list[ClusterReport], list[Ref]]:
         """Adds the strays, including those of Clusters that are gone from the same namespaces."""
         members, names = self._snapshot.members(), {report.ref.namespace for report in reports}
 
         def strays(namespace: str, name: str) -> tuple[Ref, ...]:
-            found = find_strays(self._snapshot.get(*CLUSTER, namespace, name), members.get((namespace, name), ()))
-            return tuple(sorted(map(Ref.of, found))) if self._snapshot.sees_referrers(namespace) else ()
+            return tuple(self._snapshot.strays(namespace, name, members.get((namespace, name), ())))
 
         gone = [key for key in sorted(members) if key[0] in names and not self._snapshot.get(*CLUSTER, *key)]
         orphans = [ref for key in gone for ref in strays(*key)]

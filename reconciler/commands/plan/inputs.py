@@ -2,16 +2,19 @@
 
 from collections.abc import Collection
 
-from api import keys
+from api import keys, rollout
 from api.base import parse
 from api.cluster import Cluster
 from api.clusterclass import ClusterClass
 from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref, dig
-from reconciler.core.desired.blueprint import Blueprint
+from api.replacement import ReplacementRule
+from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.desired.compiler import gates_for
+from reconciler.core.desired.variables import TOPOLOGY
 from reconciler.core.gates import Gates
 from reconciler.core.simulate.simulation import Subject
+from reconciler.core.validation.cluster_updates import check_fields_kept
 from reconciler.sources.files.fileset import FileSet
 
 CLUSTER_KIND = (keys.GROUP, "Cluster")
@@ -33,6 +36,23 @@ def relevant(files: FileSet) -> dict[Ref, Object]:
                 _check_metadata(ref, obj)
                 found[ref] = obj
     return dict(sorted(found.items(), key=lambda item: (item[0][:2] == CLUSTER_KIND, item[0][:2] == CLASS_KIND)))
+
+
+def rules(files: FileSet) -> list[Object]:
+    """Returns the ReplacementRules. Raises UserError if a server would refuse one."""
+    found = [obj for ref, obj in files.reader.objects.items() if ref[:2] == (rollout.GROUP, "ReplacementRule")]
+    with files.locating():
+        for each in found:
+            parse(ReplacementRule, each)
+    return found
+
+
+def topology_refusal(old: Object, new: Object) -> InvalidObject | None:
+    """Returns why admission refuses to add a topology to this Cluster, or to remove it."""
+    if bool(class_of(old)) == bool(class_of(new)):
+        return None
+    found = (each for each in check_fields_kept(parse(Cluster, old), parse(Cluster, new)) if each.path[:2] == TOPOLOGY)
+    return next((InvalidObject(Ref.of(new), TOPOLOGY, each.message) for each in found), None)
 
 
 def gates_of(gates: Gates, *subjects: Subject | None) -> Gates:

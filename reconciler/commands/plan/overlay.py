@@ -7,11 +7,23 @@ from api.clusterclass import ClusterClass
 from api.errors import InvalidObject, Transient, UserError
 from api.objects import Object, Ref, dig, put, same
 from reconciler.commands.plan import inputs
-from reconciler.commands.plan.applying import apply_cluster, apply_over, authored, last_applied, left_in_place
+from reconciler.commands.plan.applying import (
+    apply_stored,
+    authored,
+    contested,
+    is_client_side,
+    last_applied,
+    left_in_place,
+    with_fresh_defaults,
+)
 from reconciler.commands.plan.report import Edit
 from reconciler.core.desired import variables
-from reconciler.core.desired.blueprint import class_of, template_refs
+from reconciler.core.desired.blueprint import Blueprint, class_of, template_refs
+from reconciler.core.rollout.overview import Rollouts
+from reconciler.core.simulate.operations import by_name
 from reconciler.core.simulate.overlay import Overlay
+from reconciler.core.simulate.simulation import Subject
+from reconciler.core.validation.class_updates import clusters_named
 from reconciler.sources import trim
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
 from reconciler.sources.dryruns import DryRuns
@@ -29,24 +41,31 @@ class FileOverlay:
         self.errors: list[str] = []
         self.unconfirmed: list[str] = []
         self.notes: list[str] = []
+        self._takers: list[Object] = []  # The Clusters that lose a stored default.
         classes = {Ref.of(each): each for each in snapshot.all(CLUSTER_CLASS)}
         classes |= {ref: obj for ref, obj in given.items() if ref[:2] == inputs.CLASS_KIND}
         parts = {ref: {ref, *_templates_of(obj)} & given.keys() for ref, obj in classes.items()}
         # Each class that is among the files or has a template among them, with those of its parts that are.
         self.classes = {ref: own for ref, own in parts.items() if own}
 
-    async def run(self, before: Classes) -> None:
+    async def run(self, before: Classes, after: Classes, rollouts: Rollouts) -> None:
+        """Applies templates, then classes, then Clusters. `after` compiles from `self.reader`."""
         for ref, given in self._given.items():
             stored = self._snapshot.whole.get(ref)
             result = await self._applied(given, stored, before) if stored else authored(given)
+            if stored and class_of(stored) and class_of(result) and is_client_side(stored):
+                result = self._defaulted_anew(given, stored, result, await after.subject(result, rollouts))
             if not stored or not same(result, stored):
                 result = await self._admitted(result, stored)
             if not stored or not same(result, stored):
                 if stored and not same(result.get("spec"), stored.get("spec")):
                     result = put(result, ("metadata", "generation"), stored["metadata"]["generation"] + 1)
                 self.edits.append(Edit(ref, "changed" if stored else "added"))
-                self.reader.add(trim.trimmer(result["apiVersion"], ref.kind)(result))
+                self.reader.add(trim.in_detail(result["apiVersion"], ref.kind)(result))
         self.notes += self._unused()
+        if self._takers:
+            cause = "client-side apply replaces the list of variables, so the class's present defaults are taken by"
+            self.notes.append(f"{cause} {clusters_named(self._takers)}")
 
     def changes_class(self, ref: Ref | None) -> bool:
         return any(map(self.reader.has_changed, self.classes.get(ref, ()) if ref else ()))
@@ -57,10 +76,28 @@ class FileOverlay:
             self.notes.append(
                 f"{ref} has no record of an earlier apply, so what its file lacks stays: {', '.join(kept)}"
             )
+        for field, manager, is_conflict in dict.fromkeys(contested(stored, given)):
+            outcome = (
+                "a server-side apply is refused unless it forces conflicts"
+                if is_conflict
+                else "it stays although the file drops it"
+            )
+            self.notes.append(f"{ref}: {field} is owned by {manager}, so {outcome}")
         if ref[:2] != inputs.CLUSTER_KIND:
-            return self._snapshot.with_defaults(apply_over(stored, given, previous))
+            return self._snapshot.with_defaults(apply_stored(stored, given))
         blueprint = await before.of(stored) if class_of(stored) else None
-        return apply_cluster(stored, given, previous, inputs.defaulted_variables(blueprint))
+        return apply_stored(stored, given, inputs.defaulted_variables(blueprint))
+
+    def _defaulted_anew(self, given: Object, stored: Object, kept: Object, subject: Subject) -> Object:
+        """Returns the Cluster after a client-side apply. `kept` is the same with its stored defaults."""
+        if not isinstance(subject.blueprint, Blueprint):
+            return kept
+        definitions = subject.blueprint.definitions
+        fresh = with_fresh_defaults(stored, given, definitions)
+        if same(*(by_name(variables.with_defaults(each, definitions)) for each in (fresh, kept))):
+            return kept
+        self._takers.append(stored)
+        return fresh
 
     async def _admitted(self, result: Object, stored: Object | None) -> Object:
         ref = Ref.of(result)
@@ -117,5 +154,5 @@ def _templates_of(obj: Object) -> Iterator[Ref]:
 def _has_topology_of(stored: Object, given: Object) -> bool:
     """Returns whether the file leaves the Cluster's topology as it is, stored defaults aside."""
     names = {each["name"] for each in dig(stored, *variables.VARIABLES) or ()}
-    result = apply_cluster(stored, given, last_applied(stored), names)
+    result = apply_stored(stored, given, names)
     return same(dig(result, *variables.TOPOLOGY), dig(stored, *variables.TOPOLOGY))

@@ -18,6 +18,7 @@ class Action(StrEnum):
     SCALES_DOWN = "deletes machines"
     REPLACES = "replaces machines"
     MAY_REPLACE = "may replace machines"
+    REPLACES_LATER = "replaces machines later"
     CREATES = "creates"
     SCALES_UP = "creates machines"
     IN_PLACE = "in place"
@@ -39,7 +40,7 @@ class Effect:
     kind: str
     action: Action
     fields: tuple[Field, ...] = ()
-    cause: str = ""  # For a creation or deletion.
+    cause: str = ""  # For a creation, a deletion, or a change of owner alone.
     held: str = ""  # Why it does not happen until someone acts.
     waits: str = ""  # Why it does not happen at once, if it then goes ahead by itself.
 
@@ -62,6 +63,7 @@ class ClusterReport:
     writes: tuple[Write, ...] = ()  # For the effects and what is pending, in order.
     needs_slot: bool = False  # Under a RolloutPolicy, it would wait for its wave.
     fails: str = ""
+    refused: tuple[Effect, ...] = ()  # What the change would cause, if the API server did not refuse part of it.
     fails_already: str = ""
     not_evaluated: str = ""
     strays: tuple[Ref, ...] = ()

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from api.objects import format_path
 from reconciler.controllers import metrics
 from reconciler.core.plan.steps import Create, Step, Update
 from reconciler.core.roles import Role
@@ -50,7 +49,7 @@ class Churn:
                 self._streak(step.role, "", now + ROTATION_WINDOW)
             elif isinstance(step, Update):
                 for change in step.changes:
-                    self._streak(step.role, format_path(change.path), now + REWRITE_WINDOW)
+                    self._streak(step.role, change.field, now + REWRITE_WINDOW)
 
     def should_stop(self, steps: Iterable[Step], now: float) -> bool:
         """Returns whether a planned write would repeat too often. If so, `stopped` now lists its object."""
@@ -60,7 +59,7 @@ class Churn:
                 found |= self._stop_rotating(step)
             elif isinstance(step, Update):
                 for change in step.changes:
-                    found |= self._slow_down(step.role, format_path(change.path), now)
+                    found |= self._slow_down(step.role, change.field, now)
         return found
 
     def _streak(self, role: Role, field: str, ends_at: float) -> None:

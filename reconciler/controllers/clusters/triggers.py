@@ -10,7 +10,7 @@ from reconciler.controllers.writer import Writer
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.identity import cluster_of
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
-from reconciler.core.plan.outcomes import FAILED
+from reconciler.core.plan.outcomes import FAILED, HELD
 from reconciler.core.roles import DEPLOYMENT
 from reconciler.kube.queue import Priority, WorkQueue
 from reconciler.sources import trim
@@ -44,7 +44,7 @@ class Triggers:
         self._echoes: dict[Key, list[str]] = {}  # For each reconcile under way: versions heard of during its writes.
         self._queue, self._caches, self._writer = queue, caches, writer
         caches.subscribe(self._on_change)
-        caches.on_crd_change(self.add_failed)
+        caches.on_crd_change(self.add_stuck)
 
     def add_all(self) -> None:
         for cluster in filter(class_of, self._caches.all(CLUSTER)):
@@ -54,9 +54,9 @@ class Triggers:
         for cluster in self._caches.clusters_of(cls):
             self.add(cluster, Priority.BACKGROUND)
 
-    def add_failed(self) -> None:
+    def add_stuck(self) -> None:
         for cluster in self._caches.all(CLUSTER):
-            if dig(find(cluster, TOPOLOGY_RECONCILED), "reason") == FAILED:
+            if dig(find(cluster, TOPOLOGY_RECONCILED), "reason") in (FAILED, HELD):
                 self.add(cluster, Priority.BACKGROUND)
 
     def add(self, cluster: Object, priority: Priority) -> None:

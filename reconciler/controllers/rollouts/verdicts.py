@@ -16,7 +16,7 @@ from reconciler.core.questions import ExtensionFailed
 from reconciler.core.roles import Role
 from reconciler.core.rollout.decision import Effect
 from reconciler.core.rollout.pins import key_of
-from reconciler.core.simulate.machines import has_machines
+from reconciler.core.simulate.inventory import has_machines
 from reconciler.core.simulate.simulation import Simulation, Subject
 from reconciler.kube.errors import ApiError, is_final, redacted
 from reconciler.sources import refusals, trim
@@ -55,6 +55,7 @@ class Verdicts:
         self._servers, self._caches, self._gates, self._release_slot = servers, servers.caches, gates, release_slot
         self._known: dict[str, dict[Blueprint, tuple[Verdict, float]]] = {}
         self._refused: set[str] = set()
+        self._caches.on_crd_change(self._known.clear)  # A ReplacementRule may have changed.
 
     def known(self, cluster: Object, blueprint: Blueprint) -> tuple[Verdict | None, bool]:
         """Returns the last verdict, and whether to ask again."""

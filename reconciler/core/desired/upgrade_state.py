@@ -21,7 +21,8 @@ WORKER_VERSION = ("spec", "template", "spec", "version")
 
 
 def is_braked(scope: Scope) -> bool:
-    return any(keys.BRAKE in each.metadata.annotations for each in (scope.cluster, scope.blueprint.cls))
+    is_set = any(keys.BRAKE in each.metadata.annotations for each in (scope.cluster, scope.blueprint.cls))
+    return is_set and not scope.gates.upstream
 
 
 def read_upgrade_state(observed: Observed, hooks: Hooks) -> Asking[tuple[UpgradeState, dict[Role, str]]]:

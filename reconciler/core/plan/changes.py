@@ -1,18 +1,19 @@
 """What an apply would change in a stored object, read off its managedFields."""
 
-import functools
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from api import keys
-from api.objects import Json, Object, dig, drop, overlap, put, same
+from api.objects import FieldPath, Json, Object, dig, drop, format_path, overlap, put, same
 from reconciler.compat.schema.defaults import with_defaults
 from reconciler.compat.schema.structure import MAP_TYPE, child
 from reconciler.core.identity import applied_entry
+from reconciler.core.plan.impact.ruling import IN_PLACE, Ruling
+from reconciler.core.plan.ownership import fields_at, owned_part
 
 
 class _Absent(Enum):
@@ -32,6 +33,13 @@ class Change(NamedTuple):
     path: tuple[str, ...]
     before: Json
     after: Json
+    ruling: Ruling = IN_PLACE
+    masked_path: FieldPath = ()  # Set if a key in `path` may come from a variable's value.
+
+    @property
+    def field(self) -> str:
+        """Names the field, for a log, an Event or a condition."""
+        return format_path(self.masked_path or self.path)
 
     @property
     def alters_value(self) -> bool:
@@ -67,7 +75,23 @@ def differences(desired: Object, stored: Object) -> list[Change]:
         value = asked.get(key) or ABSENT
         _compare(("metadata", key), value, found.get(key, ABSENT), owned.get(f"f:{key}"), changes)
     _compare(("spec",), desired.get("spec", ABSENT), stored.get("spec", ABSENT), fields.get("f:spec"), changes)
+    if entry and not fields:
+        # Those that the old version named the same way go too. Only a dry run shows the others.
+        dropped: list[Change] = []
+        _compare(
+            ("spec",),
+            desired.get("spec", ABSENT),
+            stored.get("spec", ABSENT),
+            dig(entry, "fieldsV1", "f:spec"),
+            dropped,
+        )
+        changes += [each for each in dropped if each.after is ABSENT and not any(map(each.overlaps, changes))]
     return [change for change in changes if change.path not in _IGNORED]
+
+
+def moves_version(changes: Iterable[Change]) -> bool:
+    """Returns whether we applied the object at another apiVersion before."""
+    return any(change.path == API_VERSION and change.before is not ABSENT for change in changes)
 
 
 def beyond_defaults(changes: list[Change], desired: Object, stored: Object, schema: Object) -> list[Change]:
@@ -92,31 +116,9 @@ def value_differences(before: Json, after: Json, path: tuple[str, ...] = ()) -> 
         yield Change(path, before, after)
 
 
-def revert(desired: Object, change: Change) -> Object:
-    """Returns `desired` with one change set back to its stored value."""
-    return drop(desired, change.path) if change.before is ABSENT else put(desired, change.path, change.before)
-
-
-def owned_part(value: Json, fields: Object) -> Json:
-    """Returns the part of `value` that a managedFields tree names."""
-    children = {key: below for key, below in fields.items() if key != "."}
-    if not children:
-        return value
-    if isinstance(value, dict):
-        return {key: owned_part(each, children[f"f:{key}"]) for key, each in value.items() if f"f:{key}" in children}
-    if not isinstance(value, list):
-        return value
-    return [owned_part(item, below) for item in value if (below := _item_fields(item, children)) is not None]
-
-
-def _item_fields(item: Json, fields: Mapping[str, Object]) -> Object | None:
-    """Returns what we own of one item of a set or a keyed list."""
-    for key, below in fields.items():
-        if key[0] == "v" and same(item, _selector(key)):
-            return below
-        if key[0] == "k" and isinstance(item, dict) and _selector(key).items() <= item.items():
-            return below
-    return None
+def with_value(obj: Object, path: tuple[str, ...], value: Json) -> Object:
+    """Returns `obj` with that value at the path, or without the field if the value is ABSENT."""
+    return drop(obj, path) if value is ABSENT else put(obj, path, value)
 
 
 def _defaulted(asked: Json, fields: Object | None, schema: Object | None) -> Json:
@@ -129,7 +131,7 @@ def _defaulted(asked: Json, fields: Object | None, schema: Object | None) -> Jso
     if isinstance(asked, dict):
         return {key: _defaulted(each, fields.get(f"f:{key}"), child(schema, key)) for key, each in asked.items()}
     if isinstance(asked, list):
-        return [_defaulted(item, _item_fields(item, fields), child(schema, 0)) for item in asked]
+        return [_defaulted(item, fields_at(0, item, fields), child(schema, 0)) for item in asked]
     return asked
 
 
@@ -162,8 +164,3 @@ def _compare(path: tuple[str, ...], asked: Json, stored: Json, fields: Object | 
 
 def _by_field(fields: Object | None) -> bool:
     return fields is not None and len(fields) > ("." in fields) and next(reversed(fields))[0] in "f."
-
-
-@functools.lru_cache(maxsize=4096)
-def _selector(key: str) -> Json:
-    return from_json(key[2:])

@@ -10,8 +10,16 @@ from pydantic_core import to_json
 from api import keys
 from api.objects import Json, Object, dig, present, put, same
 from reconciler.core.crd_index import CrdIndex
-from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, beyond_defaults, differences, value_differences
-from reconciler.core.plan.impact import worst
+from reconciler.core.plan.changes import (
+    ABSENT,
+    API_VERSION,
+    Change,
+    beyond_defaults,
+    differences,
+    moves_version,
+    value_differences,
+)
+from reconciler.core.plan.impact.rules import Rules, worst
 from reconciler.core.questions import Asking, DryRun, ask
 from reconciler.core.roles import Role
 
@@ -56,8 +64,8 @@ def is_futile(successor: Object, predecessor: Object | None) -> bool:
 
 
 class Comparer:
-    def __init__(self, known_no_ops: KnownNoOps, crd_index: CrdIndex) -> None:
-        self._known, self._crd_index = known_no_ops, crd_index
+    def __init__(self, known_no_ops: KnownNoOps, crd_index: CrdIndex, rules: Rules) -> None:
+        self._known, self._crd_index, self.rules = known_no_ops, crd_index, rules
         self.known_no_ops: dict[str, frozenset[bytes]] = {}  # Only for the objects compared, so that it cannot grow.
 
     def changes(self, role: Role, desired: Object, current: Object, confirm: Confirm) -> Asking[list[Change]]:
@@ -70,15 +78,16 @@ class Comparer:
         changes = [change for change in apparent if change.digest not in known]
         if changes and (schema := self._crd_index.spec_defaults(desired["apiVersion"], desired["kind"])):
             changes = beyond_defaults(changes, desired, current, schema)
+        changes = self.rules.ruled(role, changes, confirmed=False)
         is_stored = "resourceVersion" in current["metadata"]  # Not so for an object that a simulation has written.
-        if not changes or not is_stored or confirm < _needs(role, desired, changes):
+        if not changes or not is_stored or confirm < _needs(role, changes):
             return changes
         applied = yield from ask(DryRun(_dry_run_request(desired, current), current))
         if applied is None:
             return changes
         altered = (yield from _spec_changes(desired, current, applied)) if role.is_copy else []
         if altered:
-            return [*(change for change in changes if not change.in_spec), *altered]
+            return self.rules.ruled(role, [*(each for each in changes if not each.in_spec), *altered], confirmed=True)
         lasting = {change.path for change in differences(desired, applied)}
 
         def is_real(change: Change) -> bool:
@@ -90,15 +99,31 @@ class Comparer:
         learnt = frozenset(change.digest for change in apparent if not is_real(change))
         self.known_no_ops[key] = known | learnt if role.is_copy else learnt  # Templates may share a key.
         real = list(filter(is_real, changes))
-        # The server found the spec the same, so all that is left to change there is who owns a field.
-        return [change._replace(after=change.before) if role.is_copy and change.in_spec else change for change in real]
+        if role.is_copy:  # The server found the spec the same, so all that is left to change there is who owns a field.
+            real = [change._replace(after=change.before) if change.in_spec else change for change in real]
+        else:
+            real = [_as_stored(change, current, applied) for change in real]
+            if moves_version(real):  # The old version's field names don't say what else the apply takes away.
+                lost = value_differences(current.get("spec", ABSENT), applied.get("spec", ABSENT), ("spec",))
+                real += [each for each in lost if not any(each.overlaps(known) for known in real if known.alters_value)]
+        return self.rules.ruled(role, real, confirmed=True)
 
 
-def _needs(role: Role, desired: Object, changes: list[Change]) -> Confirm:
+def _as_stored(change: Change, current: Object, applied: Object) -> Change:
+    """Corrects a change by the server's answer: a field that we drop may have another owner, or a default."""
+    before, after = (dig(each, *change.path, default=ABSENT) for each in (current, applied))
+    if change.path == API_VERSION:
+        return change
+    if same(before, after):
+        return change._replace(after=change.before)
+    return change._replace(after=after) if change.after is ABSENT and not isinstance(after, list | dict) else change
+
+
+def _needs(role: Role, changes: list[Change]) -> Confirm:
     """Returns the lowest level that dry-runs these changes."""
     if role.is_copy and any(change.in_spec or change.path == API_VERSION for change in changes):
         return Confirm.ROTATIONS
-    return Confirm.REPLACEMENTS if worst(role, desired, changes) else Confirm.EVERYTHING
+    return Confirm.REPLACEMENTS if worst(changes) else Confirm.EVERYTHING
 
 
 def _spec_changes(desired: Object, current: Object, applied: Object) -> Asking[list[Change]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from api.objects import format_path, name_of
+from api.objects import name_of
 from reconciler.core.plan.changes import value_differences
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Repair, Step, Update
 
@@ -46,7 +46,7 @@ def fields_of(step: Step) -> str:
             changes = tuple(value_differences(step.current, step.object))
         case _:
             changes = step.changes
-    paths = [format_path(change.path) for change in changes]
+    paths = [change.field for change in changes]
     return ", ".join(paths[:_FIELDS_SHOWN]) + (
         f" and {len(paths) - _FIELDS_SHOWN} more" if paths[_FIELDS_SHOWN:] else ""
     )

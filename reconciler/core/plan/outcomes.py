@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from api import keys
-from api.objects import Object, annotations_of, dig, drop, format_path, put, same
+from api.objects import Object, annotations_of, dig, drop, put, same
 from reconciler.core.desired.hooks import AFTER_UPGRADE, Hooks
 from reconciler.core.desired.observed import Observed
 from reconciler.core.desired.upgrade_plans import UpgradePlans
@@ -130,7 +130,7 @@ def _describe(hold: Hold) -> str:
         return f"deleting {step.role}"
     if isinstance(step, Create) and not step.predecessor:
         return f"creating {step.role}"
-    return f"{step.role} ({_some([format_path(change.path) for change in step.changes])})"
+    return f"{step.role} ({_some([change.field for change in step.changes])})"
 
 
 def _rest(plan: Sequence[str], step: str) -> str:

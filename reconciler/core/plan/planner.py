@@ -18,7 +18,7 @@ from reconciler.core.gates import Gates
 from reconciler.core.plan import conditions, outcomes
 from reconciler.core.plan.changes import Change
 from reconciler.core.plan.compare import Comparer, Confirm, KnownNoOps
-from reconciler.core.plan.impact import worst
+from reconciler.core.plan.impact.rules import Rules, worst
 from reconciler.core.plan.repair import needs_repair
 from reconciler.core.plan.steps import Create, Delete, Hold, PatchCluster, Plan, Repair, Step, Update
 from reconciler.core.plan.writes import Restriction, Writes
@@ -75,7 +75,7 @@ def plan_cluster(cluster: Object, blueprint: Blueprint, reader: Reader, options:
     desired = replace(desired, cluster=_annotated(desired.cluster, state, decision, hooks))
 
     restrictions = _restrictions(observed, state, decision, hooks, stuck=bool(unknown))
-    comparer = Comparer(options.known_no_ops, reader.crd_index)
+    comparer = Comparer(options.known_no_ops, reader.crd_index, Rules(observed, desired.drafts))
     writes = Writes(observed, desired, comparer, options.confirm, restrictions, options.stopped)
     # Pending hooks and the current upgrade step are written to the Cluster before the write that they belong to.
     linked = scope.cluster.spec.infrastructure_ref and scope.cluster.spec.control_plane_ref
@@ -85,7 +85,7 @@ def plan_cluster(cluster: Object, blueprint: Blueprint, reader: Reader, options:
     writes.steps += () if linked else _patch(cluster, desired.cluster)
     yield from writes.workers()
 
-    holds = (*_held_versions(observed, state, decision, hooks), *writes.holds)
+    holds = (*_held_versions(observed, state, decision, hooks, comparer.rules), *writes.holds)
     repairs = [Repair(role, obj) for role, obj in {CLUSTER: cluster, **observed.objects}.items() if needs_repair(obj)]
     polls = any(role.kind == POOL for role in state.rolling)
     refusal = (yield from _refused_worker(holds)) if state.control_plane and state.control_plane.provisioning else ""
@@ -118,7 +118,7 @@ def _refused_worker(holds: Sequence[Hold]) -> Asking[str]:
 
 def _changes_inputs(step: Step, blueprint: Blueprint) -> bool:
     """Returns whether the step changes what patches see: they see a rotated template's new name one reconcile later."""
-    may_repoint = isinstance(step, Update) and worst(step.role, step.object, step.changes)
+    may_repoint = isinstance(step, Update) and worst(step.changes)
     return isinstance(step, Delete) or bool(may_repoint and blueprint.reads_template_names)
 
 
@@ -157,7 +157,9 @@ def _restrictions(
     observed: Observed, now: UpgradeState, decision: Decision, hooks: Hooks, *, stuck: bool
 ) -> dict[Role, Restriction]:
     """Decides what must wait. Changes wait for a pending version, to share its rollout, unless it may never come."""
-    restrictions = dict.fromkeys([CONTROL_PLANE, *observed.workers()], _BRAKE) if now.braked else {}
+    restrictions = (
+        dict.fromkeys([INFRASTRUCTURE_CLUSTER, CONTROL_PLANE, *observed.workers()], _BRAKE) if now.braked else {}
+    )
     for role, mark in decision.marks.items():
         if mark is Mark.PENDING_CREATE or (mark is not Mark.STARTING and not now.braked):
             total = not stuck or mark is not Mark.PENDING
@@ -165,12 +167,13 @@ def _restrictions(
     return restrictions
 
 
-def _held_versions(observed: Observed, now: UpgradeState, decision: Decision, hooks: Hooks) -> list[Hold]:
+def _held_versions(observed: Observed, now: UpgradeState, decision: Decision, hooks: Hooks, rules: Rules) -> list[Hold]:
     holds = []
     for role, mark in decision.marks.items():
         if mark in (Mark.PENDING, Mark.DEFERRED):
             current, path = observed.objects[role], WORKER_VERSION if role.is_worker else ("spec", "version")
-            update = Update(role, current, current, (Change(path, decision.versions[role], now.target),))
+            changes = rules.ruled(role, [Change(path, decision.versions[role], now.target)], confirmed=True)
+            update = Update(role, current, current, tuple(changes))
             braked = now.braked and mark is Mark.PENDING
             holds.append(
                 Hold(update, _BRAKE.cause)

@@ -9,6 +9,7 @@ from reconciler.core.desired.draft import Draft
 from reconciler.core.desired.upgrade_plans import UpgradePlans
 from reconciler.core.plan.changes import Change
 from reconciler.core.plan.conditions import Outcome
+from reconciler.core.plan.impact.ruling import IN_PLACE, Impact, Ruling
 from reconciler.core.roles import CLUSTER, Role
 
 
@@ -20,6 +21,7 @@ class Create:
     object: Object
     predecessor: str = ""
     changes: tuple[Change, ...] = ()
+    ruling: Ruling = IN_PLACE  # For an object that replaces none.
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,16 @@ class Repair:
 
 
 Step: TypeAlias = Create | Update | Delete | PatchCluster | Repair
+
+
+def rulings_of(step: Step) -> list[Ruling]:
+    changes = step.changes if isinstance(step, Create | Update) else ()
+    return [*(change.ruling for change in changes), *([step.ruling] if isinstance(step, Create) else [])]
+
+
+def impact_of(step: Step) -> Impact:
+    """Returns the cautious reading of what a step does to machines."""
+    return max((ruling.impact for ruling in rulings_of(step)), default=Impact.IN_PLACE)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from reconciler.core.desired import names
 from reconciler.core.desired.observed import Observed
 from reconciler.core.desired.state import Desired
 from reconciler.core.identity import is_ours, whose
-from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, revert
+from reconciler.core.plan.changes import ABSENT, Change, moves_version, with_value
 from reconciler.core.plan.compare import Comparer, Confirm
-from reconciler.core.plan.impact import impact
+from reconciler.core.plan.privacy import masked_path
 from reconciler.core.plan.steps import Create, Delete, Hold, Step, Update
 from reconciler.core.questions import Asking
 from reconciler.core.roles import CONTROL_PLANE, CONTROL_PLANE_MACHINES, HEALTH_CHECK, WORKER_KINDS, Role
@@ -81,7 +81,8 @@ class Writes:
         if cause := self.stopped.get(role) or self.stopped.get(role.parent):
             return Restriction(cause, total=True)
         if role.part == HEALTH_CHECK and role.parent in self.observed.objects:
-            return None
+            restriction = self.restrictions.get(role.parent)
+            return None if restriction and restriction.by_upgrade else restriction
         return self.restrictions.get(role.parent)
 
     def _hold(self, step: Create | Update | Delete, restriction: Restriction) -> None:
@@ -91,19 +92,27 @@ class Writes:
         """Plans an object that changes in place."""
         current, restriction = self.observed.objects.get(role), self._restriction(role)
         if current is None:
-            if restriction and restriction.total:
-                self._hold(Create(role, obj), restriction)
+            creation = Create(role, obj, ruling=self.comparer.rules.of_creation(role))
+            if restriction and (restriction.total or creation.ruling.impact):
+                self._hold(creation, restriction)
             else:
-                self.steps.append(Create(role, obj))
+                self.steps.append(creation)
             return
-        changes = yield from self.comparer.changes(role, obj, current, self._confirm_level(restriction))
-        if restriction and (waiting := _waiting(role, obj, changes, restriction)):
+        changes = yield from self._changes(role, obj, current, self._confirm_level(restriction))
+        if restriction and (waiting := _waiting(changes, restriction)):
             self._hold(Update(role, obj, current, tuple(waiting)), restriction)
             changes = [change for change in changes if change not in waiting]
             for change in waiting if changes else ():
-                obj = revert(obj, change)
+                obj = with_value(obj, change.path, change.before)
         if changes:
             self.steps.append(Update(role, obj, current, tuple(changes)))
+
+    def _changes(self, role: Role, obj: Object, current: Object, confirm: Confirm) -> Asking[list[Change]]:
+        changes = yield from self.comparer.changes(role, obj, current, confirm)
+        draft, scope = self.desired.drafts[role], self.observed.scope
+        return [
+            each._replace(masked_path=masked_path(each.path, draft, scope.blueprint, scope.object)) for each in changes
+        ]
 
     def _confirm_level(self, restriction: Restriction | None) -> Confirm:
         """Picks the dry-run level. Braked changes are confirmed to avoid false holds; `run` skips it if all wait."""
@@ -116,9 +125,9 @@ class Writes:
         obj, current = self.desired.drafts[role].object, self.observed.objects.get(role)
         restriction = self._restriction(role)
         if old := self.observed.other_kinds.get(role):
-            forced = [Change(("kind",), old.kind, obj["kind"])]
+            forced = self.comparer.rules.ruled(role, [Change(("kind",), old.kind, obj["kind"])], confirmed=True)
         elif current and role.is_copy:
-            changes = yield from self.comparer.changes(role, obj, current, self._confirm_level(restriction))
+            changes = yield from self._changes(role, obj, current, self._confirm_level(restriction))
             if not (forced := [change for change in changes if change.in_spec and change.alters_value]):
                 update = Update(role, obj, current, tuple(changes))
                 if changes and restriction and restriction.total:
@@ -144,7 +153,7 @@ class Writes:
             if leftover is None:
                 self.steps.append(Create(role, successor, name_of(obj), tuple(forced)))
                 break
-            changes = yield from self.comparer.changes(role, successor, leftover, Confirm.ROTATIONS)
+            changes = yield from self._changes(role, successor, leftover, Confirm.ROTATIONS)
             if not any(change.in_spec and change.alters_value for change in changes):
                 self.steps += [Update(role, successor, leftover, tuple(changes))] if changes else []
                 break
@@ -194,12 +203,10 @@ class Writes:
                 self.steps.append(Delete(role, current))
 
 
-def _waiting(role: Role, obj: Object, changes: list[Change], restriction: Restriction) -> list[Change]:
-    # At a new apiVersion we cannot tell which fields an apply would take away, so all of it waits.
-    moves = any(change.path == API_VERSION and change.before is not ABSENT for change in changes)
-    if restriction.total or (moves and not role.is_worker):
-        return changes
-    return [change for change in changes if impact(role, obj, change)]
+def _waiting(changes: list[Change], restriction: Restriction) -> list[Change]:
+    disruptive = [change for change in changes if change.ruling.impact]
+    # At a new apiVersion the rest cannot be applied without them, since an old field may have no new name.
+    return changes if restriction.total or (disruptive and moves_version(changes)) else disruptive
 
 
 def _is_about_own_name(changes: Sequence[Change], name: str) -> bool:

@@ -24,9 +24,16 @@ class Conflicting(UserError):
 
 class RevisionIndex:
     def __init__(
-        self, policies: Iterable[Object], revisions: Iterable[Object], compiler: Compiler, unread: str = ""
+        self,
+        policies: Iterable[Object],
+        revisions: Iterable[Object],
+        compiler: Compiler,
+        unread: str = "",
+        *,
+        binding: bool = True,
     ) -> None:
         self._unread = unread  # Why policies or revisions may be missing from those given.
+        self._binding = binding  # False while a controller that knows no pins is in charge.
         self.policies = sorted(map(Policy, policies), key=lambda each: each.ref)
         self.revisions = {each.name: each for each in sorted(map(Revision, revisions), key=lambda each: each.number)}
         self._compiler = compiler
@@ -108,7 +115,7 @@ class RevisionIndex:
     def binding_pin(self, cluster: Object) -> Pin | None:
         """Returns the pin in force. It outlives its policy, unless rebased from it to a class that never had one."""
         pin, cls = pin_of(cluster), class_of(cluster)
-        if not pin or not cls:
+        if not pin or not cls or not self._binding:
             return None
         has_left = pin.revision in self.revisions and not self.policies_for(cls) and not self.history(cls)
         return None if has_left else pin
@@ -131,7 +138,11 @@ class RevisionIndex:
             pin = self.pin_for(cluster)
             if pin and self._unread:
                 raise Unreadable(f"it is pinned to revision {pin.revision}, and {self._unread}")
-            return Subject(cluster, self.blueprint(cluster, pin.revision, live_class)) if pin else None
+            return (
+                Subject(cluster, self.blueprint(cluster, pin.revision, live_class), live_class=live_class)
+                if pin
+                else None
+            )
         except UserError as error:
             return Subject(cluster, error)
 
@@ -147,7 +158,9 @@ class RevisionIndex:
             entered = self.blueprint(cluster, target.name, edited.object)
         else:
             entered = _ignoring(edited, self._known_variables(cls, left.cls.ref, edited.object))
-        moved = Subject(without_stale_defaults(cluster, left, entered), entered)
+        moved = Subject(
+            without_stale_defaults(cluster, left, entered), entered, stored=cluster, live_class=edited.object
+        )
         return moved if self.policies_for(cls) else replace(current, held_back=moved)
 
     def moved(self, cluster: Object, before: Pin, after: Pin, live_class: Object | None) -> Object:

@@ -37,9 +37,17 @@ class Held:
 
 
 class Rollouts:
-    def __init__(self, policies: Sequence[Object] = (), revisions: Sequence[Object] = (), notes: Sequence[str] = ()):
+    def __init__(
+        self,
+        policies: Sequence[Object] = (),
+        revisions: Sequence[Object] = (),
+        notes: Sequence[str] = (),
+        *,
+        binding: bool = True,
+    ):
         self.notes = notes  # What could not be read. A cluster without the CRDs has no rollouts, and so no note.
         self._policies, self._revisions, self._compiler = policies, revisions, Compiler()
+        self._binding = binding
         self._indexes: dict[str, RevisionIndex] = {}
 
     def index(self, namespace: str) -> RevisionIndex:
@@ -48,7 +56,9 @@ class Rollouts:
                 [each for each in objects if each["metadata"]["namespace"] == namespace]
                 for objects in (self._policies, self._revisions)
             )
-            self._indexes[namespace] = RevisionIndex(policies, revisions, self._compiler, "".join(self.notes[:1]))
+            self._indexes[namespace] = RevisionIndex(
+                policies, revisions, self._compiler, "".join(self.notes[:1]), binding=self._binding
+            )
         return self._indexes[namespace]
 
     def waits_for(self, cluster: Object) -> str | None:

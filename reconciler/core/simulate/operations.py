@@ -1,15 +1,17 @@
 """Turns the plans of a replay into operations: each step or hold once, with why it waits."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from api.objects import Object, drop
+from api.objects import Object, dig, drop, put, same, without
 from reconciler.core import references
 from reconciler.core.desired import variables
 from reconciler.core.desired.draft import Draft
 from reconciler.core.plan.changes import ABSENT, Change, value_differences
-from reconciler.core.plan.steps import Create, Delete, PatchCluster, Plan, Repair, Update
-from reconciler.core.roles import CLUSTER, CONTROL_PLANE_MACHINES, INFRASTRUCTURE, Role
+from reconciler.core.plan.impact.ruling import Impact, Ruling, Trigger
+from reconciler.core.plan.steps import Create, Delete, PatchCluster, Plan, Repair, Update, rulings_of
+from reconciler.core.roles import CLUSTER, CONTROL_PLANE_MACHINES, INFRASTRUCTURE, LIST_FIELDS, Role
+from reconciler.core.simulate.fates import Fate
 from reconciler.core.simulate.replay import Replay
 
 # The path of each template's name in the control plane or worker that refers to it, and the part that it names.
@@ -17,6 +19,12 @@ _TEMPLATE_NAMES = {
     **{(*path, "name"): part for part, path in references.WORKER_PATHS.items()},
     **{(*path, "name"): INFRASTRUCTURE for path in references.CONTROL_PLANE_PATHS.values()},
 }
+GATES = ("spec", "availabilityGates")
+LIVE_CLASS = (
+    "Cluster API reads this from the live class: it reaches every Cluster at once, and no pin or undo changes that"
+)
+_EDITED = ("metadata", "labels"), ("metadata", "annotations")
+_PAUSED, _RESUMES = ("spec", "paused"), Ruling(Impact.IN_PLACE, Trigger.BACKLOG)
 _REPAIR = Change(("metadata", "managedFields"), ABSENT, ABSENT)
 
 
@@ -28,10 +36,19 @@ class Operation:
     draft: Draft | None = None  # The desired object, which knows where each field came from.
     held: str = ""  # Why it does not happen until someone acts.
     waits: str = ""  # Why it does not happen at once, if it then goes ahead by itself.
+    cause: str = ""  # Set for a change to the Cluster that the controller does not make.
+    fates: Mapping[Ruling, Fate] = field(default_factory=dict)  # What each ruling comes to, for the Machines there are.
 
     @property
     def changes(self) -> tuple[Change, ...]:
         return () if isinstance(self.step, Delete) else self.step.changes
+
+    def fate(self, ruling: Ruling) -> Fate:
+        return self.fates.get(ruling, Fate(ruling.impact, ruling.reason))
+
+    @property
+    def impact(self) -> Impact:
+        return max((self.fate(each).impact for each in rulings_of(self.step)), default=Impact.IN_PLACE)
 
     def only(self, changes: Sequence[Change]) -> "Operation":
         assert not isinstance(self.step, Delete)
@@ -52,6 +69,21 @@ def operations(cluster: Object, result: Replay, held: str) -> Iterator[Operation
     last = result.plans[-1]
     for hold in last.holds:
         yield Operation(hold.step, last.desired.get(hold.step.role), held or hold.cause)
+
+
+def edits(before: Object, after: Object, old_class: Object, new_class: Object) -> Iterator[Operation]:
+    """Yields what changes about the Cluster without the controller, so that no pause, pin or brake holds it."""
+    changes = [change for change in _cluster_changes(before, after) if change.path[:2] in _EDITED or change.in_spec]
+    if changes := [
+        each._replace(ruling=_RESUMES) if each.path == _PAUSED and each.before is True else each for each in changes
+    ]:
+        yield Operation(Update(CLUSTER, after, before, tuple(changes)), cause="the Cluster's own edit")
+    was, now = (
+        dig(cluster, *GATES) or dig(cls, *GATES, default=ABSENT)
+        for cluster, cls in ((before, old_class), (after, new_class))
+    )
+    if not dig(after, *GATES) and not same(was, now):
+        yield Operation(Update(CLUSTER, after, before, (Change(GATES, was, now),)), cause=LIVE_CLASS)
 
 
 def split(found: Sequence[Operation], baseline: Sequence[Operation]) -> tuple[list[Operation], list[Operation]]:
@@ -89,11 +121,23 @@ def _visible_steps(plan: Plan) -> Iterator[Create | Update | Delete]:
 
 
 def _cluster_changes(before: Object, after: Object) -> Iterator[Change]:
-    """Compares variables by name, which stays legible when their values are masked."""
-    if before is after:
-        return
-    yield from value_differences(drop(before, variables.TOPOLOGY), drop(after, variables.TOPOLOGY))
-    for (role, _, old), (_, _, new) in zip(variables.value_lists(before), variables.value_lists(after), strict=True):
-        at = variables.VARIABLES if role == CLUSTER else (*variables.TOPOLOGY, str(role), "variables")
-        was, now = ({each["name"]: each.get("value") for each in side} for side in (old, new))
-        yield from value_differences(was, now, at)
+    """Compares workers and variables by name, which stays legible when values are masked."""
+    if before is not after:
+        yield from value_differences(by_name(before), by_name(after))
+
+
+def by_name(cluster: Object) -> Object:
+    """Returns the Cluster with its lists of workers and of variables turned into maps by name."""
+
+    def with_values(entry: Object, path: tuple[str, ...]) -> Object:
+        found = dig(entry, *path)
+        return put(entry, path, {each["name"]: each.get("value") for each in found}) if found else drop(entry, path)
+
+    overrides, plane = ("variables", "overrides"), (*variables.TOPOLOGY, "controlPlane")
+    cluster = with_values(with_values(cluster, variables.VARIABLES), (*plane, *overrides))
+    for at in ((*variables.TOPOLOGY, "workers", name) for name in LIST_FIELDS.values()):
+        if entries := dig(cluster, *at):
+            cluster = put(
+                cluster, at, {each["name"]: with_values(without(each, ["name"]), overrides) for each in entries}
+            )
+    return cluster

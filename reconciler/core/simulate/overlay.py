@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterable
 
 from api import keys
-from api.objects import Json, Object, Ref, dig, drop, group_of, is_deleting, put, without
+from api.objects import Json, Object, Ref, dig, drop, group_of, is_deleting, put
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.identity import applied_entry
+from reconciler.core.plan import ownership
 from reconciler.core.plan.repair import repaired
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Repair, Step, Update
 from reconciler.core.reader import ObjectSet, Reader
@@ -38,6 +39,10 @@ class Overlay:
             return found
         kept = (obj for obj in found if Ref.of(obj) not in self._hidden)
         return [*kept, *self._written.of_cluster(api_version, kind, namespace, cluster)]
+
+    def pools(self, namespace: str, cluster: str) -> Collection[Object]:
+        kept = (pool for pool in self._base.pools(namespace, cluster) if Ref.of(pool) not in self._hidden)
+        return [*kept, *self._written.pools(namespace, cluster)]
 
     def add(self, obj: Object) -> None:
         self._hidden.add(Ref.of(obj))
@@ -82,7 +87,7 @@ class Overlay:
 
 
 def applied(request: Object, stored: Object) -> Object:
-    """Returns what a server-side apply leaves, if no default or webhook adds to it. A list counts as one field."""
+    """Returns what a server-side apply leaves, if no default or webhook adds to it."""
     metadata = {key: request["metadata"][key] for key in _APPLIED_METADATA if request["metadata"].get(key)}
     body = {"metadata": metadata} | ({"spec": request["spec"]} if "spec" in request else {})
     previous = applied_entry(stored) if stored else None
@@ -93,7 +98,8 @@ def applied(request: Object, stored: Object) -> Object:
         "fieldsV1": _fields(body),
     }
     others = [each for each in dig(stored, "metadata", "managedFields") or () if each is not previous]
-    merged: Object = _merged(stored, request, dig(previous, "fieldsV1") or {})
+    theirs = [each["fieldsV1"] for each in ownership.other_entries(stored, previous)]
+    merged: Object = ownership.merged(stored, request, dig(previous, "fieldsV1") or {}, theirs)
     return put(drop(merged, ("metadata", "resourceVersion")), ("metadata", "managedFields"), [*others, entry])
 
 
@@ -101,22 +107,3 @@ def _fields(value: Json) -> Object:
     if not isinstance(value, dict):
         return {}
     return {f"f:{key}": _fields(each) for key, each in value.items() if each is not None}
-
-
-def _merged(stored: Json, asked: Json, owned: Object) -> Json:
-    """Returns `asked` merged over `stored`, less what was `owned` and is no longer asked for."""
-    if not isinstance(asked, dict) or not isinstance(stored, dict):
-        return asked
-    kept = _unowned(without(stored, asked), owned)
-    return kept | {key: _merged(stored.get(key), each, owned.get(f"f:{key}", {})) for key, each in asked.items()}
-
-
-def _unowned(stored: Object, owned: Object) -> Object:
-    kept = {}
-    for key, value in stored.items():
-        below = owned.get(f"f:{key}")
-        if below is None:
-            kept[key] = value
-        elif isinstance(value, dict) and below and (rest := _unowned(value, below)):
-            kept[key] = rest
-    return kept

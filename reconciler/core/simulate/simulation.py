@@ -7,22 +7,23 @@ Callers differ only in the reader and the answerer that they pass.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from api import keys
 from api.errors import InvalidObject, Unavailable, UserError
-from api.objects import Object, drop, is_deleting
+from api.objects import Object, Ref, drop, is_deleting
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.draft import Draft
 from reconciler.core.gates import Gates
 from reconciler.core.plan import outcomes
-from reconciler.core.plan.impact import Impact
-from reconciler.core.plan.steps import Create, Step
+from reconciler.core.plan.impact.ruling import Impact
+from reconciler.core.plan.steps import Create, Step, impact_of
 from reconciler.core.questions import Asking, ExtensionFailed
 from reconciler.core.reader import Reader
 from reconciler.core.roles import Role
-from reconciler.core.simulate.machines import Machines, count, has_machines, impact_of
-from reconciler.core.simulate.operations import Operation, operations, split
+from reconciler.core.simulate.inventory import has_machines
+from reconciler.core.simulate.machines import Forecast, Machines
+from reconciler.core.simulate.operations import Operation, edits, operations, split
 from reconciler.core.simulate.overlay import Overlay
 from reconciler.core.simulate.replay import Replay, replay
 
@@ -36,6 +37,16 @@ class Subject:
     cluster: Object
     blueprint: Blueprint | UserError
     held_back: "Subject | None" = None  # What a pin with no policy keeps it from becoming.
+    # These two are set for a pinned Cluster alone, for which they differ from the above.
+    stored: Object | None = None  # The Cluster before a rollout moves it.
+    live_class: Object | None = None
+
+    @property
+    def live(self) -> tuple[Object, Object]:
+        """Returns the Cluster and its class as the API server holds them. A class that cannot be used is empty."""
+        return self.stored or self.cluster, self.live_class or (
+            self.blueprint.object if isinstance(self.blueprint, Blueprint) else {}
+        )
 
     @property
     def held(self) -> str:
@@ -55,6 +66,9 @@ class Simulation:
     pending: Sequence[Operation] = ()  # What happens with or without the change.
     baseline: Mapping[Role, Draft] = field(default_factory=dict)  # The desired objects without the change.
     fails_already: bool = False  # The Cluster has the same error without the change.
+    before: Subject | None = None
+    machines: Machines = Machines()  # noqa: RUF009 (frozen)
+    held_machines: Machines = Machines()  # noqa: RUF009 (frozen)
 
     @property
     def error(self) -> UserError | None:
@@ -73,19 +87,11 @@ class Simulation:
     @property
     def impact(self) -> Impact:
         """Returns the change's worst impact, unless held, on a control plane or worker, even one with no machines."""
-        return max((impact_of(each.step) for each in self.caused if not each.held), default=Impact.IN_PLACE)
-
-    @property
-    def machines(self) -> Machines:
-        return count((each.step for each in self.caused if not each.held), self.replay.existing)
-
-    @property
-    def held_machines(self) -> Machines:
-        return count((each.step for each in self.caused if each.held), self.replay.existing)
+        return max((each.impact for each in self.caused if not each.held), default=Impact.IN_PLACE)
 
     @property
     def disruptions(self) -> list[Operation]:
-        """Lists what replaces machines, may replace them, or makes the first. A rollout gives such a Cluster a slot."""
+        """Lists what makes machines or, by the cautious reading, replaces them. A rollout gives the Cluster a slot."""
         return [
             each
             for each in (*self.caused, *self.pending)
@@ -97,6 +103,26 @@ def simulate(subject: Subject, reader: Reader, gates: Gates, before: Subject | N
     """Compares the Cluster's future as `subject` with its future as `before`. With no `before`, all is caused."""
     if is_deleting(subject.cluster):
         return Simulation(subject, Replay((), subject.cluster, Overlay(reader)))
+    result = yield from _compare(subject, reader, gates, before)
+    if result.error:
+        return result
+    caused = list(result.caused)
+    if before:
+        (old, old_class), (new, new_class) = before.live, subject.live
+        caused[:0] = edits(old, new, old_class or new_class, new_class)
+    if not caused and not result.pending:
+        return result
+    forecast = Forecast(Ref.of(subject.cluster), result.replay.existing, reader)
+    pending, _ = yield from forecast.of(result.pending)
+    anyway = [each for each in pending if not each.held]
+    free, machines = yield from forecast.of([each for each in caused if not each.held], anyway)
+    held, held_machines = yield from forecast.of([each for each in caused if each.held], [*anyway, *free])
+    return replace(
+        result, caused=[*free, *held], pending=pending, before=before, machines=machines, held_machines=held_machines
+    )
+
+
+def _compare(subject: Subject, reader: Reader, gates: Gates, before: Subject | None) -> Asking[Simulation]:
     cluster = subject.resumed
     future = yield from replay(cluster, subject.blueprint, reader, gates, {})
     found = [] if future.error else list(operations(cluster, future, subject.held))

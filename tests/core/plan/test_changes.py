@@ -4,10 +4,8 @@ import pytest
 
 from api import keys
 from reconciler.compat.schema.defaults import only_defaults
-from reconciler.core.plan.changes import ABSENT, Change, beyond_defaults, differences
-from reconciler.core.plan.impact import Impact, impact
+from reconciler.core.plan.changes import ABSENT, beyond_defaults, differences
 from reconciler.core.plan.redact import redact
-from reconciler.core.roles import Role
 
 KEYED = {'k:{"name":"a"}': {".": {}, "f:name": {}}}
 
@@ -88,30 +86,6 @@ def test_a_crds_default_is_no_change(field, asked, stored, owned, is_change):
 
 def test_ownership_at_another_version_counts_for_nothing():
     assert changes({"a": 1}, {"a": 1}, {"f:a": {}}, "g/v0") == [("apiVersion", "g/v0", "g/v1"), ("spec.a", 1, 1)]
-
-
-@pytest.mark.parametrize(
-    ("role", "kind", "path", "expected"),
-    [
-        ("MachineDeployment/a", "MachineDeployment", "spec.replicas", "IN_PLACE"),
-        ("MachineDeployment/a", "MachineDeployment", "spec.template.metadata.labels.a", "IN_PLACE"),
-        ("MachineDeployment/a", "MachineDeployment", "spec.template.spec.failureDomain", "REPLACES"),
-        ("MachineDeployment/a", "MachineDeployment", "spec.rollout.after", "REPLACES"),
-        ("MachineDeployment/a/bootstrap", "Any", "metadata.labels.a", "IN_PLACE"),
-        ("MachineDeployment/a/bootstrap", "Any", "spec.template.metadata.labels.a", "REPLACES"),
-        ("MachinePool/a/infrastructure", "Any", "spec.size", "MAY_REPLACE"),
-        ("ControlPlane", "KubeadmControlPlane", "spec.kubeadmConfigSpec.files", "REPLACES"),
-        ("ControlPlane", "KubeadmControlPlane", "spec.kubeadmConfigSpec.clusterConfiguration.dns.imageTag", "IN_PLACE"),
-        ("ControlPlane", "KubeadmControlPlane", "spec.remediation.maxRetry", "IN_PLACE"),
-        ("ControlPlane", "Other", "spec.anything", "MAY_REPLACE"),
-        ("ControlPlane", "Other", "spec.machineTemplate.metadata.labels.a", "IN_PLACE"),
-        ("ControlPlane", "Other", "spec.version", "REPLACES"),
-        ("InfrastructureCluster", "Any", "spec.region", "IN_PLACE"),
-    ],
-)
-def test_impact(role, kind, path, expected):
-    obj = {"apiVersion": "controlplane.cluster.x-k8s.io/v1beta2", "kind": kind}
-    assert impact(Role(*role.split("/")), obj, Change(tuple(path.split(".")), 1, 2)) is Impact[expected]
 
 
 @pytest.mark.parametrize(

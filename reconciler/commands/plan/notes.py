@@ -1,0 +1,51 @@
+"""What a plan says besides its changes: defaults that Clusters keep, and the order that admission needs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from api.base import parse
+from api.clusterclass import ClusterClass
+from api.errors import InvalidObject
+from api.objects import Object, Ref, dig, format_path, same
+from reconciler.core.desired.blueprint import Blueprint, class_of
+from reconciler.core.desired.variables import VARIABLES
+from reconciler.core.simulate.simulation import Subject
+from reconciler.core.validation.class_updates import check_users, clusters_named
+
+Pair = tuple[Subject | None, Subject]  # A Cluster before the change, and after it.
+
+
+def old_defaults(pairs: Iterable[Pair], given: Mapping[Ref, Object]) -> Iterator[str]:
+    """Counts the Clusters that have stored a default which their class changes, unless their file sets it."""
+    keeping: dict[tuple[Ref, str], list[Object]] = defaultdict(list)
+    for before, after in pairs:
+        if not (before and isinstance(before.blueprint, Blueprint) and isinstance(after.blueprint, Blueprint)):
+            continue
+        written = {each["name"] for each in dig(given.get(Ref.of(after.cluster)), *VARIABLES) or ()}
+        for entry in dig(after.cluster, *VARIABLES) or ():
+            old, new = (side.definitions.get(entry["name"]) for side in (before.blueprint, after.blueprint))
+            is_old = (
+                old and new and old.default is not None and same(entry.get("value"), old.schema.default(old.default))
+            )
+            if old and new and is_old and entry["name"] not in written and not same(old.default, new.default):
+                keeping[after.blueprint.cls.ref, entry["name"]].append(after.cluster)
+    for (cls, name), clusters in keeping.items():
+        yield (
+            f"{cls} changes the default of variable {name}, but {len(clusters):,} of its Clusters keep the old one, "
+            f"which is stored in them ({clusters_named(clusters)}); set the variable in a Cluster to move it"
+        )
+
+
+def order_of_applying(old: Mapping[Ref, Object], new: Mapping[Ref, Object], pairs: Iterable[Pair]) -> Iterator[str]:
+    """Finds the class edits that admission refuses until their Clusters have been edited."""
+    sides = [(before.live[0], after.live[0]) for before, after in pairs if before]
+    for ref in (ref for ref in new if ref.kind == "ClusterClass" and ref in old):
+        users = [pair for pair in sides if class_of(pair[0]) == ref]
+        try:
+            classes = parse(ClusterClass, old[ref]), parse(ClusterClass, new[ref])
+        except InvalidObject:
+            continue  # It is reported as an error, or admission lets any fix through.
+        if not any(check_users(*classes, [after for _, after in users if class_of(after) == ref])):
+            for finding in check_users(*classes, [before for before, _ in users]):
+                cause = f"{format_path(finding.path)}: {finding.message}"
+                yield f"the Clusters must be applied first; until then admission refuses {ref}: {cause}"

@@ -1,0 +1,1 @@
+"""Says which changes replace machines. docs/replacement.md lists the same rules for users."""

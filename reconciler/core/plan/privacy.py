@@ -1,0 +1,75 @@
+"""Which sources carry a variable's value, and which keys of a field's path may therefore be one."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from api.objects import FieldPath, Json, Object, dig
+from reconciler.core.desired import variables
+from reconciler.core.desired.blueprint import Blueprint
+from reconciler.core.desired.draft import Draft, Source
+from reconciler.core.plan.provenance import value_at
+from reconciler.core.plan.redact import MASK, redact
+
+
+def is_private(source: Source) -> bool:
+    """Returns whether it may carry a variable's value, as the Cluster's built-in annotations also may."""
+    return bool(source.extension) or _reads_values(source.reads)
+
+
+def masked_path(path: FieldPath, draft: Draft, blueprint: Blueprint, cluster: Object) -> FieldPath:
+    """Masks the keys that a patch may have made from a variable. The class's own words stay.
+
+    Every patch for the object's kind counts, so a key stays masked while a disabled patch's field is removed.
+    """
+    kinds = draft.object["kind"], f"{draft.object['kind']}Template"
+    for selector, operations in (each for patch in blueprint.patches for each in patch.definitions):
+        for operation in operations if selector.kind in kinds else ():
+            at = operation.path if draft.role.is_copy else operation.path[2:]
+            if _is_below(path, at) and _reads_values(operation.value.reads):
+                path = _masked_from(len(at), path, [blueprint], str(value_at(blueprint.object, operation.value.at)))
+    if any(write.source.extension for write in draft.writes):
+        values = [each.get("value") for *_, entries in variables.value_lists(cluster) for each in entries]
+        path = tuple(step if isinstance(step, int) else redact(step, values) for step in path)
+    return path
+
+
+def masked_cluster_path(path: FieldPath, blueprints: Iterable[Blueprint]) -> FieldPath:
+    """Masks the keys within a variable's value, unless its schema names them. Lists of variables go by name."""
+    if path[:2] != variables.TOPOLOGY or "variables" not in path:
+        return path
+    at = path.index("variables")
+    return _masked_from(at + 2 + (path[at + 1 : at + 2] == ("overrides",)), path, blueprints, "")
+
+
+def _masked_from(depth: int, path: FieldPath, blueprints: Iterable[Blueprint], template: str) -> FieldPath:
+    known = set(_property_names([variable for each in blueprints for variable in each.variables]))
+
+    def is_public(step: str | int) -> bool:
+        return isinstance(step, int) or step in known or bool(re.search(_as_key(step), template))
+
+    return (*path[:depth], *(step if is_public(step) else MASK for step in path[depth:]))
+
+
+def _as_key(word: str) -> str:
+    return rf"""(?:^|[\s{{}},])["']?{re.escape(word)}["']?\s*:"""
+
+
+def _is_below(path: FieldPath, at: tuple[str, ...]) -> bool:
+    """Returns whether a patch at `at` can reach the path. An item may have moved within its list since."""
+    return len(path) > len(at) and all(
+        isinstance(one, int) or one == other for one, other in zip(path, at, strict=False)
+    )
+
+
+def _property_names(node: Json) -> Iterator[str]:
+    if isinstance(properties := dig(node, "properties"), dict):
+        yield from properties
+    for each in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from _property_names(each)
+
+
+def _reads_values(reads: Iterable[tuple[str, ...]]) -> bool:
+    def is_plain_builtin(path: tuple[str, ...]) -> bool:
+        return path[:1] == ("builtin",) and len(path) > 2 and (path[2] != "metadata" or path[3:4] == ("labels",))
+
+    return not all(map(is_plain_builtin, reads))
