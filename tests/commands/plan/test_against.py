@@ -42,10 +42,10 @@ def case(rule, edits, actions, **machines):
         case("a changed default moves no existing Cluster", {CLASS: {DEFAULT_IMAGE: "noble"}}, set()),
         case("a failure domain replaces", {DEMO: {f"{GENERAL}/failureDomain": "b"}}, {(WORKER, REPLACES)}, replaced=2),
         case(
-            "rollout.after replaces",
+            "files don't say which machines are older than rollout.after",
             {DEMO: {"/spec/topology/controlPlane/rollout/after": "2026-01-01T00:00:00Z"}},
-            {("ControlPlane", REPLACES)},
-            replaced=3,
+            {("ControlPlane", "may replace machines")},
+            mayBeReplaced=3,
         ),
         case(
             "an unknown control plane's config may replace",
@@ -91,6 +91,7 @@ def case(rule, edits, actions, **machines):
 )
 def test_a_change_is_classed_and_counted(against, edits, actions, machines):
     result = against(edits)
+    actions |= {("Cluster", IN_PLACE)} if DEMO in edits else set()
     assert (result.actions(), result.machines, result.code) == (actions, machines, int(bool(actions)))
     assert not result.cluster()["pending"]
 
