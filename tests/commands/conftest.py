@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.commands.app import app
 from tests.support import example
-from tests.support.previews import Result, changed, inputs
+from tests.support.previews import Result, build, changed, inputs
 
 
 @pytest.fixture
@@ -60,3 +60,15 @@ def plan(live, write):
 @pytest.fixture
 def start(controller):
     return functools.partial(controller, "--template-quiet-period=0s")
+
+
+@pytest.fixture
+def built(api, start):
+    """Leaves no controller running, so that the test decides what is pending."""
+
+    def run(objects=None, *flags):
+        running = start(*flags)
+        build(api, running, objects or inputs())
+        running.stop()
+
+    return run

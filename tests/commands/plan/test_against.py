@@ -9,6 +9,7 @@ from api.errors import UserError
 from api.objects import without
 from tests.support import example
 from tests.support.edits import REMOVED
+from tests.support.fleet import image_patch
 from tests.support.previews import (
     CLASS,
     DEMO,
@@ -284,3 +285,48 @@ def test_each_creation_names_its_cause(against):
 
 def test_no_more_machines_are_deleted_than_there_are(against):
     assert against({DEMO: {f"{GENERAL}/replicas": -2}}).machines == {"deleted": 2}
+
+
+def test_what_the_controller_does_not_write_is_shown_too(against):
+    gates = [{"conditionType": "AddonsReady"}]
+    network = {"/spec/clusterNetwork/pods/cidrBlocks": ["10.2.0.0/16"]}
+    fields = against({CLASS: {"/spec/availabilityGates": gates}, DEMO: network}).fields("Cluster")
+    assert fields.keys() == {"spec.availabilityGates", "spec.clusterNetwork.pods.cidrBlocks"}
+    assert "every Cluster at once" in fields["spec.availabilityGates"]["cause"]
+
+    own = changed(inputs(), {DEMO: {"/spec/availabilityGates": gates}})
+    assert against({CLASS: {"/spec/availabilityGates": [{"conditionType": "Other"}]}}, before=own).code == 0
+
+    twins = inputs() | {"twin": changed(inputs(), {CLASS: {"/metadata/name": "twin"}})[CLASS]}
+    rebase = against({DEMO: {"/spec/topology/classRef/name": "twin"}}, before=twins)
+    assert rebase.fields("Cluster")["spec.topology.classRef.name"]["after"] == "twin"
+
+
+def test_a_topology_cannot_be_added(against):
+    result = against(
+        before=changed(inputs(), {DEMO: {"/spec/topology": REMOVED, "/spec/paused": False}}), after=inputs()
+    )
+    assert (result.code, "cannot be set on an existing Cluster" in result.cluster()["fails"]) == (2, True)
+
+
+def test_a_variables_value_is_masked_where_it_is_a_key(against):
+    definition = {
+        "name": "tags",
+        "required": False,
+        "schema": {"openAPIV3Schema": {"type": "object", "additionalProperties": {"type": "string"}}},
+    }
+    patch = image_patch({"template": "fixed: {{ .image }}\n{{ .image }}: x\n{{ toYaml .tags }}"})
+    patch["definitions"][0]["jsonPatches"][0]["path"] = "/spec/template/spec/tags"
+    before, after = (
+        changed(
+            inputs(example.cluster(variables={"image": word, "tags": {f"{word}-too": "x"}})),
+            {CLASS: {"/spec/patches/-": patch, "/spec/variables/-": definition}},
+        )
+        for word in ("first-secret", "second-secret")
+    )
+    masked = against(before=before, after=after)
+    assert "-secret" not in masked.out
+    assert "spec.template.spec.tags.fixed" in masked.fields(MACHINES)
+    assert "spec.template.spec.tags.second-secret" in against({}, "--show-values", before=before, after=after).fields(
+        MACHINES
+    )

@@ -37,18 +37,6 @@ RESIZED = edited(inputs()[WORKER_TEMPLATE], {SIZE: "huge"})
 RELABELLED = edited(inputs()[CLASS], {TIER: "gold"})
 
 
-@pytest.fixture
-def built(api, start):
-    """Leaves no controller running, so that the test decides what is pending."""
-
-    def run(objects=None, *flags):
-        running = start(*flags)
-        build(api, running, objects or inputs())
-        running.stop()
-
-    return run
-
-
 def test_requests_do_not_grow_with_the_fleet(api, start, plan, user):
     running, counts = start(), []
     for size in 2, 8:
