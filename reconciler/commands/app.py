@@ -8,7 +8,7 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Parameter
 
 from api.errors import UserError
-from reconciler.commands.terminal import printable
+from reconciler.commands.terminal import print_error
 from reconciler.kube.library import skip_models
 
 ERROR = 2
@@ -60,7 +60,7 @@ def main() -> None:
     except CycloptsError:
         sys.exit(ERROR)  # Not 1, by which `plan` says that there are changes.
     except UserError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        print_error(error)
         sys.exit(ERROR)
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)

@@ -45,5 +45,5 @@ def render(
 
 
 def _objects_of(plan: Plan) -> list[Object]:
-    """Returns returns the Cluster, then its objects in the order of their creation."""
+    """Returns the Cluster, then its objects in the order of their creation."""
     return [step.object for kind in (PatchCluster, Create) for step in plan.steps if isinstance(step, kind)]

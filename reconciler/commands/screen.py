@@ -21,7 +21,7 @@ _REDRAW_SECONDS = 0.1
 def text(*parts: str | tuple[str, str]) -> Text:
     """Builds one line from parts that may have a style. Their content is always treated as plain text."""
     pairs = ((part, "") if isinstance(part, str) else part for part in parts)
-    return Text.assemble(*((printable(words).replace("\n", "\\n"), style) for words, style in pairs))
+    return Text.assemble(*((printable(words), style) for words, style in pairs))
 
 
 def show(lines: Iterable[Text]) -> None:

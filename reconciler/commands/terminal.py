@@ -1,8 +1,16 @@
 """Users' text on a terminal."""
 
+import sys
 
-def printable(text: str) -> str:
-    """Escapes control characters other than line breaks, so that no text can drive the terminal."""
-    return "".join(
-        char if char.isprintable() or char == "\n" else char.encode("unicode_escape").decode() for char in text
-    )
+from api.errors import UserError
+from api.text import printable
+
+__all__ = ["print_error", "printable"]
+
+
+def print_error(error: UserError) -> None:
+    """Prints an error as one line. Its notes, such as the end of a program's log, follow indented."""
+    print(f"error: {printable(str(error))}", file=sys.stderr)
+    for note in getattr(error, "__notes__", ()):
+        for line in note.splitlines():
+            print(f"  {printable(line)}", file=sys.stderr)

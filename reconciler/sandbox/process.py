@@ -99,7 +99,9 @@ class Process:
         """Raises if the program has ended, quoting the last lines of its output."""
         if self.returncode is not None:
             last_words = "\n".join(self.logs.splitlines()[-15:])
-            raise UserError(f"{self.name} ended with status {self.returncode}:\n{last_words}")
+            error = UserError(f"{self.name} ended with status {self.returncode}")
+            error.add_note(last_words)
+            raise error
 
     def wait(self, timeout: float = 30) -> int:
         return self._child.wait(timeout)

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.commands.lint.checks import Linter
+from reconciler.commands.lint.checks import lint_entries
 from reconciler.commands.lint.problem import MUTE_ANNOTATION, RULES
-from reconciler.commands.lint.report import entries_for
 from reconciler.core.gates import Gates
+from reconciler.core.questions import OFFLINE
 from reconciler.sandbox.certs import Authority
 from reconciler.sources import files
-from reconciler.sources.files.fileset import FileSet
 from tests.support import example
 from tests.support.edits import REMOVED, edited
 from tests.support.extension import Extension, patching
@@ -52,8 +51,7 @@ def lint(tmp_path):
     def run(*objects, templates=None):
         path = tmp_path / "in.json"
         path.write_text("\n".join(map(json.dumps, [*objects, *(templates or example.templates())])))
-        inputs = FileSet(files.read([str(path)], namespace="default"))
-        return entries_for(Linter(inputs, Gates()).problems(), inputs, ())
+        return lint_entries(files.read([str(path)], namespace="default"), OFFLINE, Gates(), ())
 
     return run
 
@@ -124,6 +122,83 @@ def test_patches(lint, patches, expected, with_crds):
     assert verdicts(lint(*objects, *example.provider_crds())) == (expected if with_crds is None else with_crds)
 
 
+@pytest.mark.parametrize(
+    ("operations", "expected"),
+    [
+        pytest.param([add("files/-", {"path": "/a"})], ["warning absent-list"], id="an append"),
+        pytest.param([add("files/0", {"path": "/a"})] * 2, ["warning absent-list"], id="only the first insertion"),
+        pytest.param([add("files", []), add("files/-", {"path": "/a"})], [], id="a patch adds the list first"),
+    ],
+)
+def test_a_template_s_empty_list_may_be_gone_when_a_patch_adds_to_it(lint, operations, expected):
+    templates = [edited(each, {f"{SPEC}/files": []}) if each["kind"] == PLANE else each for each in example.templates()]
+    assert verdicts(lint(a_class(patch(PLANE, *operations)), example.cluster(), templates=templates)) == expected
+
+
+def an_object(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+SCHEMA = "/schema/openAPIV3Schema"
+FORMATS = "bsonobjectid byte cidr creditcard date date-time duration email hexcolor hostname ipv4 ipv6 isbn isbn10"
+FORMATS += " isbn13 k8s-long-name k8s-short-name mac rgbcolor ssn uri uuid uuid3 uuid4 uuid5"
+PATTERNS = [r"^ami-[0-9a-f]{8,17}$", r"^v\d+\.\d+(-rc\d)?$", r"^(eu|us)-[[:alpha:]]+-[^0]\z", r"^(\d{1,3}\.){3}\d+$"]
+UNIQUE = {"type": "array", "minItems": 3, "uniqueItems": True}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        an_object(**{name: {"type": "string", "format": name} for name in FORMATS.split()}),
+        *({"pattern": pattern} for pattern in PATTERNS),
+        {"pattern": "^[A-Z]([-A-Z]*[A-Z])?$", "minLength": 12, "maxLength": 12},
+        {"minLength": 20},
+        {"maxLength": 3},
+        {"format": "uri", "pattern": "^oci://[a-z]+$"},
+        {"type": "integer", "maximum": -5, "exclusiveMaximum": True},
+        {"type": "number", "minimum": 0, "maximum": 1, "exclusiveMinimum": True, "exclusiveMaximum": True},
+        {**UNIQUE, "items": {"type": "string", "format": "cidr"}},
+        {**UNIQUE, "items": an_object(port={"type": "integer", "minimum": 1024})},
+        {"type": "object", "minProperties": 2, "additionalProperties": {"type": "string", "format": "ipv6"}},
+        {"type": "object", "properties": {"a": {"type": "boolean"}}, "oneOf": [{"required": ["a"]}]},
+    ],
+    ids=lambda schema: str(schema)[:50],
+)
+def test_a_required_variable_gets_a_stand_in_that_fits(lint, schema):
+    cls = a_class(variables=[edited(variable("spare", required=True), {SCHEMA: {"type": "string", **schema}})])
+    assert verdicts(lint(cls)) == ["warning unused-variable"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, []),
+        ({"/spec/soak": "5 days"}, ["error spec.soak"]),
+        ({"/spec/soak": "5 days", "/spec/sock": "1m"}, ["error spec.soak", "warning spec.sock"]),
+        ({"/spec/maxConcurrent": "0%"}, ["error spec.maxConcurrent"]),
+        ({"/spec/classes": ["a", "a"]}, ["error spec.classes[1]"]),
+        ({"/spec/waves": [{"name": "rest", "selector": {}}]}, ["error spec.waves[0].name"]),
+        ({"/spec": REMOVED}, ["error spec"]),
+        ({"/metadata/name": "Fleet"}, ["error metadata.name"]),
+        ({"/kind": "RolloutPolicies"}, ["error kind"]),
+        ({"/apiVersion": "topologist.dev/v1"}, ["error apiVersion"]),
+    ],
+)
+def test_our_own_kinds_are_checked_against_their_crds(lint, changes, expected):
+    policy = {"apiVersion": "topologist.dev/v1alpha1", "kind": "RolloutPolicy", "metadata": {"name": "fleet"}}
+    entries = lint(edited({**policy, "spec": {"classes": ["example"]}}, changes))
+    assert sorted(f"{entry.severity} {entry.field}" for entry in entries) == expected
+
+
+def test_an_object_that_cannot_be_stored_hides_no_other_finding(lint):
+    topology = {"class": "example", "version": "v1.33.0", "controlPlane": {"nodeDrainTimeout": "soon"}}
+    old = edited(example.cluster(), {"/apiVersion": "cluster.x-k8s.io/v1beta1", "/spec": {"topology": topology}})
+    templates = example.templates()
+    templates[0]["metadata"]["labels"] = ["a"]
+    entries = lint(a_class(variables=[variable("spare")]), old, templates=templates)
+    assert verdicts(entries) == ["error schema", "error schema", "warning not-checked", "warning unused-variable"]
+
+
 def test_what_a_webhook_may_cure_is_a_warning_that_says_so(lint):
     crds = example.provider_crds()
     crd = next(each for each in crds if each["spec"]["names"]["kind"] == MACHINE)
@@ -149,7 +224,8 @@ def test_a_template_s_unknown_field_is_reported_once_at_the_template(lint):
         (variable("size"), "{{ .size }}", ["warning no-value"]),
         (variable("size", default="a"), "{{ .size }}", []),
         (variable("size", required=True), "{{ .size }}", []),
-        (variable("size", required=True, pattern="^x"), "{{ .size }}", ["warning not-checked"]),
+        (variable("size", required=True, pattern="^x"), "{{ .size }}", []),
+        (variable("size", required=True, pattern="^x$", minLength=2), "{{ .size }}", ["warning not-checked"]),
         (variable("size", required=True, pattern="^x", example="xl"), "{{ .size }}", []),
         (variable("size", example="a"), "{{ if .size }}{{ .region }}{{ else }}b{{ end }}", ["warning no-value"]),
     ],
@@ -199,7 +275,7 @@ def test_what_cannot_be_checked_is_said(lint):
         ({"/apiVersion": "cluster.x-k8s.io/v1alpha4"}, ["error schema"]),
         ({"/apiVersion": "cluster.k8s.io/v1beta2"}, ["warning not-checked"]),
         ({"/apiVersion": "postgresql.example.com/v1", "/spec": {"instances": 3}}, []),
-        ({"/apiVersion": "cluster.x-k8s.io/v1beta1"}, ["warning unknown-field"]),
+        ({"/apiVersion": "cluster.x-k8s.io/v1beta1"}, ["error schema", "warning unknown-field"]),
         ({"/spec/topology/classRef/name": ["example"]}, ["error schema"]),
     ],
 )

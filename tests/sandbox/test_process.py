@@ -39,7 +39,7 @@ def test_a_killed_parent_leaves_no_child_and_no_folder():
 def test_a_child_that_ends_is_reported_with_its_last_words(tmp_path):
     with Process("the child", ["sh", "-c", "echo no such flag >&2; exit 3"], tmp_path / "log") as child:
         child.wait()
-        with pytest.raises(UserError, match="the child ended with status 3:\nno such flag"):
+        with pytest.raises(UserError, match="the child ended with status 3\nno such flag"):
             child.check()
 
 

@@ -1,6 +1,8 @@
 import io
 import json
 import re
+import time
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ import pytest
 from api.errors import UserError
 from reconciler.compat.goyaml import MAX_SIZE
 from reconciler.sources.files import read
+from reconciler.sources.files.globs import trim_prefix
 
 API = "cluster.x-k8s.io/v1beta2"
 OBJECT = {"apiVersion": API, "kind": "Cluster", "metadata": {"name": "a"}, "spec": {"note": "é😀\x7f\x85 \\ud83d"}}
@@ -130,10 +133,13 @@ def test_namespace_is_filled_only_where_missing_and_only_when_given():
     ],
     ids=lambda value: str(value)[-30:],
 )
-def test_a_fault_is_an_error_even_in_a_directory(name, content, message):
-    write(f"d/{name}", content)
-    with pytest.raises(UserError, match=re.escape(f"d/{name}{message}")):
-        read(["d"])
+def test_a_fault_is_an_error_in_a_named_file_and_in_one_that_may_hold_a_cluster(name, content, message):
+    path = write(f"d/{name}", content)
+    with pytest.raises(UserError, match=re.escape(f"{path}{message}")):
+        read([path])
+    if "kind" in str(content):
+        with pytest.raises(UserError, match=re.escape(f"{path}{message}")):
+            read(["d"])
 
 
 def test_a_named_file_must_exist_and_hold_an_object():
@@ -169,6 +175,39 @@ def test_placeholders(text, filled):
     path = write("f.yaml", cluster("a", f"spec: '{text}'"))
     assert read([path], substitute=VALUES)[0].object["spec"] == filled
     assert read([path])[0].object["spec"] == text
+
+
+@pytest.mark.parametrize(
+    "glob", ["*", "?", "a*", "*b", "*.*", "?*[b-d]", "[^a]*", "[!b]?", "[]a]", "[z-a]*", "[", "ab"]
+)
+def test_a_pattern_trims_what_it_matches(glob):
+    value = VALUES["A"]
+    rests = [value[end:] for end in range(1, 9) if fnmatchcase(value[:end], glob.replace("[^", "[!"))] or [value]
+    assert [trim_prefix(value, glob, longest=each) for each in (False, True)] == [rests[0], rests[-1]]
+
+
+@pytest.mark.parametrize("operator", ["#", "##", "%", "%%"])
+def test_a_pattern_with_many_stars_takes_linear_time(operator):
+    path, value = write("f.yaml", cluster("a", f"spec: ${{A{operator}*a*a*a*a*a*a*a*b*a}}")), "a" * 100_000
+    start = time.process_time()
+    assert read([path], substitute={"A": value})[0].object["spec"] == value
+    assert time.process_time() - start < 1
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("${A//a/${A}}", "larger than 64 MiB"),
+        ("${A//${EMPTY}/${A}}", "larger than 64 MiB"),
+        ("${A:${A//a/${A}}}", "larger than 64 MiB"),
+        ("${U:=" + "${A}" * 700 + "}", "larger than 64 MiB"),
+        ("${A#${A/a/*}}", "a placeholder's pattern is longer than 1024"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_substitution_is_refused_before_it_outgrows_a_limit(text, cause):
+    with pytest.raises(UserError, match=rf"f\.yaml:5: {cause}"):
+        read([write("f.yaml", cluster("a", f"spec: {text}"))], substitute={"A": "a" * 100_000, "EMPTY": ""})
 
 
 def test_every_unset_variable_is_named_at_once():

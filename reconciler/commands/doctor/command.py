@@ -17,7 +17,8 @@ async def doctor(*, target: Target = DEFAULT_TARGET) -> int:
     """
     async with Client(await config.load(target.kubeconfig, target.context)) as client:
         diagnosis = diagnose(await survey(client))
-    print(printable("\n\n".join(filter(None, map("\n".join, _paragraphs(diagnosis))))))
+    paragraphs = ("\n".join(map(printable, lines)) for lines in _paragraphs(diagnosis))
+    print("\n\n".join(filter(None, paragraphs)))
     return 1 if diagnosis.faults else 0
 
 

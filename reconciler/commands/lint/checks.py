@@ -1,6 +1,6 @@
 """Runs every check over a set of files."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
@@ -12,20 +12,25 @@ from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref, dig
 from reconciler.commands.lint.crds import check_template
 from reconciler.commands.lint.problem import Problem
+from reconciler.commands.lint.report import Entry, entries_for
 from reconciler.commands.lint.samples import sample_clusters
 from reconciler.commands.lint.trial import try_out
 from reconciler.commands.lint.variables import check_use
+from reconciler.commands.lint.views import View, views
 from reconciler.core.desired.blueprint import Blueprint, class_of, template_refs
 from reconciler.core.desired.compiler import gates_for
 from reconciler.core.desired.definitions import Definition, compile_definitions, discover
 from reconciler.core.desired.variables import TOPOLOGY, with_defaults
 from reconciler.core.gates import Gates
-from reconciler.core.questions import OFFLINE, resolve
+from reconciler.core.questions import OFFLINE, Answerer, resolve
 from reconciler.core.reader import Missing
 from reconciler.core.validation.classes import check_class
 from reconciler.core.validation.clusters import CLASS_REF, check_cluster, check_variables
-from reconciler.core.validation.fields import MODELS, check_limits, check_own_metadata, unknown_fields
-from reconciler.sources.files.fileset import FileSet
+from reconciler.core.validation.fields import MODELS, check_limits, check_own_metadata, unknown_fields, unknown_metadata
+from reconciler.core.validation.finding import unparsable
+from reconciler.core.validation.own_kinds import check_own_kind, is_own
+from reconciler.sources.files import Document
+from reconciler.sources.files.relevance import is_input
 
 # A failure caused only by a missing value says little about a generated sample Cluster.
 _DOUBTFUL_IN_SAMPLES = ("unset-variable", "render-fails", "crd-refuses")
@@ -46,36 +51,63 @@ def _names_class(cluster: Object) -> bool:
     return any(dig(cluster, *TOPOLOGY, field) for field in ("classRef", "class"))
 
 
+def lint_entries(
+    documents: Sequence[Document], answerer: Answerer, gates: Gates, muted: Collection[str]
+) -> list[Entry]:
+    """Returns every finding in the documents, in order."""
+    found = (entries_for(Linter(view, gates).problems(), view, muted) for view in views(documents, answerer))
+    return sorted({entry for entries in found for entry in entries})
+
+
 class Linter:
-    def __init__(self, files: FileSet, gates: Gates) -> None:
+    def __init__(self, files: View, gates: Gates) -> None:
         self._files, self._gates = files, gates
+        self._refused: set[Ref] = set()  # Those with an error of their own, which are not rendered.
         self._classes: dict[Ref, ClusterClass] = {}  # Those that parse.
         self._definitions: dict[Ref, dict[str, Definition]] = {}  # Of those whose variables are all known.
         self._blueprints: dict[Ref, Blueprint] = {}  # Of those that can be rendered.
 
     def problems(self) -> Iterator[Problem]:
+        yield from self._files.conflicts
+        stored, subjects = self._files.reader.objects, self._files.subjects
+        used = [class_of(cluster) for cluster in self._files.clusters() if Ref.of(cluster) in subjects]
         readable: list[Object] = []
-        for ref, obj in self._files.reader.objects.items():
-            if ref.group == keys.GROUP and ref.kind in MODELS:
-                written = self._files.documents[ref].object
-                faults = check_limits(written)
-                yield from (Problem.of(ref, each) for each in (*unknown_fields(written), *faults))
-                readable += [] if faults else [obj]
-            elif ref.kind.endswith("Template"):
-                yield from check_template(obj, self._files)
-            else:
-                yield from _mistyped(obj)
+        for ref, document in self._files.documents.items():
+            # `used` is no set, since a name may be of any type.
+            if ref not in subjects and not (ref.kind == "ClusterClass" and ref in used):
+                continue
+            problems = list(self._as_written(ref, document.object))
+            yield from problems
+            self._refused.update(each.ref for each in problems if each.is_error)
+            if ref.group == keys.GROUP and ref.kind in MODELS and ref in stored:
+                readable += [] if any(each.rule == "schema" for each in problems) else [stored[ref]]
         for obj in (each for each in readable if each["kind"] == "ClusterClass"):
             yield from self._class(parse(ClusterClass, obj))
         for obj in (each for each in readable if each["kind"] == "Cluster"):
             yield from self._cluster(obj)
-        used = [class_of(cluster) for cluster in self._files.clusters()]  # Not a set: a name may be of any type.
         for blueprint in (each for ref, each in self._blueprints.items() if ref not in used):
             yield from self._samples(blueprint)
 
+    def _as_written(self, ref: Ref, obj: Object) -> Iterator[Problem]:
+        """Checks one object by itself, as the API server would before any webhook."""
+        error = self._files.unstorable.get(ref)
+        findings = [unparsable(error)] if error else []
+        if ref.group == keys.GROUP and ref.kind in MODELS:
+            findings += [*([] if error else unknown_fields(obj)), *check_limits(obj)]
+        elif is_own(ref):
+            findings += [*unknown_metadata(obj), *check_own_kind(obj)]
+        elif not ref.kind.endswith("Template"):
+            yield from _mistyped(obj)
+        elif is_input(obj) and not error:
+            yield from check_template(self._files.reader.objects[ref], self._files)
+        if is_input(obj):
+            reported = {each.path for each in findings}
+            findings += [each for each in check_own_metadata(obj) if each.path not in reported]
+        yield from (Problem.of(ref, each) for each in findings)
+
     def _class(self, cls: ClusterClass) -> Iterator[Problem]:
         self._classes[cls.ref], gates = cls, gates_for(cls, self._gates)
-        problems = [Problem.of(cls.ref, each) for each in (*check_own_metadata(cls), *check_class(cls, gates))]
+        problems = [Problem.of(cls.ref, each) for each in check_class(cls, gates)]
         yield from problems
         broken = {each.rule for each in problems if each.is_error}
         if "variable-definition" in broken:
@@ -93,7 +125,7 @@ class Linter:
             if not any(patch.external and patch.external.discover_variables_extension for _, patch in unreachable):
                 variables = resolve(discover(cls, gates), self._files.answerer)
                 self._definitions[cls.ref] = dict(compile_definitions(variables))
-            if not (broken or missing or unreachable):
+            if not (broken or missing or unreachable or cls.ref in self._refused):
                 self._blueprints[cls.ref] = self._files.blueprint(cls.ref)
         except UserError as error:
             yield self._failure(cls.ref, error)
@@ -101,7 +133,9 @@ class Linter:
     def _missing_templates(self, cls: ClusterClass) -> Iterator[Problem]:
         for _, path, ref in template_refs(cls):
             target = Ref(ref.group, ref.kind, cls.metadata.namespace, ref.name)
-            if not (template := self._files.reader.objects.get(target)):
+            if target in self._files.unstorable:
+                yield Problem("not-checked", cls.ref, path, f"the class was not rendered, since {target} is invalid")
+            elif not (template := self._files.reader.objects.get(target)):
                 yield self._missing(Missing(cls.ref, path, ref.api_version, target))
             elif template["apiVersion"] != ref.api_version:
                 cause = f"the class was not rendered, since {target} is given as {template['apiVersion']}"
@@ -110,14 +144,14 @@ class Linter:
     def _cluster(self, obj: Object) -> Iterator[Problem]:
         cluster, ref = parse(Cluster, obj), class_of(obj)
         cls = self._classes.get(ref) if ref else None
-        findings = [*check_own_metadata(cluster), *check_cluster(cluster, cls, self._gates)]
+        findings = list(check_cluster(cluster, cls, self._gates))
         if ref and ref not in self._files.documents:
             yield self._missing(Missing(cluster.ref, CLASS_REF, keys.API_VERSION, ref))
         if ref and (definitions := self._definitions.get(ref)) is not None:
             findings += check_variables(with_defaults(obj, definitions), definitions)
         problems = [Problem.of(cluster.ref, each) for each in findings]
         yield from problems
-        if ref in self._blueprints and not any(each.is_error for each in problems):
+        if ref in self._blueprints and cluster.ref not in self._refused and not any(each.is_error for each in problems):
             yield from self._render(obj, self._blueprints[ref])
 
     def _samples(self, blueprint: Blueprint) -> Iterator[Problem]:

@@ -9,14 +9,15 @@ from cyclopts import Parameter
 
 from api import keys
 from api.errors import UserError
+from api.objects import Ref
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
 from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Namespace, Substitute
-from reconciler.commands.lint.checks import Linter
-from reconciler.commands.lint.report import counts, entries_for, rule_names
+from reconciler.commands.lint.checks import lint_entries
+from reconciler.commands.lint.report import counts, rule_names
 from reconciler.commands.terminal import printable
 from reconciler.core.validation.fields import MODELS
+from reconciler.core.validation.own_kinds import is_own
 from reconciler.sources import files
-from reconciler.sources.files.fileset import FileSet
 
 
 def lint(
@@ -43,17 +44,19 @@ def lint(
     """
     muted = rule_names(",".join(ignore), "--ignore")
     documents = files.read(filename, namespace=namespace, substitute=os.environ if substitute else None)
+    refs = {Ref.of(document.object) for document in documents}
+    checked, own = sum(ref.group == keys.GROUP and ref.kind in MODELS for ref in refs), sum(map(is_own, refs))
+    if not checked + own:
+        raise UserError("the files hold no Cluster and no ClusterClass")
     with extensions.answerer(documents) as answerer:
-        inputs = FileSet(documents, answerer)
-        if not (checked := sum(ref.group == keys.GROUP and ref.kind in MODELS for ref in inputs.documents)):
-            raise UserError("the files hold no Cluster and no ClusterClass")
-        entries = entries_for(Linter(inputs, feature_gates).problems(), inputs, muted)
+        entries = lint_entries(documents, answerer, feature_gates, muted)
     totals = counts(entries)
     if output == "json":
         print(json.dumps({"findings": [asdict(entry) for entry in entries], **totals}, indent=2))
     else:
         for entry in entries:
-            print(printable(str(entry)).replace("\n", "\\n"))
+            print(printable(str(entry)))
         found = ", ".join(f"{count} {word[:-1] if count == 1 else word}" for word, count in totals.items())
-        print(f"{found} in {checked} {'class or Cluster' if checked == 1 else 'classes and Clusters'}")
+        others = f", and {own} other object{'s' * (own > 1)}" if own else ""
+        print(f"{found} in {checked} {'class or Cluster' if checked == 1 else 'classes and Clusters'}{others}")
     return int(bool(entries if strict else totals["errors"]))

@@ -8,7 +8,7 @@ from reconciler.compat.schema import Violation
 from reconciler.compat.schema.violation import REQUIRED
 from reconciler.core.desired.draft import Draft, Layer, Write
 from reconciler.core.plan.provenance import value_at
-from reconciler.core.validation.fields import root_causes
+from reconciler.core.validation.fields import violations
 from reconciler.sources.files.fileset import FileSet
 
 
@@ -41,7 +41,7 @@ def _faults(obj: Object, files: FileSet) -> Iterator[tuple[Violation, str]]:
     if not (schema := files.schema(obj["apiVersion"], obj["kind"])):
         return
     stored = schema.default(without(obj, ("status",)))
-    for fault in root_causes(schema.validate(stored)):
+    for fault in violations(schema, obj):
         if fault.kind == REQUIRED:
             yield fault, ", unless the provider's webhook fills in a default"
         elif not fault.unknown_field and value_at(stored, fault.path) in ([], {}, ""):

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from api.objects import Json, dig, format_path, name_of
+from api.objects import Json, dig, format_path, name_of, overlap
 from reconciler.commands.lint.problem import Problem
 from reconciler.compat.schema.structure import entries
 from reconciler.core.desired.draft import Draft, Layer, Write
+from reconciler.core.plan.provenance import value_at
 from reconciler.core.roles import BOOTSTRAP, CONTROL_PLANE, CONTROL_PLANE_MACHINES, Role
 from reconciler.sources.files.fileset import FileSet
 
@@ -18,6 +19,7 @@ def check_drafts(drafts: Mapping[Role, Draft], files: FileSet) -> Iterator[Probl
             yield from _replaced_metadata(draft, write)
             yield from _stray_values(draft, write)
             yield from _nested_list(draft, write, files)
+        yield from _appends_to_empty(draft, files)
         yield from _endless_rotation(draft, drafts)
 
 
@@ -79,6 +81,23 @@ def _nested_list(draft: Draft, write: Write, files: FileSet) -> Iterator[Problem
                 f"nests a list in a list at {_place(draft, write)}; an add inserts one item, even if that is a list"
             )
             yield _problem("nested-list", write, message, is_error=mixed)
+
+
+def _appends_to_empty(draft: Draft, files: FileSet) -> Iterator[Problem]:
+    """Finds the first insertion into each list that a template writes as `[]`. A webhook's round trip drops those."""
+    for index, write in enumerate(draft.writes):
+        if write.source.layer is not Layer.PATCH or not _is_insertion(write):
+            continue
+        path = write.path[:-1]
+        last = next((each for each in reversed(draft.writes[:index]) if overlap(each.path, path)), None)
+        if last and last.source.layer is Layer.TEMPLATE and last.source.ref in files.documents:
+            written = files.documents[last.source.ref].object
+            if value_at(written, (*last.source.path, *path[len(last.path) :])) == []:
+                message = (
+                    f"adds to {_place(draft, write)}, an empty list that the provider's webhook may drop from "
+                    "the template, which makes the patch fail; add the list in a patch first"
+                )
+                yield _problem("absent-list", write, message)
 
 
 def _replaced_metadata(draft: Draft, write: Write) -> Iterator[Problem]:

@@ -15,7 +15,7 @@ RULES = (
     # Those that admission misses.
     *("unknown-field", "undefined-variable", "unused-variable", "unset-variable", "no-value", "null-value"),
     *("absent-list", "absent-path", "nested-list", "metadata-replaced", "endless-rotation", "crd-refuses"),
-    *("render-fails", "missing-reference", "not-checked"),
+    *("render-fails", "missing-reference", "not-checked", "duplicate"),
 )
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from api import keys
-from api.objects import Json, Object, dig, present
+from api.objects import Json, Object, dig, present, without
+from reconciler.commands.lint.standins import stand_in
 from reconciler.compat.schema.keywords import read_keywords
 from reconciler.core.desired.blueprint import Blueprint, worker_classes
 from reconciler.core.roles import LIST_FIELDS
@@ -16,7 +17,7 @@ _NETWORK = {
     "services": {"cidrBlocks": ["10.128.0.0/12"]},
 }
 _METADATA = {"labels": {"sample": "true"}, "annotations": {"sample": "true"}}
-_STAND_INS: dict[str, Json] = {"string": "sample", "boolean": False}
+_MOST_ITEMS = 100
 
 
 def sample_clusters(blueprint: Blueprint) -> Iterator[Object]:
@@ -38,25 +39,38 @@ def sample_clusters(blueprint: Blueprint) -> Iterator[Object]:
         yield _cluster(blueprint, most)
 
 
-def _value(schema: Object, required: bool, examples: bool) -> Json:
+def _value(schema: Object, required: bool, examples: bool, position: int = 0) -> Json:
     """Picks a sample value for a variable. None leaves it unset, so that its default applies."""
     needed = required and schema.get("default") is None
-    if schema.get("example") is not None and (needed or examples):
+    if schema.get("example") is not None and (needed or examples) and not position:
         return schema["example"]
-    if schema.get("type") == "object" and (needed or (examples and _has_examples(schema))):
-        fields = {
-            name: _value(below, name in schema.get("required", ()), examples)
-            for name, below in schema.get("properties", {}).items()
-        }
-        return {name: value for name, value in fields.items() if value is not None} | (schema.get("default") or {})
+    if schema.get("type") == "object" and not schema.get("enum") and (needed or (examples and _has_examples(schema))):
+        return _fields(schema, examples, position) | (schema.get("default") or {})
     if not needed:
         return None
-    if schema.get("enum"):
-        return schema["enum"][0]
-    if schema.get("type") == "array":
-        item = _value(schema.get("items") or {}, True, examples)
-        return [(schema.get("items") or {}).get("default") if item is None else item]
-    return _STAND_INS.get(schema.get("type", "string"), schema.get("minimum", 1))
+    if schema.get("type") == "array" and not schema.get("enum"):
+        count = min(max(schema.get("minItems", 1), 1), schema.get("maxItems", _MOST_ITEMS), _MOST_ITEMS)
+        return [_item(schema.get("items") or {}, examples, position + index) for index in range(count)]
+    return stand_in(schema, position)
+
+
+def _item(schema: Object, examples: bool, position: int) -> Json:
+    if schema.get("default") is not None and not position:
+        return schema["default"]
+    return _value(without(schema, ("default",)), True, examples, position)
+
+
+def _fields(schema: Object, examples: bool, position: int) -> Object:
+    """Picks an object's required fields, and as many others as `minProperties` or one of its alternatives asks for."""
+    alternatives = [*schema.get("allOf", ()), *schema.get("anyOf", ())[:1], *schema.get("oneOf", ())[:1]]
+    required = [name for each in (schema, *alternatives) for name in each.get("required", ())]
+    properties, least = schema.get("properties", {}), min(schema.get("minProperties", 0), _MOST_ITEMS)
+    values = {name: _value(below, name in required, examples, position) for name, below in properties.items()}
+    fields = {name: value for name, value in values.items() if value is not None}
+    for name in (*required, *properties, *(f"{_NAME}{index}" for index in range(least))):
+        if name not in fields and (name not in properties if name in required else len(fields) < least):
+            fields[name] = _item(properties.get(name) or schema.get("additionalProperties") or {}, examples, position)
+    return fields
 
 
 def _has_examples(schema: Object) -> bool:

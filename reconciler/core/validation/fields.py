@@ -8,14 +8,14 @@ from api.base import Resource, parse
 from api.cluster import Cluster
 from api.clusterclass import ClusterClass
 from api.conversion import V1BETA1, is_convertible, source_path, to_v1beta2
-from api.crds import structural_schema
 from api.errors import InvalidObject
 from api.objects import FieldPath, Json, Object, dig, format_path, without
-from reconciler.compat.schema import Schema, Violation, formats
+from reconciler.compat.schema import Schema, Violation, constraints, formats
 from reconciler.compat.schema.keywords import read_keywords
-from reconciler.compat.schema.metadata import check_metadata
+from reconciler.compat.schema.metadata import check_metadata, is_qualified_name
 from reconciler.compat.schema.structure import entries
 from reconciler.compat.schema.violation import TYPE_INVALID
+from reconciler.core.validation.crd_schemas import crd_schema
 from reconciler.core.validation.finding import Finding, from_violations, unparsable
 
 MODELS: dict[str, type[Resource]] = {"Cluster": Cluster, "ClusterClass": ClusterClass}
@@ -24,6 +24,13 @@ _METADATA = (
     *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
     *("ownerReferences", "finalizers", "managedFields"),
 )
+_METADATA_LISTS: dict[str, Object] = {
+    "finalizers": {"type": "array", "items": {"type": "string"}},
+    "ownerReferences": {
+        "type": "array",
+        "items": {"type": "object", "required": ["apiVersion", "kind", "name", "uid"]},
+    },
+}
 
 
 def unknown_fields(written: Object) -> Iterator[Finding]:
@@ -34,8 +41,7 @@ def unknown_fields(written: Object) -> Iterator[Finding]:
     obj = to_v1beta2(written)
     if obj["apiVersion"] != keys.API_VERSION or obj["kind"] not in MODELS:
         return
-    for key in without(obj["metadata"], _METADATA):
-        yield Finding("unknown-field", ("metadata", key), "is not a field of metadata")
+    yield from unknown_metadata(obj)
     if is_convertible(written):
         yield from _newer_fields(written, written.get("spec"), ("spec",))
     yield from from_violations("unknown-field", (each for each in _violations(obj) if each.unknown_field))
@@ -46,26 +52,53 @@ def unknown_fields(written: Object) -> Iterator[Finding]:
                 yield Finding("unknown-field", at, "is not a keyword of a variable's schema")
 
 
+def unknown_metadata(obj: Object) -> Iterator[Finding]:
+    for key in without(obj["metadata"], _METADATA):
+        yield Finding("unknown-field", ("metadata", key), "is not a field of metadata")
+
+
 def check_limits(written: Object) -> list[Finding]:
-    """Checks a Cluster or a class against its CRD's limits. If there is no finding, its model parses."""
+    """Checks a Cluster or a class against its CRD's limits, at its own version. If none is broken, its model parses.
+
+    Paths may be those of either version: `api.conversion.source_path` leaves one of v1beta1 as it is.
+    """
     if written["apiVersion"] not in (keys.API_VERSION, V1BETA1):
         return [Finding("schema", ("apiVersion",), f"must be {keys.API_VERSION} or {V1BETA1}")]
-    obj = to_v1beta2(written)
-    # v1beta1 has looser limits, and what it accepts is stored without another check.
-    faults = [] if is_convertible(written) else [each for each in _violations(obj) if not each.unknown_field]
+    faults = [each for each in _violations(written) if not each.unknown_field]
     try:
-        parse(MODELS[obj["kind"]], obj)
+        parse(MODELS[written["kind"]], to_v1beta2(written))
     except InvalidObject as error:
         return list(from_violations("schema", faults)) or [unparsable(error)]
     return list(from_violations("schema", faults))
 
 
-def check_own_metadata(resource: Resource) -> Iterator[Finding]:
+def check_own_metadata(obj: Object) -> Iterator[Finding]:
     """Checks an object's metadata as the API server does for every kind, before a webhook sees it."""
-    metadata = resource.metadata
+    try:
+        metadata = parse(Resource, obj).metadata
+    except InvalidObject as error:
+        yield Finding("metadata", error.path, error.cause)
+        return
     if not formats.matches("k8s-long-name", metadata.name):
         yield Finding("metadata", ("metadata", "name"), "must be a DNS subdomain: lowercase letters, digits, - and .")
+    if metadata.namespace and not formats.matches("k8s-short-name", metadata.namespace):
+        yield Finding("metadata", ("metadata", "namespace"), "must be a DNS label: lowercase letters, digits and -")
     yield from from_violations("metadata", check_metadata(metadata.wire(), ("metadata",)))
+    for field, schema in _METADATA_LISTS.items():
+        if (value := obj["metadata"].get(field)) is not None:
+            yield from from_violations("metadata", constraints.check(schema, value, ("metadata", field)))
+    for index, name in entries(obj["metadata"].get("finalizers")):
+        if isinstance(name, str) and not is_qualified_name(name):
+            yield Finding("metadata", ("metadata", "finalizers", index), "must be a name such as example.com/cleanup")
+
+
+def violations(schema: Schema, obj: Object) -> list[Violation]:
+    """Checks an object against a CRD's schema as the API server does: unknown fields are dropped before rules run."""
+    stored = schema.default(without(obj, ("status",)))
+    faults = schema.validate(stored)
+    if faults and all(each.unknown_field for each in faults):
+        faults += schema.validate(_pruned(stored, {each.path for each in faults}, ()))
+    return root_causes(faults)
 
 
 def root_causes(faults: Sequence[Violation]) -> list[Violation]:
@@ -84,17 +117,18 @@ def _newer_fields(written: Object, node: Json, path: FieldPath) -> Iterator[Find
             yield Finding("unknown-field", at, f"is written as {format_path(at)}, which needs {keys.API_VERSION}")
 
 
+def _pruned(node: Json, unknown: set[FieldPath], path: FieldPath) -> Json:
+    kept = {step: _pruned(part, unknown, at) for step, part in entries(node) if (at := (*path, step)) not in unknown}
+    return kept if isinstance(node, dict) else list(kept.values()) if isinstance(node, list) else node
+
+
 def _violations(obj: Object) -> list[Violation]:
-    schema = _schema(obj["kind"])
-    return root_causes(schema.validate(schema.default(without(obj, ("status",)))))
+    return violations(_schema(obj["kind"], obj["apiVersion"]), obj)
 
 
 @functools.cache
-def _schema(kind: str) -> Schema:
-    definition = structural_schema(MODELS[kind])
-    return Schema(
-        {"type": "object", "required": ["spec"], "properties": {"spec": definition["properties"]["spec"]}}, crd=True
-    )
+def _schema(kind: str, api_version: str) -> Schema:
+    return Schema(crd_schema(MODELS[kind], api_version), crd=True)
 
 
 def _dropped(given: Json, kept: Json, path: FieldPath) -> Iterator[FieldPath]:

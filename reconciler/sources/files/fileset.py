@@ -9,7 +9,7 @@ from api.base import parse
 from api.cluster import Cluster
 from api.conversion import is_convertible, source_path, to_v1beta2
 from api.errors import InvalidObject, UserError
-from api.objects import FieldPath, Json, Object, Ref, dig, drop, format_path, group_of, labels_of, same, version_of
+from api.objects import FieldPath, Json, Object, Ref, dig, drop, format_path, group_of, labels_of, version_of
 from reconciler.compat.schema import Schema
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import blueprint as blueprints
@@ -22,7 +22,7 @@ from reconciler.core.plan.planner import Options, plan_cluster
 from reconciler.core.plan.steps import Plan
 from reconciler.core.questions import OFFLINE, Answerer, resolve
 from reconciler.core.reader import Missing, ObjectSet
-from reconciler.sources.files import Document
+from reconciler.sources.files import Document, duplicates
 
 
 class _FileCrds(CrdIndex):
@@ -49,18 +49,19 @@ class FileSet:
     def __init__(self, documents: Sequence[Document], answerer: Answerer = OFFLINE) -> None:
         self.answerer = answerer
         self.documents: dict[Ref, Document] = {}
-        for document in documents:
-            first = self.documents.setdefault(Ref.of(document.object), document)
-            if not same(first.object, document.object):
-                raise UserError(f"{document.where()}: {Ref.of(first.object)} is also at {first.where()}, and differs")
-        self.crd_index = _FileCrds(map(_checked_crd, self._of_kind("apiextensions.k8s.io", "CustomResourceDefinition")))
+        for ref, (first, *others) in duplicates.definitions(documents).items():
+            if others:
+                raise UserError(f"{others[0].where()}: {ref} {duplicates.conflict(first)}")
+            self.documents[ref] = first
+        self._groups = duplicates.provider_groups(documents)
+        crds = (each for each in self._of_kind(*duplicates.CRD) if duplicates.is_read(each, self._groups))
+        self.crd_index = _FileCrds(map(_checked_crd, crds))
         self._schemas: dict[tuple[str, str], Schema | None] = {}
         self._blueprints: dict[Ref, Blueprint | UserError] = {}
 
     @functools.cached_property
     def reader(self) -> ObjectSet:
-        with self.locating():
-            return ObjectSet((self._stored(each.object) for each in self.documents.values()), self.crd_index)
+        return ObjectSet(self._stored_objects(), self.crd_index)
 
     def clusters(self) -> list[Object]:
         """Returns the Clusters that have a topology."""
@@ -135,6 +136,18 @@ class FileSet:
             yield
         except InvalidObject as error:
             raise UserError(self.explain(error)) from None
+
+    def _stored_objects(self) -> Iterator[Object]:
+        for document in self.documents.values():
+            try:
+                yield self._stored(document.object)
+            except InvalidObject as error:
+                if duplicates.is_read(document, self._groups):
+                    self._refuse(error)
+
+    def _refuse(self, error: InvalidObject) -> None:
+        """Handles an object that a server could not store."""
+        raise UserError(self.explain(error)) from None
 
     def _of_kind(self, group: str, kind: str) -> list[Document]:
         return [document for ref, document in self.documents.items() if ref[:2] == (group, kind)]

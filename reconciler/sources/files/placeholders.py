@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from api.errors import UserError
 from reconciler.compat.goyaml import MAX_SIZE
+from reconciler.sources.files.globs import trim_prefix
 
 _MAX_NESTING = 20
 _PLACEHOLDER = re.compile(r"\$\{ *#?\w")
@@ -33,7 +33,11 @@ class _Placeholder:
     arguments: tuple["str | _Placeholder", ...]
 
     def fill(self, values: Mapping[str, str]) -> str:
-        arguments = [part if isinstance(part, str) else part.fill(values) for part in self.arguments]
+        """Returns what it stands for. Raises ValueError, before building it, if that is past a limit."""
+        arguments, size = [], 0
+        for part in self.arguments:
+            arguments.append(part if isinstance(part, str) else part.fill(values))
+            _check_size(size := size + len(arguments[-1]))
         value = values.get(self.name, "")
         if self.operator in _OPERATORS:
             return _OPERATORS[self.operator](value, *arguments)
@@ -66,9 +70,11 @@ class Template:
         """Returns the filled text and, for each of its lines, the line of the file that it came from."""
         pieces, origins, size = [], [1], 0
         for line, part in self._parts:
-            text = part if isinstance(part, str) else part.fill(values)
-            if (size := size + len(text)) > MAX_SIZE:
-                raise UserError(f"{self._file}:{line}: larger than {MAX_SIZE >> 20} MiB once placeholders are filled")
+            try:
+                text = part if isinstance(part, str) else part.fill(values)
+                _check_size(size := size + len(text))
+            except ValueError as error:
+                raise UserError(f"{self._file}:{line}: {error}") from None
             pieces.append(text)
             breaks = text.count("\n")
             origins += range(line + 1, line + breaks + 1) if isinstance(part, str) else [line] * breaks
@@ -133,9 +139,14 @@ def _substring(value: str, offset: str, length: str | None = None) -> str:
     return (data if length is None else data[: int(length)]).decode(errors="replace")
 
 
-def _trim_prefix(value: str, glob: str, *, longest: bool) -> str:
-    ends = range(len(value), 0, -1) if longest else range(1, len(value) + 1)
-    return next((value[end:] for end in ends if fnmatchcase(value[:end], glob.replace("[^", "[!"))), value)
+def _check_size(size: int) -> None:
+    if size > MAX_SIZE:
+        raise ValueError(f"larger than {MAX_SIZE >> 20} MiB once placeholders are filled")
+
+
+def _replace_all(value: str, old: str, new: str = "") -> str:
+    _check_size(len(value) + value.count(old) * (len(new) - len(old)))
+    return value.replace(old, new)
 
 
 def _replace_prefix(value: str, old: str, new: str | None = None) -> str:
@@ -154,12 +165,12 @@ _OPERATORS: dict[str, Callable[..., str]] = {
     "^": lambda value: value[:1].upper() + value[1:],
     "^^": str.upper,
     ":": _substring,
-    "#": lambda value, glob: _trim_prefix(value, glob, longest=False),
-    "##": lambda value, glob: _trim_prefix(value, glob, longest=True),
-    "%": lambda value, glob: _trim_prefix(value[::-1], glob[::-1], longest=False)[::-1],
-    "%%": lambda value, glob: _trim_prefix(value[::-1], glob[::-1], longest=True)[::-1],
+    "#": lambda value, glob: trim_prefix(value, glob, longest=False),
+    "##": lambda value, glob: trim_prefix(value, glob, longest=True),
+    "%": lambda value, glob: trim_prefix(value[::-1], glob[::-1], longest=False)[::-1],
+    "%%": lambda value, glob: trim_prefix(value[::-1], glob[::-1], longest=True)[::-1],
     "/": lambda value, old, new="": value.replace(old, new, 1),
-    "//": lambda value, old, new="": value.replace(old, new),
+    "//": _replace_all,
     "/#": _replace_prefix,
     "/%": _replace_suffix,
 }

@@ -1,6 +1,7 @@
 """Turns the text of files into Kubernetes objects."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,10 +9,15 @@ from dataclasses import replace
 
 from api.errors import UserError
 from api.objects import FieldPath, Json, Object, dig, format_path, group_of, put
+from api.text import printable
 from reconciler.compat import goyaml
 from reconciler.sources.files import jsonstream
+from reconciler.sources.files.charts import without_chart_sources
 from reconciler.sources.files.document import Document
+from reconciler.sources.files.kustomization import FILE_NAMES
+from reconciler.sources.files.overlays import Overlays
 from reconciler.sources.files.placeholders import Template, hint_for
+from reconciler.sources.files.relevance import may_hold_input
 from reconciler.sources.files.sources import Source, sources
 
 _IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"))
@@ -34,15 +40,51 @@ _SUSPECTS = {
 def read(
     paths: Sequence[str], *, namespace: str | None = None, substitute: Mapping[str, str] | None = None
 ) -> list[Document]:
-    """Returns the objects in files, directories and `-`, in order. With `substitute`, placeholders take its values."""
-    found = sources(paths)
-    if substitute is None:
-        documents = [document for source in found for document in _objects(source, None)]
-    else:
-        documents = [
-            document for source, origins in _filled(found, substitute) for document in _objects(source, origins)
-        ]
-    return [_in_namespace(document, namespace) for document in documents] if namespace else documents
+    """Returns the objects in files, directories and `-`, in order. With `substitute`, placeholders take its values.
+
+    Raises UserError for a folder whose Clusters, classes or templates only kustomize or Helm can give.
+    """
+    found = without_chart_sources(sources(paths))
+    reader = _Reader(namespace, substitute)
+    overlays = Overlays(found, lambda source: _parse(source, None), _Reader(namespace, substitute).objects)
+    found = [source for source in found if not overlays.is_settings(source)]
+    if substitute is not None:
+        _check_set([Template(source.file, source.text) for source in found if _matters(source)], substitute)
+    documents = [document for source in found for document in reader.objects(source)]
+    overlays.check(documents)
+    for note in overlays.notes:
+        _warn(note)
+    if reader.skipped:
+        count = f"{len(reader.skipped)} files" if reader.skipped[1:] else "1 file"
+        _warn(f"skipped {count} that cannot be read, with no sign of a Cluster, class or template: {reader.skipped[0]}")
+    return documents
+
+
+class _Reader:
+    """Reads one file at a time. One that cannot be read, and does not matter, is skipped with its error kept."""
+
+    def __init__(self, namespace: str | None, substitute: Mapping[str, str] | None) -> None:
+        self._namespace, self._substitute = namespace, substitute
+        self.skipped: list[str] = []
+
+    def objects(self, source: Source) -> list[Document]:
+        try:
+            text = (source, None) if self._substitute is None else next(_filled([source], self._substitute))
+            documents = _objects(*text)
+        except UserError as error:
+            if _matters(source):
+                raise
+            self.skipped.append(str(error))
+            return []
+        return [_in_namespace(each, self._namespace) for each in documents] if self._namespace else documents
+
+
+def _matters(source: Source) -> bool:
+    return source.named or may_hold_input(source.text)
+
+
+def _warn(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
 
 
 def read_whole(paths: Sequence[str], *, substitute: Mapping[str, str] | None = None) -> list[Document]:
@@ -63,12 +105,16 @@ def _all_documents(source: Source, origins: list[int] | None) -> list[Document]:
     return documents
 
 
-def _filled(found: list[Source], values: Mapping[str, str]) -> Iterator[tuple[Source, list[int]]]:
-    templates = [Template(source.file, source.text) for source in found]
+def _check_set(templates: list[Template], values: Mapping[str, str]) -> None:
     unset = {name: place for template in reversed(templates) for name, place in template.unset(values).items()}
     if unset:
         listed = ", ".join(f"{name} ({place})" for name, place in sorted(unset.items()))
         raise UserError(f"the environment has no value for {listed}")
+
+
+def _filled(found: list[Source], values: Mapping[str, str]) -> Iterator[tuple[Source, list[int]]]:
+    templates = [Template(source.file, source.text) for source in found]
+    _check_set(templates, values)
     for source, template in zip(found, templates, strict=True):
         text, origins = template.fill(values)
         yield replace(source, text=text), origins
@@ -83,7 +129,10 @@ def _objects(source: Source, origins: list[int] | None) -> list[Document]:
             _check_identity(candidate)
     # An empty List is what kubectl prints when it finds nothing.
     if source.named and not objects and not any(_is_list(document.object) for document in documents):
-        raise UserError(f"{source.file}: holds no Kubernetes object (one with apiVersion, kind and metadata.name)")
+        cause = "holds no Kubernetes object (one with apiVersion, kind and metadata.name)"
+        if os.path.basename(source.file) in FILE_NAMES:
+            cause = "is a kustomization; run `kustomize build` on its folder and give the output with -f -"
+        raise UserError(f"{source.file}: {cause}")
     return objects
 
 
@@ -101,6 +150,8 @@ def _parse(source: Source, origins: list[int] | None) -> Iterator[Document]:
         hints += [hint_for(nearby)] if origins is None else []
         return UserError("; ".join(filter(None, (f"{source.file}:{origin(line)}: {cause}", *hints))))
 
+    if source.fault:
+        raise UserError(source.fault)
     chunks, json_error = [(0, source.text)], None
     if source.text.lstrip().startswith(("{", "[")):
         try:
@@ -110,8 +161,8 @@ def _parse(source: Source, origins: list[int] | None) -> Iterator[Document]:
     for offset, text in chunks:
         try:
             for parsed in goyaml.load_all(text, as_typed=True):
-                for line in parsed.letters[:1]:
-                    print(f"warning: {source.file}:{origin(offset + line)}: {_LETTER}", file=sys.stderr)
+                if parsed.letters and _matters(source):
+                    _warn(f"{source.file}:{origin(offset + parsed.letters[0])}: {_LETTER}")
                 yield Document(parsed.value, source.file, locator(parsed, offset), substituted=origins is not None)
         except goyaml.YamlError as error:
             if json_error and source.file.endswith(".json"):

@@ -18,6 +18,8 @@ class Source:
     text: str = field(repr=False)
     # Whether the user named this very file, and not a directory above it.
     named: bool = False
+    # Why it cannot be read, if it is not text. That is an error only once the file is known to matter.
+    fault: str = ""
 
 
 def sources(paths: Sequence[str]) -> list[Source]:
@@ -28,7 +30,7 @@ def sources(paths: Sequence[str]) -> list[Source]:
             for file in _walk(path, set()) if path != "-" and os.path.isdir(path) else (path,):
                 real = file if file == "-" else os.path.realpath(file)
                 if real not in found:
-                    found[real] = _read(file)
+                    found[real] = read_source(file)
                 if file == path:
                     found[real] = replace(found[real], named=True)
     except OSError as error:
@@ -46,20 +48,24 @@ def _walk(directory: str, visited: set[str]) -> Iterator[str]:
         path = os.path.join(directory, name)
         if os.path.isdir(path):
             yield from _walk(path, visited)
-        elif name.lower().endswith(_SUFFIXES):
+        elif name.lower().endswith(_SUFFIXES) or name == "Kustomization":
             yield path
 
 
-def _read(file: str) -> Source:
+def read_source(file: str) -> Source:
     if file == "-":
         file, data = "<stdin>", sys.stdin.buffer.read(MAX_SIZE + 1)
     else:
-        with open(file, "rb") as stream:
-            data = stream.read(MAX_SIZE + 1)
+        try:
+            with open(file, "rb") as stream:
+                data = stream.read(MAX_SIZE + 1)
+        except OSError as error:
+            raise UserError(f"{file}: {error.strerror}") from None
     if len(data) > MAX_SIZE:
         raise UserError(f"{file}: larger than {MAX_SIZE >> 20} MiB; split it")
     try:
         return Source(file, data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{file}:{line}: not {error.encoding.upper()} text; save the file as UTF-8") from None
+        fault = f"{file}:{line}: not {error.encoding.upper()} text; save the file as UTF-8"
+        return Source(file, data.decode(error.encoding, errors="replace"), fault=fault)
