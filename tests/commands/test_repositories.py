@@ -170,7 +170,7 @@ def test_lint_checks_each_class_of_a_catalogue_with_its_own_templates(repository
     findings = command("lint", "-f", ".", "-o", "json").json["findings"]
     assert [(each["file"], each["rule"]) for each in findings] == [
         ("./b/class.yaml", "absent-list"),
-        ("./b/templates.yaml", "duplicate"),
+        *(("./b/templates.yaml", "duplicate") for each in broken if each not in templates),
     ]
     with pytest.raises(UserError, match=r"is also at \./a/all\.yaml:1, and differs; rename one"):
         command("render", "-f", ".")
