@@ -315,7 +315,9 @@ def test_a_variables_value_is_masked_where_it_is_a_key(against):
         "required": False,
         "schema": {"openAPIV3Schema": {"type": "object", "additionalProperties": {"type": "string"}}},
     }
-    patch = image_patch({"template": "fixed: {{ .image }}\n{{ .image }}: x\n{{ toYaml .tags }}"})
+    patch = image_patch(
+        {"template": "fixed: {{ .image }}\n{{ .image }}: x\n{{ range $key, $_ := .tags }}{{ $key }}: x{{ end }}"}
+    )
     patch["definitions"][0]["jsonPatches"][0]["path"] = "/spec/template/spec/tags"
     before, after = (
         changed(

@@ -102,7 +102,11 @@ def test_a_server_side_apply_is_followed_as_the_server_does_it(api, seed):
     def normal(obj):
         spec = obj["spec"]["template"]["spec"]
         return {
-            key: each for key, each in (spec | {"networks": sorted(spec.get("networks", ()), key=str)}).items() if each
+            key: each
+            for key, each in (
+                spec | {"networks": sorted(spec.get("networks", ()), key=lambda each: each["name"])}
+            ).items()
+            if each
         }
 
     api.apply(version(), manager="main")
