@@ -11,7 +11,7 @@ from api.objects import Object
 from api.rollout import API_VERSION
 
 Verdict = Literal["InPlace", "MayReplacePools", "MayReplace", "Replaces"]
-Paths = Annotated[list[Annotated[str, Field(max_length=256, pattern=r"^spec(\.[^.\s]+)+$")]], Field(max_length=256)]
+Paths = Annotated[list[Annotated[str, Field(max_length=256, pattern=r"^spec(\.[^.\s\[]+)+$")]], Field(max_length=256)]
 
 
 class ReplacementRuleSpec(Model):

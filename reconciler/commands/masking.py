@@ -61,14 +61,14 @@ def _may_be_secret(role: Role, path: FieldPath, value: Json) -> bool:
 
 def _is_public_field(role: Role, path: FieldPath, value: Json) -> bool:
     """Returns whether Cluster API defines the field, so that we know its meaning."""
+    if role == CLUSTER and "variables" in path:
+        return False
     if "annotations" in path[:-1]:
         return bool(_KNOWN_ANNOTATION.match(str(path[-1])))
     if "annotations" in path or _mentions_annotations(value):
         return False
-    if path[0] != "spec" or role.is_worker or role.part == HEALTH_CHECK:
+    if path[0] != "spec" or role.is_worker or role.part == HEALTH_CHECK or role == CLUSTER:
         return True
-    if role == CLUSTER:
-        return "variables" not in path
     return role == CONTROL_PLANE and len(path) > 1 and path[1] in _CONTROL_PLANE_CONTRACT
 
 

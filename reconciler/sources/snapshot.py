@@ -39,6 +39,7 @@ class Snapshot:
     def __init__(self, client: Client, answerer: Answerer) -> None:
         self.client, self.answerer = client, answerer  # The answerer calls runtime extensions.
         self.crd_index = CrdIndex()
+        self.rules: list[Object] | None = []  # The stored ReplacementRules. None if they may not be read.
         self.whole: dict[Ref, Object] = {}  # With all of their metadata.
         self._keep_whole: Collection[Ref] = ()
         self._kinds: dict[Kind, ObjectSet] = {}
@@ -51,16 +52,15 @@ class Snapshot:
         self._keep_whole = refs
 
     async def read_crds(self, given_rules: Collection[Object] = ()) -> None:
-        """Reads the CRDs and the ReplacementRules. A given rule takes the place of the stored one of its name."""
+        """Reads the CRDs and the ReplacementRules. Given rules count beside the stored ones."""
         crds = []
         async for page in self.client.pages(CRDS, size=CRD_PAGE_SIZE):
             for crd in page.items:
                 crds.append(trim.trim_crd(crd))
                 self._keep_schemas(crd)
         self.crd_index = CrdIndex(crds)
-        stored = await rules.list_rules(self.client, self.crd_index)
-        by_name = {name_of(each): each for each in (*(stored or ()), *given_rules)}
-        self.crd_index.rules = None if stored is None else rules.specs(by_name.values())
+        self.rules = await rules.list_rules(self.client, self.crd_index)
+        self.crd_index.rules = None if self.rules is None else rules.specs([*self.rules, *given_rules])
         for kind in CLUSTER, CLUSTER_CLASS:
             if not self.crd_index.find(keys.GROUP, kind[1]):
                 raise UserError(f"{self.client.connection.server} has no Cluster API: no CRD defines {kind[1]}")

@@ -18,8 +18,8 @@ from reconciler.core.questions import drive
 from reconciler.core.reader import ObjectSet, Reader
 from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.pins import pin_of
+from reconciler.core.simulate.edits import LIVE_CLASS
 from reconciler.core.simulate.machines import Machines
-from reconciler.core.simulate.operations import LIVE_CLASS
 from reconciler.core.simulate.simulation import Simulation, Subject
 from reconciler.core.validation.class_updates import clusters_named
 from reconciler.kube.errors import redacted

@@ -11,7 +11,7 @@ from api.replacement import ReplacementRule
 from reconciler.commands.plan import inputs
 from reconciler.commands.plan.applying import apply_cluster, authored
 from reconciler.commands.plan.effects import Narrator
-from reconciler.commands.plan.notes import Pair, old_defaults, order_of_applying
+from reconciler.commands.plan.notes import Pair, new_rules, old_defaults, order_of_applying
 from reconciler.commands.plan.report import Action, ClusterReport, Edit, Effect, Field, Report
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import variables
@@ -41,6 +41,7 @@ def plan_files(before: FileSet, after: FileSet, gates: Gates, *, show_values: bo
     errors = [error for error in errors if error not in reported]
     notes = [
         *warnings,
+        *new_rules(inputs.rules(before), inputs.rules(after)),
         *old_defaults(pair.subjects, new),
         *order_of_applying(old, new, pair.subjects),
         *after.crd_index.notes,
@@ -61,10 +62,9 @@ class _Pair:
         self._before, self._after, self._gates, self._narrator = before, after, gates, narrator
         self.subjects: list[Pair] = []
         # What exists besides the Clusters' own objects: the rules, and MachinePools outside any topology.
+        rules = [*inputs.rules(before), *inputs.rules(after)]  # The controller may have either when the change lands.
         pools = (obj for obj in after.reader.objects.values() if any(pool_key(obj)) and not cluster_of(obj))
-        self._base = ObjectSet(
-            pools, CrdIndex(rules=[parse(ReplacementRule, each).spec for each in inputs.rules(after)])
-        )
+        self._base = ObjectSet(pools, CrdIndex(rules=[parse(ReplacementRule, each).spec for each in rules]))
 
     def report(self, ref: Ref, old: Object | None, new: Object | None) -> ClusterReport:
         old, new = (each and as_new(authored(each)) for each in (old, new))
@@ -85,7 +85,7 @@ class _Pair:
         # The Cluster was built as if it were not paused, so its file is applied again.
         defaulted = inputs.defaulted_variables(subject.blueprint)
         stored, cluster = (apply_cluster(built.cluster, each, old, defaulted) for each in (old, new))
-        return self._compared(cluster, built.reader, replace(subject, cluster=stored))
+        return self._compared(cluster, built.reader, replace(subject, cluster=stored, is_assumed=True))
 
     def _compared(self, cluster: Object, reader: Reader, before: Subject | None = None) -> ClusterReport:
         after = subject_in(self._after, cluster)

@@ -14,6 +14,7 @@ from reconciler.commands.plan.groups import Entry, Group, by_message, group
 from reconciler.commands.plan.report import Action, Field, Report
 from reconciler.commands.screen import counted, show_value, some, text
 from reconciler.core.plan.changes import ABSENT
+from reconciler.core.roles import CLUSTER
 from reconciler.core.rollout.overview import Schedule
 from reconciler.core.simulate.machines import Machines
 
@@ -175,7 +176,8 @@ def _entry(entry: Entry) -> Iterator[Text]:
         yield text(("# held: ", "bold magenta"), (str(role), "bold"), kind, f", then {effect.action}")
         yield text(f"    held because {effect.held}")
     else:
-        yield text((f"{mark} {effect.action}: ", style), (str(role), "bold"), kind, (later, "dim"))
+        action = "edited" if (effect.role, effect.action) == (CLUSTER, Action.IN_PLACE) else effect.action
+        yield text((f"{mark} {action}: ", style), (str(role), "bold"), kind, (later, "dim"))
     for cause, fields in itertools.groupby(effect.fields, key=lambda field: field.cause):
         yield from (line for field in fields for line in _field(field))
         yield text((f"      cause: {cause}", "dim"))

@@ -211,7 +211,8 @@ def _net(operations: list[Operation]) -> Iterator[tuple[Change, Operation]]:
 def _action(operation: Operation, change: Change) -> tuple[Action, str]:
     """Returns the action, and a remark to add to the cause."""
     step = operation.step
-    if change.path == inventory.REPLICAS and inventory.has_machines(step.role) and isinstance(change.before, int):
+    scales = inventory.has_machines(step.role) and not inventory.is_hosted(step.role, step.object)
+    if change.path == inventory.REPLICAS and scales and not change.ruling.impact and isinstance(change.before, int):
         after, remark = change.after, ""
         if after is ABSENT:
             after = inventory.default_replicas(step.role, step.object, change.before)

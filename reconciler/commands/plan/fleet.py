@@ -8,7 +8,7 @@ from api.errors import Transient, UserError
 from api.objects import Object, Ref
 from reconciler.commands.plan import inputs
 from reconciler.commands.plan.effects import Narrator
-from reconciler.commands.plan.notes import Pair, old_defaults, order_of_applying
+from reconciler.commands.plan.notes import Pair, new_rules, old_defaults, order_of_applying
 from reconciler.commands.plan.overlay import FileOverlay
 from reconciler.commands.plan.report import ClusterReport, Report
 from reconciler.core.desired.blueprint import TOLERATED, Blueprint, class_of
@@ -101,6 +101,7 @@ class _FleetPlan:
                 *([_UPSTREAM] if self._options.gates.upstream else []),
                 *overlay.notes,
                 *self._warnings(pairs),
+                *new_rules(self._snapshot.rules or (), inputs.rules(self._files)),
                 *old_defaults(pairs, self._given),
                 *order_of_applying(self._snapshot.whole, self._given, pairs),
             ],

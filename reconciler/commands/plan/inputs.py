@@ -8,13 +8,13 @@ from api.cluster import Cluster
 from api.clusterclass import ClusterClass
 from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref, dig
-from api.replacement import ReplacementRule
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.desired.compiler import gates_for
 from reconciler.core.desired.variables import TOPOLOGY
 from reconciler.core.gates import Gates
 from reconciler.core.simulate.simulation import Subject
 from reconciler.core.validation.cluster_updates import check_fields_kept
+from reconciler.core.validation.own_kinds import check_own_kind
 from reconciler.sources.files.fileset import FileSet
 
 CLUSTER_KIND = (keys.GROUP, "Cluster")
@@ -39,11 +39,12 @@ def relevant(files: FileSet) -> dict[Ref, Object]:
 
 
 def rules(files: FileSet) -> list[Object]:
-    """Returns the ReplacementRules. Raises UserError if a server would refuse one."""
+    """Returns the ReplacementRules. Raises UserError if a server would refuse one, or drop a field of it."""
     found = [obj for ref, obj in files.reader.objects.items() if ref[:2] == (rollout.GROUP, "ReplacementRule")]
     with files.locating():
         for each in found:
-            parse(ReplacementRule, each)
+            for finding in check_own_kind(each):
+                raise InvalidObject(Ref.of(each), finding.path, finding.message)
     return found
 
 

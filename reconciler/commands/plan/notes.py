@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from api.base import parse
 from api.clusterclass import ClusterClass
 from api.errors import InvalidObject
-from api.objects import Object, Ref, dig, format_path, same
+from api.objects import Object, Ref, dig, format_path, name_of, same
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.desired.variables import VARIABLES
 from reconciler.core.simulate.simulation import Subject
@@ -31,9 +31,20 @@ def old_defaults(pairs: Iterable[Pair], given: Mapping[Ref, Object]) -> Iterator
                 keeping[after.blueprint.cls.ref, entry["name"]].append(after.cluster)
     for (cls, name), clusters in keeping.items():
         yield (
-            f"{cls} changes the default of variable {name}, but {len(clusters):,} of its Clusters keep the old one, "
-            f"which is stored in them ({clusters_named(clusters)}); set the variable in a Cluster to move it"
+            f"{cls} changes the default of variable {name}, but the old one stays in {len(clusters):,} of its Clusters, "
+            f"where it is stored ({clusters_named(clusters)}); set the variable in a Cluster to move it"
         )
+
+
+def new_rules(old: Iterable[Object], new: Iterable[Object]) -> Iterator[str]:
+    """Names the ReplacementRules that the change brings, since its own verdicts rest on them."""
+    known = {name_of(each): each["spec"] for each in old}
+    for rule in (each for each in new if not same(known.get(name_of(each)), each["spec"])):
+        name = f"ReplacementRule {name_of(rule)}"
+        if name_of(rule) in known:
+            yield f"the files change {name}; this plan goes by the graver of its two versions"
+        else:
+            yield f"the files add {name}, and this plan relies on it; apply it first"
 
 
 def order_of_applying(old: Mapping[Ref, Object], new: Mapping[Ref, Object], pairs: Iterable[Pair]) -> Iterator[str]:

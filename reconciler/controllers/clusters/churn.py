@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from api.objects import format_path
 from reconciler.controllers import metrics
+from reconciler.core.plan.changes import Change
 from reconciler.core.plan.steps import Create, Step, Update
 from reconciler.core.roles import Role
 
@@ -49,7 +51,7 @@ class Churn:
                 self._streak(step.role, "", now + ROTATION_WINDOW)
             elif isinstance(step, Update):
                 for change in step.changes:
-                    self._streak(step.role, change.field, now + REWRITE_WINDOW)
+                    self._streak(step.role, format_path(change.path), now + REWRITE_WINDOW)
 
     def should_stop(self, steps: Iterable[Step], now: float) -> bool:
         """Returns whether a planned write would repeat too often. If so, `stopped` now lists its object."""
@@ -59,7 +61,7 @@ class Churn:
                 found |= self._stop_rotating(step)
             elif isinstance(step, Update):
                 for change in step.changes:
-                    found |= self._slow_down(step.role, change.field, now)
+                    found |= self._slow_down(step.role, change, now)
         return found
 
     def _streak(self, role: Role, field: str, ends_at: float) -> None:
@@ -77,12 +79,12 @@ class Churn:
         metrics.LOOPS_STOPPED.labels("rotation").inc()
         return True
 
-    def _slow_down(self, role: Role, field: str, now: float) -> bool:
-        streak = self._streaks.get((role, field))
+    def _slow_down(self, role: Role, change: Change, now: float) -> bool:
+        streak = self._streaks.get((role, format_path(change.path)))
         if not streak or streak.count < MOST_REWRITES or streak.resumes_at:  # Or its pause has just ended.
             return False
         streak.resumes_at = now + min(FIRST_PAUSE * 2 ** min(streak.count - MOST_REWRITES, 10), LONGEST_PAUSE)
         streak.ends_at = streak.resumes_at + REWRITE_WINDOW
-        streak.cause = f"another manager keeps undoing {field}, so it is put back less often"
+        streak.cause = f"another manager keeps undoing {change.field}, so it is put back less often"
         metrics.LOOPS_STOPPED.labels("fight").inc()
         return True

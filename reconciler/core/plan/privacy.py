@@ -7,6 +7,7 @@ from api.objects import FieldPath, Json, Object, dig
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.draft import Draft, Source
+from reconciler.core.plan.changes import ABSENT
 from reconciler.core.plan.provenance import value_at
 from reconciler.core.plan.redact import MASK, redact
 
@@ -27,18 +28,25 @@ def masked_path(path: FieldPath, draft: Draft, blueprint: Blueprint, cluster: Ob
             at = operation.path if draft.role.is_copy else operation.path[2:]
             if _is_below(path, at) and _reads_values(operation.value.reads):
                 path = _masked_from(len(at), path, [blueprint], str(value_at(blueprint.object, operation.value.at)))
-    if any(write.source.extension for write in draft.writes):
+    # Nothing says what an extension's keys are made from, or those of a patch that has left the class.
+    if path[0] == "spec" and (
+        value_at(draft.object, path) is ABSENT or any(each.source.extension for each in draft.writes)
+    ):
         values = [each.get("value") for *_, entries in variables.value_lists(cluster) for each in entries]
-        path = tuple(step if isinstance(step, int) else redact(step, values) for step in path)
+        own_keys = set(_keys(values)) - set(_property_names(list(blueprint.variables)))
+        path = (
+            *path[:2],
+            *(step if isinstance(step, int) else redact(step, values, list(own_keys)) for step in path[2:]),
+        )
     return path
 
 
 def masked_cluster_path(path: FieldPath, blueprints: Iterable[Blueprint]) -> FieldPath:
     """Masks the keys within a variable's value, unless its schema names them. Lists of variables go by name."""
-    if path[:2] != variables.TOPOLOGY or "variables" not in path:
-        return path
-    at = path.index("variables")
-    return _masked_from(at + 2 + (path[at + 1 : at + 2] == ("overrides",)), path, blueprints, "")
+    if path[:3] == variables.VARIABLES:
+        return _masked_from(4, path, blueprints, "")
+    at = next((at for at in range(3, len(path)) if path[at : at + 2] == ("variables", "overrides")), None)
+    return _masked_from(at + 3, path, blueprints, "") if at and path[:2] == variables.TOPOLOGY else path
 
 
 def _masked_from(depth: int, path: FieldPath, blueprints: Iterable[Blueprint], template: str) -> FieldPath:
@@ -66,6 +74,12 @@ def _property_names(node: Json) -> Iterator[str]:
         yield from properties
     for each in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
         yield from _property_names(each)
+
+
+def _keys(value: Json) -> Iterator[str]:
+    yield from value if isinstance(value, dict) else ()
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _keys(each)
 
 
 def _reads_values(reads: Iterable[tuple[str, ...]]) -> bool:

@@ -54,7 +54,7 @@ class Owner:
             case Trigger.BACKLOG:
                 return _either(self._is_outdated(group), ruling, "no Machine is out of date")
             case Trigger.DEADLINE:
-                return self._by_deadline(group)
+                return self._by_deadline(group, ruling)
             case Trigger.CERTIFICATES:
                 return self._by_certificates(group, ruling)
             case Trigger.HEALTH_CHECK if group.is_unhealthy:
@@ -104,13 +104,14 @@ class Owner:
 
         return sorted(self.machine_sets, key=rank)
 
-    def _by_deadline(self, group: Group) -> Fate:
+    def _by_deadline(self, group: Group, ruling: Ruling) -> Fate:
         text = _first(self.after, DEADLINES)
         deadline, own = time_of(text), group.machine_set and name_of(group.machine_set)
         if own and own == self._current_set(self.before) and own != self._current_set(self.after):
             return _GOES
         if not deadline:
-            return Fate() if text is None else Fate(Impact.MAY_REPLACE, "the time cannot be read")
+            unknown = Fate() if own else Fate(ruling.impact, ruling.reason)
+            return unknown if text is None else Fate(Impact.MAY_REPLACE, "the time cannot be read")
         if deadline > self.now:
             return self._at(deadline)
         # A MachineDeployment goes by the age of the MachineSet, which lies between its own and the Machine's.
@@ -128,7 +129,7 @@ class Owner:
 
     def _at(self, time: datetime) -> Fate:
         impact = Impact.MAY_REPLACE if time < self.now + _SOON else Impact.REPLACES_LATER
-        return Fate(impact, f"that happens after {time.isoformat().replace('+00:00', 'Z')}")
+        return Fate(impact, f"the machines are replaced after {time.isoformat().replace('+00:00', 'Z')}")
 
 
 def _either(goes: bool | None, ruling: Ruling, otherwise: str) -> Fate:

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from api import keys
 from api.objects import Json, Object, Ref, annotations_of, dig, is_deleting, labels_of, name_of
+from reconciler.core import references
 from reconciler.core.identity import owners, whose
 from reconciler.core.plan.conditions import find
 from reconciler.core.plan.impact import kubeadm
@@ -14,6 +15,7 @@ from reconciler.core.reader import Reader, Unreadable
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, Role
 
 REPLICAS = ("spec", "replicas")
+_INT32_DIGITS = 10
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Inventory:
         machines = sorted((each for each in self._machines if _serves(each, role, sets)), key=_age)
         if machines:
             return [Group(1, each, sets.get(_set_name(each)), _is_outdated(each)) for each in machines]
+        if is_hosted(role, owner):
+            return [Group(0)]
         if counted := [Group(count, machine_set=each) for each in sets.values() if (count := replicas(role, each))]:
             return counted
         total = dig(owner, "status", "replicas")
@@ -84,18 +88,25 @@ def has_machines(role: Role) -> bool:
     return role == CONTROL_PLANE or role.is_worker
 
 
+def is_hosted(role: Role, obj: Object) -> bool:
+    """Returns whether it is a control plane without Machines. Its replicas, if it has any, are Pods."""
+    return role == CONTROL_PLANE and not references.machine_template(obj)
+
+
 def replicas(role: Role, obj: Object) -> int:
-    """Returns the replica count. Cluster API defaults a worker's, and a hosted control plane has none."""
+    """Returns how many machines it asks for."""
+    if is_hosted(role, obj):
+        return 0
     for found in dig(obj, *REPLICAS), dig(obj, "status", "replicas"):
         if isinstance(found, int):
             return found
-    return default_replicas(role, obj, 0) if role.is_worker or dig(obj, "spec", "machineTemplate") else 0
+    return default_replicas(role, obj, 0)
 
 
 def default_replicas(role: Role, obj: Object, before: int) -> int:
     """Returns what webhooks fill in for an absent `replicas`: one, unless an autoscaler's range says otherwise."""
     low, high = (annotations_of(obj).get(key, "") for key in (keys.AUTOSCALER_MIN, keys.AUTOSCALER_MAX))
-    if role.is_worker and low.isdecimal() and high.isdecimal():
+    if role.is_worker and all(each.isdecimal() and len(each) <= _INT32_DIGITS for each in (low, high)):
         return max(int(low), min(before, int(high)))
     return 1
 

@@ -20,6 +20,7 @@ from reconciler.core.simulate.inventory import (
     Inventory,
     default_replicas,
     has_machines,
+    is_hosted,
     replicas,
     with_configs,
 )
@@ -147,7 +148,7 @@ def _size(existing: int, before: int, after: int | None) -> int:
 def _replicas_after(steps: Sequence[Step], before: int) -> int | None:
     """Returns None if the steps leave `replicas` alone."""
     after = None
-    for step in steps:
+    for step in (each for each in steps if not is_hosted(each.role, each.object)):
         if isinstance(step, Create | Delete):
             after = replicas(step.role, step.object) if isinstance(step, Create) else 0
         for change in step.changes if isinstance(step, Update) else ():

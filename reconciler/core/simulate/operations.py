@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from api.objects import Object, dig, drop, put, same, without
+from api.objects import Object, dig, drop, put, without
 from reconciler.core import references
 from reconciler.core.desired import variables
 from reconciler.core.desired.draft import Draft
 from reconciler.core.plan.changes import ABSENT, Change, value_differences
-from reconciler.core.plan.impact.ruling import Impact, Ruling, Trigger
+from reconciler.core.plan.impact.ruling import Impact, Ruling
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Plan, Repair, Update, rulings_of
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE_MACHINES, INFRASTRUCTURE, LIST_FIELDS, Role
 from reconciler.core.simulate.fates import Fate
@@ -19,12 +19,6 @@ _TEMPLATE_NAMES = {
     **{(*path, "name"): part for part, path in references.WORKER_PATHS.items()},
     **{(*path, "name"): INFRASTRUCTURE for path in references.CONTROL_PLANE_PATHS.values()},
 }
-GATES = ("spec", "availabilityGates")
-LIVE_CLASS = (
-    "Cluster API reads this from the live class: it reaches every Cluster at once, and no pin or undo changes that"
-)
-_EDITED = ("metadata", "labels"), ("metadata", "annotations")
-_PAUSED, _RESUMES = ("spec", "paused"), Ruling(Impact.IN_PLACE, Trigger.BACKLOG)
 _REPAIR = Change(("metadata", "managedFields"), ABSENT, ABSENT)
 
 
@@ -57,7 +51,7 @@ class Operation:
 
 def operations(cluster: Object, result: Replay, held: str) -> Iterator[Operation]:
     """Yields them in order. `cluster` is what the replay began with, and `held` says what holds all of it."""
-    if result.existing and (changes := tuple(_cluster_changes(cluster, result.cluster))):
+    if result.existing and (changes := tuple(cluster_changes(cluster, result.cluster))):
         yield Operation(Update(CLUSTER, result.cluster, cluster, changes), held=held)
     elif not result.existing and any(plan.steps for plan in result.plans):
         yield Operation(Create(CLUSTER, cluster), held=held)
@@ -69,21 +63,6 @@ def operations(cluster: Object, result: Replay, held: str) -> Iterator[Operation
     last = result.plans[-1]
     for hold in last.holds:
         yield Operation(hold.step, last.desired.get(hold.step.role), held or hold.cause)
-
-
-def edits(before: Object, after: Object, old_class: Object, new_class: Object) -> Iterator[Operation]:
-    """Yields what changes about the Cluster without the controller, so that no pause, pin or brake holds it."""
-    changes = [change for change in _cluster_changes(before, after) if change.path[:2] in _EDITED or change.in_spec]
-    if changes := [
-        each._replace(ruling=_RESUMES) if each.path == _PAUSED and each.before is True else each for each in changes
-    ]:
-        yield Operation(Update(CLUSTER, after, before, tuple(changes)), cause="the Cluster's own edit")
-    was, now = (
-        dig(cluster, *GATES) or dig(cls, *GATES, default=ABSENT)
-        for cluster, cls in ((before, old_class), (after, new_class))
-    )
-    if not dig(after, *GATES) and not same(was, now):
-        yield Operation(Update(CLUSTER, after, before, (Change(GATES, was, now),)), cause=LIVE_CLASS)
 
 
 def split(found: Sequence[Operation], baseline: Sequence[Operation]) -> tuple[list[Operation], list[Operation]]:
@@ -120,7 +99,7 @@ def _visible_steps(plan: Plan) -> Iterator[Create | Update | Delete]:
             yield step
 
 
-def _cluster_changes(before: Object, after: Object) -> Iterator[Change]:
+def cluster_changes(before: Object, after: Object) -> Iterator[Change]:
     """Compares workers and variables by name, which stays legible when values are masked."""
     if before is not after:
         yield from value_differences(by_name(before), by_name(after))

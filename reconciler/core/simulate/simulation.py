@@ -21,9 +21,10 @@ from reconciler.core.plan.steps import Create, Step, impact_of
 from reconciler.core.questions import Asking, ExtensionFailed
 from reconciler.core.reader import Reader
 from reconciler.core.roles import Role
+from reconciler.core.simulate.edits import edits
 from reconciler.core.simulate.inventory import has_machines
 from reconciler.core.simulate.machines import Forecast, Machines
-from reconciler.core.simulate.operations import Operation, edits, operations, split
+from reconciler.core.simulate.operations import Operation, operations, split
 from reconciler.core.simulate.overlay import Overlay
 from reconciler.core.simulate.replay import Replay, replay
 
@@ -37,6 +38,7 @@ class Subject:
     cluster: Object
     blueprint: Blueprint | UserError
     held_back: "Subject | None" = None  # What a pin with no policy keeps it from becoming.
+    is_assumed: bool = False  # Its objects were built from files, and not read.
     # These two are set for a pinned Cluster alone, for which they differ from the above.
     stored: Object | None = None  # The Cluster before a rollout moves it.
     live_class: Object | None = None
@@ -108,8 +110,7 @@ def simulate(subject: Subject, reader: Reader, gates: Gates, before: Subject | N
         return result
     caused = list(result.caused)
     if before:
-        (old, old_class), (new, new_class) = before.live, subject.live
-        caused[:0] = edits(old, new, old_class or new_class, new_class)
+        caused[:0] = edits(before.live, subject.live, is_assumed=before.is_assumed)
     if not caused and not result.pending:
         return result
     forecast = Forecast(Ref.of(subject.cluster), result.replay.existing, reader)

@@ -332,3 +332,29 @@ def test_a_variables_value_is_masked_where_it_is_a_key(against):
     assert "spec.template.spec.tags.second-secret" in against({}, "--show-values", before=before, after=after).fields(
         MACHINES
     )
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        {DEMO: {"/metadata/annotations": {keys.BRAKE: ""}}},
+        {CLASS: {"/metadata/annotations": {keys.BRAKE: ""}}},
+        {DEMO: {"/spec/paused": True}},
+        {DEMO: {f"{GENERAL}/metadata/annotations": {keys.DEFER_UPGRADE: ""}}},
+    ],
+)
+def test_files_do_not_say_what_a_lifted_hold_releases(against, hold):
+    assert against(before=changed(inputs(), hold), after=inputs()).machines == {"mayBeReplaced": 5}
+
+
+def test_a_change_cannot_silence_its_own_verdict(against):
+    def with_rule(**spec):
+        spec |= {"group": f"controlplane.{keys.GROUP}", "kind": "ExampleControlPlane"}
+        rule = {"apiVersion": "topologist.dev/v1alpha1", "kind": "ReplacementRule", "metadata": {"name": "a"}}
+        return inputs() | {"rule": rule | {"spec": spec}}
+
+    edit = {PLANE_TEMPLATE: {"/spec/template/spec/apiServerArgs/0/value": "true"}}
+    result = against(edit, before=with_rule(default="Replaces"), after=with_rule(default="InPlace"))
+    assert (result.machines, "change ReplacementRule a" in result.out) == ({"replaced": 3}, True)
+    with pytest.raises(UserError, match=r"spec\.replace"):
+        against(edit, after=with_rule(default="InPlace", replace=["spec.apiServerArgs"]))

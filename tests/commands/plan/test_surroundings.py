@@ -56,7 +56,7 @@ def test_client_side_apply_takes_a_new_default(api, built, plan):
     cluster = example.cluster(variables={"region": "north"})
     built(inputs(cluster))
     kept = plan([NEW_DEFAULT, cluster])
-    assert (kept.code, "variable image, but 1 of its Clusters keep the old one" in notes(kept)) == (0, True)
+    assert (kept.code, "variable image, but the old one stays in 1 of" in notes(kept)) == (0, True)
 
     record = {"annotations": {keys.LAST_APPLIED: json.dumps(cluster)}, "managedFields": [{}]}
     api.merge("Cluster", "demo", {"metadata": record}, manager="kubectl-client-side-apply")

@@ -5,8 +5,9 @@ import pytest
 from api import keys
 from reconciler.core.plan.impact.ruling import Impact
 from tests.support.edits import REMOVED
+from tests.support.fleet import image_patch
 from tests.support.previews import CLASS, DEMO, GENERAL, SIZE, WORKER_TEMPLATE
-from tests.support.simulated import INFRASTRUCTURE, KUBEADM, PLANE, Running
+from tests.support.simulated import GENERAL_ROLE, INFRASTRUCTURE, KUBEADM, PLANE, Running
 
 TOPOLOGY_PLANE = "/spec/topology/controlPlane"
 STRATEGY = f"{GENERAL}/rollout/strategy/type"
@@ -32,6 +33,18 @@ def case(name, edits, before=None, **counts):
         case("another pull policy", {PLANE: {f"{JOIN}/imagePullPolicy": "Always"}}, replaced=2),
         case("an empty list is none", {PLANE: {f"{KUBEADM}/preKubeadmCommands": []}}),
         case("no taints are not the default taints", {PLANE: {f"{INIT}/taints": [], f"{JOIN}/taints": []}}, replaced=3),
+        case(
+            "an empty value of a taint",
+            {PLANE: {f"{JOIN}/taints/0/value": ""}},
+            {PLANE: {f"{JOIN}/taints": [{"key": "a"}]}},
+        ),
+        case(
+            "a second Machine lets the first be remediated",
+            {DEMO: {f"{TOPOLOGY_PLANE}/replicas": 3}},
+            {DEMO: {TOPOLOGY_PLANE: {"replicas": 1, "metadata": {"annotations": {keys.REMEDIATE: ""}}}}},
+            may_be_replaced=1,
+            created=2,
+        ),
         case("zero is not unset", {PLANE: {f"{KUBEADM}/verbosity": 0}}, replaced=3),
         case("a shared field", {PLANE: {f"{KUBEADM}/clusterConfiguration/apiServer/extraArgs": ARGS}}, replaced=3),
         case("DNS", {PLANE: {f"{KUBEADM}/clusterConfiguration/dns/imageTag": "v2"}}),
@@ -184,3 +197,37 @@ def test_the_brake_holds_what_may_replace(before, edits):
     running = Running({DEMO: {"/metadata/annotations": {keys.BRAKE: ""}, **before}}, pools=["spot"], machines=False)
     result = running.simulate(edits)
     assert (bool(result.machines), result.held_machines.may_be_replaced) == (False, 2)
+
+
+def test_removing_a_deadline_during_its_rollout_turns_that_back():
+    running = Running({DEMO: {f"{GENERAL}/rollout/after": "2030-03-01T00:00:00Z"}})
+    running.add_machine_set("new", 1, created="2030-04-01T00:00:00Z")
+    running.reader.add(running.objects[GENERAL_ROLE] | {"status": {"replicas": 3, "upToDateReplicas": 1}})
+    result = running.simulate({DEMO: {f"{GENERAL}/rollout": REMOVED}})
+    assert (result.machines.replaced, len(result.disruptions)) == (1, 1)
+
+
+def test_an_empty_argument_at_v1beta1_replaces():
+    old = f"controlplane.{keys.GROUP}/v1beta1"
+    running = Running({PLANE: {"/apiVersion": old}, CLASS: {"/spec/controlPlane/templateRef/apiVersion": old}})
+    assert running.counts({PLANE: {f"{KUBEADM}/clusterConfiguration/apiServer/extraArgs/plugins": ""}}) == {
+        "replaced": 3
+    }
+
+
+def test_a_hosted_control_plane_has_no_machines():
+    running = Running(
+        {CLASS: {"/spec/controlPlane/machineInfrastructure": REMOVED, "/spec/controlPlane/healthCheck": REMOVED}},
+        plane="Hosted",
+        machines=False,
+    )
+    assert running.counts({DEMO: {"/spec/topology/version": "v1.34.0", f"{TOPOLOGY_PLANE}/replicas": 5}}) == {
+        "replaced": 2
+    }
+
+
+def test_a_key_from_a_patch_that_has_left_the_class_stays_masked():
+    patch = image_patch({"template": "{{ .image }}: x"})
+    patch["definitions"][0]["jsonPatches"][0]["path"] = "/spec/template/spec/tags"
+    result = Running({CLASS: {"/spec/patches/-": patch}}).simulate({CLASS: {"/spec/patches/3": REMOVED}})
+    assert [change.field for each in result.caused for change in each.changes] == ["spec.template.spec.tags[***]"]

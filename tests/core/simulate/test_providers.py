@@ -43,6 +43,9 @@ def plane_rule(**spec):
         ([plane_rule(inPlace=["spec.settings.c"])], {"may_be_replaced": 3}),
         ([plane_rule(inPlace=["spec.settings.cni"]), plane_rule(replaces=["spec.settings"])], {"replaced": 3}),
         ([plane_rule(default="InPlace") | {"group": "other.example.com"}], {"may_be_replaced": 3}),
+        ([plane_rule(default="InPlace", replaces=["spec.template.spec.settings"])], {"replaced": 3}),
+        ([plane_rule(default="InPlace", replaces=["spec.settings.cni.name"])], {"may_be_replaced": 3}),
+        ([plane_rule(default="InPlace") | {"kind": "ExampleControlPlaneTemplate"}], {}),
         (None, {"may_be_replaced": 3}),
     ],
 )

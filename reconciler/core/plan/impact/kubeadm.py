@@ -30,7 +30,7 @@ _DEFAULTS: dict[tuple[str, ...], Json] = {
 }
 _LOCAL_MODE = (CLUSTER, "featureGates", "ControlPlaneKubeletLocalMode")
 _LOCAL_MODE_MINORS = range(31, 36)  # The control plane turns that gate on by itself for these.
-_EMPTY_COUNTS = ("taints", "value")  # No taints is not the default taints, and an argument may have an empty value.
+_ARGUMENTS = ("extraArgs", "kubeletExtraArgs")  # An empty value is a value there.
 
 
 def is_kubeadm(plane: Object) -> bool:
@@ -96,5 +96,6 @@ def _pruned(value: Json, zeros: bool) -> Json:
         return [_pruned(item, zeros) for item in value]
     if not isinstance(value, dict):
         return value
-    fields = ((key, _pruned(each, zeros)) for key, each in value.items() if each is not None)
-    return {key: each for key, each in fields if each or (not zeros and (each == 0 or key in _EMPTY_COUNTS))}
+    fields = ((key, each if key in _ARGUMENTS else _pruned(each, zeros)) for key, each in value.items())
+    # An empty list of taints is not the default taints.
+    return {key: each for key, each in fields if each or (not zeros and (each == 0 or (key, each) == ("taints", [])))}

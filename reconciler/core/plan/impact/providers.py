@@ -1,10 +1,12 @@
 """The rules for providers' kinds: those built in, and those that operators declare in a ReplacementRule."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from api.replacement import ReplacementRuleSpec, Verdict
 
 _CONTROL_PLANE, _INFRASTRUCTURE = "controlplane.cluster.x-k8s.io", "infrastructure.cluster.x-k8s.io"
+_IN_TEMPLATE = re.compile(r"^spec\.template\.spec(?=\.)")  # A rule may spell a path as the template has it.
 VERDICTS: tuple[Verdict, ...] = ("InPlace", "MayReplacePools", "MayReplace", "Replaces")  # The gravest last.
 
 
@@ -73,20 +75,23 @@ def verdict(
     A declared rule wins over a built-in one with a path of the same length. Of several declared ones, the gravest wins.
     """
     built_in, own = (
-        [each for each in rules if (each.group, each.kind) == (group, kind)] for rules in (BUILT_IN, declared)
+        [each for each in rules if (each.group, each.kind.removesuffix("Template")) == (group, kind)]
+        for rules in (BUILT_IN, declared)
     )
     base = [(length, False, rank) for each in built_in for length, rank in _matches(each, path)]
     found = [
         max([*base, *((length, True, rank) for length, rank in _matches(each, path))], default=None) for each in own
     ]
-    best = max(filter(None, found), key=lambda each: each[2], default=max(base, default=None))
-    return (VERDICTS[best[2]], best[0]) if best else None
+    matches = list(filter(None, found or [max(base, default=None)]))
+    return (VERDICTS[max(each[2] for each in matches)], max(each[0] for each in matches)) if matches else None
 
 
 def _matches(rule: ReplacementRuleSpec, path: tuple[str, ...]) -> Iterator[tuple[int, int]]:
     if rule.default:
         yield 0, VERDICTS.index(rule.default)
     for rank, listed in enumerate((rule.in_place, rule.may_replace_pools, rule.may_replace, rule.replaces)):
-        for steps in (tuple(each.split(".")) for each in listed):
+        for steps in (tuple(_IN_TEMPLATE.sub("spec", each).split(".")) for each in listed):
             if path[: len(steps)] == steps:
                 yield len(steps), rank
+            elif rank and steps[: len(path)] == path:  # It names a part of a list, which changes as one field.
+                yield len(path), min(rank, VERDICTS.index("MayReplace"))

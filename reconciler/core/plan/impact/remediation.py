@@ -29,6 +29,8 @@ def of_parent(change: Change, parent: Object, check: Object | None) -> Ruling | 
             return _may(_annotated(parent))  # Someone's own health check may select them, if the topology has none.
         if change.path[-1] in _SKIPS and change.after is ABSENT:
             return _may(_standing(parent, check)) or _UNHEALTHY
+    elif change.path == ("spec", "replicas") and change.before == 1 and dig(parent, "spec", "machineTemplate"):
+        return _may(_standing(parent, check))  # A control plane's only Machine is never remediated.
     elif change.path[1:2] and change.path[1] in _LIMITS:
         return _may(_standing(parent, check)) or _UNHEALTHY
     return None

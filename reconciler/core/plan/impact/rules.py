@@ -74,6 +74,8 @@ class Rules:
             return _TEMPLATE if change.in_spec or change.path == ("kind",) else IN_PLACE
         if role == CONTROL_PLANE or role.is_worker:
             check = self._desired.get(role.with_part(HEALTH_CHECK))
+            if role.kind == DEPLOYMENT and change.path in DEADLINES and change.after is ABSENT:
+                return _without_deadline(self._observed.objects[role])
             if ruling := remediation.of_parent(change, obj, check.object if check else None) or _of_rollout(change):
                 return ruling
         if not change.in_spec:
@@ -139,6 +141,14 @@ def _of_rollout(change: Change) -> Ruling | None:
         cause = "leaving OnDelete" if leaves_on_delete else "lifting the pause"
         return Ruling(Impact.MAY_REPLACE, Trigger.BACKLOG, f"{cause} replaces every Machine that is out of date")
     return None
+
+
+def _without_deadline(deployment: Object) -> Ruling:
+    """Rules on removing `rollout.after`. During the rollout, the MachineSet that it had ruled out is current again."""
+    total, current = (dig(deployment, "status", key) or 0 for key in ("replicas", "upToDateReplicas"))
+    if current >= total:
+        return Ruling(Impact.IN_PLACE, Trigger.DEADLINE)
+    return Ruling(Impact.MAY_REPLACE, Trigger.DEADLINE, "its rollout is under way, and may be turned back")
 
 
 def _of_worker(role: Role, change: Change) -> Ruling:
