@@ -26,12 +26,13 @@ class Fleet:
             self.api.create(obj)
         for index in range(0, self.clusters, CLUSTERS_PER_NAMESPACE):
             self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": _namespace(index)}})
+        self.create_all([self.cluster(_name(index), _namespace(index)) for index in range(self.clusters)])
+
+    def cluster(self, name: str, namespace: str) -> Object:
         workers = [{"name": f"w{number}", "class": "worker", "replicas": 3} for number in range(self.workers)]
         model = put(example.cluster(), ("spec", "topology", "workers"), {"machineDeployments": workers})
         model = put(model, ("spec", "topology", "classRef", "namespace"), CLASS_NAMESPACE)
-        self.create_all(
-            [{**model, "metadata": {"name": _name(i), "namespace": _namespace(i)}} for i in range(self.clusters)]
-        )
+        return {**model, "metadata": {"name": name, "namespace": namespace}}
 
     def create_all(self, objects: list[Object]) -> None:
         with ThreadPoolExecutor(8) as pool:

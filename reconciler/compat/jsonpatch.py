@@ -11,6 +11,10 @@ MAX_DEPTH = 100
 class PatchError(Exception):
     """A patch cannot be applied. The message names the path, never a value."""
 
+    def __init__(self, cause: str, path: tuple[str, ...] | None = None) -> None:
+        super().__init__(cause if path is None else f"{_pointer(path)} {cause}")
+        self.cause, self.path = cause, path
+
 
 class PathNotFound(PatchError):
     """The document has nothing at the path."""
@@ -50,7 +54,7 @@ def apply(document: Json, operation: Object) -> Json:
     parent = read(document, path[:-1])
     actual = parent.get(path[-1]) if path and isinstance(parent, dict) else read(document, path)
     if not same(actual, operation.get("value")):
-        raise PatchError(f"the test of {_pointer(path)} failed")
+        raise PatchError("fails its test", path)
     return document
 
 
@@ -58,6 +62,20 @@ def read(document: Json, path: tuple[str, ...]) -> Json:
     for depth in range(len(path)):
         document = document[_key(document, path, depth)]
     return document
+
+
+def edit_cost(document: Json, path: tuple[str, ...]) -> int:
+    """Returns what to charge for an edit, which copies each map and list on its path."""
+    cost = 30
+    for token in path:
+        if not isinstance(document, dict | list):
+            break
+        cost += 4 + len(document) // 8
+        if isinstance(document, dict):
+            document = document.get(token)
+        elif _INDEX.fullmatch(token) and -len(document) <= int(token) < len(document):
+            document = document[int(token)]
+    return cost
 
 
 def merge(document: Json, patch: Json) -> Json:
@@ -114,8 +132,8 @@ def _key(node: Json, path: tuple[str, ...], depth: int, *, adding: bool = False)
         if _INDEX.fullmatch(token) and -size <= int(token) < size:
             return int(token) % size
     else:
-        raise PatchError(f"{_pointer(path[:depth])} is {'null' if node is None else 'not an object or a list'}")
-    raise PathNotFound(f"{_pointer(path[: depth + 1])} does not exist")
+        raise PatchError("is null" if node is None else "is not an object or a list", path[:depth])
+    raise PathNotFound("does not exist", path[: depth + 1])
 
 
 def _pointer(path: tuple[str, ...]) -> str:

@@ -5,12 +5,13 @@ answering is raised at that line. Given the same answers the function returns th
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Generator, Mapping
+from collections.abc import Awaitable, Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from api.errors import Unavailable, UserError
 from api.objects import Object, Ref
+from reconciler.compat.budget import Budget
 
 T = TypeVar("T")
 
@@ -94,6 +95,25 @@ class Checkpoint(Question[None]):
         return answerer.checkpoint()
 
 
+@dataclass(frozen=True)
+class Compute(Question[T]):
+    """Asks for a long computation to be run where it holds nothing else up. It reads only what never changes."""
+
+    work: Callable[[], T]
+    budget: Budget  # What the work is charged to, and so the way to pause it.
+
+    def put_to(self, answerer: "Answerer") -> Awaitable[T]:
+        return answerer.compute(self)
+
+    def run(self, pause: Callable[[], None] | None = None) -> T:
+        """Does the work, calling `pause` after each slice of it."""
+        self.budget.pause_with(pause)
+        try:
+            return self.work()
+        finally:
+            self.budget.pause_with(None)
+
+
 class Answerer:
     """Answers questions without any I/O. A subclass overrides what it can reach."""
 
@@ -114,6 +134,9 @@ class Answerer:
     async def checkpoint(self) -> None:
         pass
 
+    async def compute(self, question: Compute[T]) -> T:
+        return question.run()
+
     def note_failure(self) -> None:
         """Records that the core failed after the answers given so far, which therefore should not be reused."""
 
@@ -124,6 +147,30 @@ OFFLINE = Answerer()
 def ask(question: Question[T]) -> Asking[T]:
     answer: T = yield question
     return answer
+
+
+class _TooLong(Exception):
+    """A computation has used up its slice."""
+
+
+def _interrupt() -> None:
+    raise _TooLong
+
+
+def metered(budget: Budget, work: Callable[[], T]) -> Asking[T]:
+    """Runs work that is charged to `budget`. If it outlasts one slice, it is begun again as a `Compute`.
+
+    So `work` must have no side effect, and raise no OverBudget: only a UserError comes back from a question.
+    """
+    mark = budget.mark()
+    budget.pause_with(_interrupt)
+    try:
+        return work()
+    except _TooLong:
+        budget.refund(mark)
+    finally:
+        budget.pause_with(None)
+    return (yield from ask(Compute(work, budget)))
 
 
 async def drive(asking: Asking[T], answerer: Answerer) -> T:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from pydantic_core import to_json
 
@@ -12,20 +12,31 @@ from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref, same
 from reconciler.core.gates import Gates
-from reconciler.core.questions import Answerer, CallExtension, CallHook, DryRun, HookAnswer, KubeletVersions, drive
+from reconciler.core.questions import (
+    Answerer,
+    CallExtension,
+    CallHook,
+    Compute,
+    DryRun,
+    HookAnswer,
+    KubeletVersions,
+    drive,
+)
 from reconciler.core.reader import Reader
 from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.kube.pacing import TimeSlice
+from reconciler.kube.pacing import Background, TimeSlice
 from reconciler.sources import refusals, workload
 from reconciler.sources.caches import Caches
 from reconciler.sources.extensions.answers import ExtensionAnswers
 
+T = TypeVar("T")
 ReleaseSlot: TypeAlias = Callable[[], AbstractAsyncContextManager[None]]
 
 _SHARED_SECONDS = 10
 _MOST_SHARED = 256
+_SLICES_IN_SLOT = 10  # After these, a reconcile lets those that are queued go ahead.
 
 
 class Servers:
@@ -33,6 +44,7 @@ class Servers:
 
     def __init__(self, client: Client, caches: Caches, extensions: ExtensionAnswers | None = None) -> None:
         self.client, self.caches, self.extensions = client, caches, extensions
+        self.background = Background()
         self._shared: dict[bytes, Object] = {}
         self._shared_until = 0.0
 
@@ -64,6 +76,7 @@ class LiveAnswerer(Answerer):
     writes: bool = False
     _called: list[CallExtension] = field(default_factory=list)
     _time_slice: TimeSlice = field(default_factory=TimeSlice)
+    _slices: int = 0
 
     async def simulate(
         self, subject: Subject, reader: Reader, gates: Gates, before: Subject | None = None
@@ -99,7 +112,13 @@ class LiveAnswerer(Answerer):
 
     async def checkpoint(self) -> None:
         if self._time_slice.spent:
-            await self._time_slice.renew()
+            self._slices += 1
+            async with self.release_slot() if self._slices > _SLICES_IN_SLOT else nullcontext():
+                await self.servers.background.renew(self._time_slice)
+
+    async def compute(self, question: Compute[T]) -> T:
+        async with self.release_slot():
+            return await self.servers.background.run(question.run)
 
     def note_failure(self) -> None:
         if self.servers.extensions:

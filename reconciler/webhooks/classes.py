@@ -4,9 +4,12 @@ from api.base import parse
 from api.clusterclass import ClusterClass
 from api.errors import InvalidObject
 from api.objects import Ref, same
+from reconciler.compat.budget import Budget
+from reconciler.core.questions import drive, metered
 from reconciler.core.validation.class_updates import check_compatible, check_deletion, check_users
 from reconciler.core.validation.classes import check_class
 from reconciler.core.validation.finding import unparsable
+from reconciler.sources.answers import LiveAnswerer
 from reconciler.webhooks.impact import ClassEdit
 from reconciler.webhooks.lookups import Lookups
 from reconciler.webhooks.review import Response, Review
@@ -27,7 +30,9 @@ class ClassWebhook:
             cls = parse(ClusterClass, review.subject)
         except InvalidObject as error:
             return Response([unparsable(error)])
-        findings = list(check_class(cls, self._lookups.gates))
+        budget = Budget()
+        checking = metered(budget, lambda: list(check_class(cls, self._lookups.gates, budget)))
+        findings = await drive(checking, LiveAnswerer(self._lookups.servers))
         if not review.old:
             return Response(findings)
         try:

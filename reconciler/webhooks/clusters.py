@@ -12,11 +12,12 @@ from api.cluster import Cluster
 from api.clusterclass import ClusterClass
 from api.errors import InvalidObject, UserError
 from api.objects import Json, Object, dig, format_path, same
+from reconciler.compat.budget import Budget
 from reconciler.compat.schema.violation import FORBIDDEN
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.desired.normalise import with_version_prefix
 from reconciler.core.desired.variables import TOPOLOGY, with_defaults
-from reconciler.core.questions import drive
+from reconciler.core.questions import drive, metered
 from reconciler.core.validation import cluster_updates as updates
 from reconciler.core.validation.class_updates import check_compatible
 from reconciler.core.validation.clusters import CLASS_REF, check_cluster, check_variables
@@ -36,12 +37,9 @@ class ClusterWebhooks:
         old, cluster = review.old, with_version_prefix(review.subject)
         if review.deletes or not class_of(cluster) or _same_topology(review.subject, old) or _is_misshapen(cluster):
             return Response()
-        basis, findings = await self._lookups.basis(cluster), []
-        if basis and basis.definitions is not None:
-            cluster = with_defaults(cluster, basis.definitions)
-            # A transition rule such as `self == oldSelf` must not keep a class's new default out.
-            if not (old and class_of(old) == class_of(cluster) and _only_defaults(old, cluster, basis)):
-                findings = list(check_variables(cluster, basis.definitions, old, basis.ignored_variables))
+        basis, budget = await self._lookups.basis(cluster), Budget()
+        checking = metered(budget, lambda: _defaulted(cluster, old, basis, budget))
+        cluster, findings = await drive(checking, LiveAnswerer(self._lookups.servers))
         return Response(findings, topology=None if cluster is review.subject else dig(cluster, *TOPOLOGY))
 
     async def validate(self, review: Review) -> Response:
@@ -114,8 +112,21 @@ def _same_topology(cluster: Object, old: Object | None) -> bool:
     return old is not None and same(dig(cluster, *TOPOLOGY), dig(old, *TOPOLOGY))
 
 
-def _only_defaults(old: Object, cluster: Object, basis: Basis) -> bool:
-    return _same_topology(cluster, with_defaults(old, basis.definitions or {}))
+def _defaulted(
+    cluster: Object, old: Object | None, basis: Basis | None, budget: Budget
+) -> tuple[Object, list[Finding]]:
+    """Returns the Cluster with its defaults, and the faults in its variables."""
+    if not basis or basis.definitions is None:
+        return cluster, []
+    cluster = with_defaults(cluster, basis.definitions, budget)
+    # A transition rule such as `self == oldSelf` must not keep a class's new default out.
+    if old and class_of(old) == class_of(cluster):
+        # What the old values cost must not keep out the edit that makes them cheaper.
+        mark, only_defaults = budget.mark(), _same_topology(cluster, with_defaults(old, basis.definitions, budget))
+        budget.refund(mark)
+        if only_defaults:
+            return cluster, []
+    return cluster, list(check_variables(cluster, basis.definitions, old, basis.ignored_variables, budget))
 
 
 def _is_misshapen(cluster: Object) -> bool:

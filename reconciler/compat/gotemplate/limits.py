@@ -1,14 +1,15 @@
-"""The bounds on a template, and the budget that one rendering draws on."""
+"""The bounds on a template, and the count of one rendering's work."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from reconciler.compat.budget import Budget
 from reconciler.compat.gotemplate.errors import LimitExceeded
 
 MAX_SOURCE = 32_768  # Cluster API itself accepts 10,240 characters.
 MAX_TEXT = 2 * 1024 * 1024  # More than etcd stores in one object.
 MAX_STEPS = 1_000_000
-MAX_REGEX_SECONDS = 0.25
+_BATCH = 10_000
 # Each level of these three costs two or three Python frames; together they fit in the default stack.
 MAX_SOURCE_NESTING = 50
 MAX_CALL_NESTING = 200
@@ -22,21 +23,30 @@ ITEMS_PER_STEP = 4
 
 
 @dataclass(slots=True)
-class Budget:
-    """The budget that remains for one rendering."""
+class Rendering:
+    """Counts the steps of one rendering, and passes them on to the budget in batches."""
 
-    steps: int = MAX_STEPS
-    regex_seconds: float = MAX_REGEX_SECONDS
+    budget: Budget
+    steps: int = 0
+    unpaid: int = 0
+
+    def settle(self) -> None:
+        unpaid, self.unpaid = self.unpaid, 0
+        self.steps += unpaid
+        if self.steps > MAX_STEPS:
+            self.budget.spend(min(unpaid, _BATCH))  # The rest was asked for in advance, and is never done.
+            raise LimitExceeded(f"the template exceeds the limit of {MAX_STEPS:,} steps of work")
+        self.budget.spend(unpaid)
 
 
-BUDGET: ContextVar[Budget] = ContextVar("template budget")
+RENDERING: ContextVar[Rendering] = ContextVar("rendering")
 
 
 def spend(steps: int) -> None:
-    budget = BUDGET.get()
-    budget.steps -= steps
-    if budget.steps < 0:
-        raise LimitExceeded(f"the template exceeds the limit of {MAX_STEPS:,} steps of work")
+    rendering = RENDERING.get()
+    rendering.unpaid += steps
+    if rendering.unpaid > _BATCH:
+        rendering.settle()
 
 
 def check_length(length: int) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from reconciler.compat.budget import Budget
 from reconciler.compat.gotemplate import nodes
 from reconciler.compat.gotemplate.builtins import BUILTINS
 from reconciler.compat.gotemplate.errors import Fault, TemplateError
-from reconciler.compat.gotemplate.limits import BUDGET, MAX_SOURCE, Budget
+from reconciler.compat.gotemplate.limits import MAX_SOURCE, RENDERING, Rendering
 from reconciler.compat.gotemplate.parser import Parser
 from reconciler.compat.gotemplate.references import find_references
 from reconciler.compat.gotemplate.sprig import REFUSED, SPRIG
@@ -15,6 +16,7 @@ from reconciler.compat.gotemplate.statements import Program, Run, compile_templa
 from reconciler.compat.gotemplate.values import deep_copy, to_bytes
 
 _WITH_SPRIG = {**BUILTINS, **SPRIG}
+_RENDER_UNITS = 20
 
 
 class Template:
@@ -28,17 +30,19 @@ class Template:
         """Returns the paths from the data's root that the template can read. Each includes all that lies below it."""
         return find_references(self._trees)
 
-    def render(self, data: Mapping[str, Any]) -> str:
+    def render(self, data: Mapping[str, Any], budget: Budget | None = None) -> str:
         """Run the template over decoded JSON, which is left unchanged."""
         run, main = Run(self._programs), self._programs[nodes.MAIN]
-        token = BUDGET.set(Budget())
+        rendering = Rendering(budget or Budget())
+        token = RENDERING.set(rendering)
         try:
             root = self._root(data)
             main.body(main.frame(run, root), root)
         except (OverflowError, UnicodeError):
             raise TemplateError(1, "the data holds a number or a character that JSON cannot carry") from None
         finally:
-            BUDGET.reset(token)
+            RENDERING.reset(token)
+            rendering.budget.spend(_RENDER_UNITS + rendering.unpaid)
         return _valid_text("".join(run.output))
 
     def _root(self, data: Mapping[str, Any]) -> Any:
@@ -63,6 +67,11 @@ def parse(text: str, *, sprig: bool = True, strict: bool = False) -> Template:
             raise TemplateError(line, f'function "{name}" {reason}')
     programs = {name: compile_template(body, functions, strict) for name, body in trees.items()}
     return Template(trees, programs, any(functions[name].mutates for name in parser.functions.keys() & functions))
+
+
+def parsing_cost(text: str) -> int:
+    """Returns what to charge for `parse`."""
+    return 50 + min(len(text), MAX_SOURCE) * 12 if "{{" in text else 50
 
 
 def _valid_text(output: str) -> str:

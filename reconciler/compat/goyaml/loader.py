@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import yaml
 
+from reconciler.compat.budget import Budget
 from reconciler.compat.goyaml.scalars import as_json_number, as_key, resolve, resolve_tagged
 
 MAX_SIZE = 64 << 20
@@ -16,6 +17,7 @@ MAX_EXPANSION = 16 << 20
 # What a value counts towards MAX_EXPANSION beyond its text, so that a million empty lists are not free.
 _VALUE_WEIGHT = 16
 _MAX_REPAIRS = 50
+_EVENT_UNITS = 20
 _REST_OF_STRING = re.compile(r'(?:[^"\\]|\\.)*+', re.DOTALL)
 
 # For each map and list, by identity: the line of each of its keys or indexes.
@@ -48,9 +50,9 @@ class Document:
         return line
 
 
-def load(text: str) -> Any:
+def load(text: str, budget: Budget | None = None) -> Any:
     """Loads the first document, or None. As in Go, the rest is never read, and the last of two equal keys wins."""
-    return next((document.value for document in _documents(text, 1, as_typed=False)), None)
+    return next((document.value for document in _documents(text, 1, False, budget)), None)
 
 
 def load_all(text: str, *, as_typed: bool = False) -> list[Document]:
@@ -58,22 +60,43 @@ def load_all(text: str, *, as_typed: bool = False) -> list[Document]:
 
     `as_typed` is for what a person wrote: a repeated key is refused, and a lone `y` or `n` stays a letter.
     """
-    return _documents(text, None, as_typed)
+    return _documents(text, None, as_typed, None)
 
 
-def _documents(text: str, most: int | None, as_typed: bool, repairs: int = _MAX_REPAIRS) -> list[Document]:
+def _documents(
+    text: str, most: int | None, as_typed: bool, budget: Budget | None, repairs: int = _MAX_REPAIRS
+) -> list[Document]:
     if len(text) > MAX_SIZE:
         raise YamlError(1, f"the text is larger than {MAX_SIZE >> 20} MiB")
     # A lone surrogate reaches the parser, which refuses it with a position.
     data = text.encode(errors="surrogatepass")
+    builder = _Builder(_events(data, budget), as_typed)
     try:
-        return list(islice(_Builder(yaml.CBaseLoader(data).get_event, as_typed).documents(), most))
+        return list(islice(builder.documents(), most))
     except yaml.MarkedYAMLError as error:
         if repairs and (repaired := _without_escaped_apostrophes(error, text)) != text:
-            return _documents(repaired, most, as_typed, repairs - 1)
+            return _documents(repaired, most, as_typed, budget, repairs - 1)
         raise _syntax_error(error, text) from None
     except yaml.reader.ReaderError as error:
         raise YamlError(data.count(b"\n", 0, error.position) + 1, error.reason) from None
+    finally:
+        if budget:
+            budget.spend(builder.expansion // _VALUE_WEIGHT)
+
+
+def _events(data: bytes, budget: Budget | None) -> Callable[[], Any]:
+    """Returns a function that gives the parser's next event, and charges for it."""
+    next_event: Callable[[], Any] = yaml.CBaseLoader(data).get_event
+    if budget is None:
+        return next_event
+    # libyaml compares each directive with all those before it, in one call that cannot be interrupted.
+    budget.spend(len(data) // 16 + data.count(b"%TAG") ** 2)
+
+    def charged() -> Any:
+        budget.spend(_EVENT_UNITS)
+        return next_event()
+
+    return charged
 
 
 def _without_escaped_apostrophes(error: yaml.MarkedYAMLError, text: str) -> str:
@@ -113,7 +136,7 @@ class _Builder:
         self._anchors: dict[str, _Anchored] = {}
         self._lines: _Lines = {}
         self._letters: list[int] = []
-        self._weight = self._expansion = self._deepest = 0
+        self._weight = self.expansion = self._deepest = 0
 
     def documents(self) -> Iterator[Document]:
         self._next()
@@ -156,8 +179,8 @@ class _Builder:
             raise ValueError("an alias names no earlier anchor; quote a value that starts with *")
         self._reach(depth + anchored.height)
         self._weight += anchored.weight
-        self._expansion += anchored.weight
-        if self._expansion > MAX_EXPANSION:
+        self.expansion += anchored.weight
+        if self.expansion > MAX_EXPANSION:
             raise ValueError(f"aliases expand to more than {MAX_EXPANSION >> 20} MiB")
         return anchored.value
 

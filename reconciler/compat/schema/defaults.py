@@ -3,21 +3,31 @@
 from decimal import Decimal
 
 from api.objects import Json, Object, put
+from reconciler.compat.budget import Budget, size_of
 from reconciler.compat.schema.structure import MAP_TYPE, child, entries, subschemas
 
 
-def with_defaults(node: Object | None, value: Json, *, prune_nulls: bool) -> Json:
+def with_defaults(node: Object | None, value: Json, *, prune_nulls: bool, budget: Budget | None = None) -> Json:
     if node is None:
         return value
     if value is None and not node.get("nullable"):
         value = node.get("default")
+        if budget:
+            budget.spend(size_of(value))
     if not isinstance(value, dict | list):
         return value
-    parts = {step: with_defaults(child(node, step), part, prune_nulls=prune_nulls) for step, part in entries(value)}
+    if budget:
+        budget.spend(10 + 5 * len(value) + len(node.get("properties", ())))
+    parts = {
+        step: with_defaults(child(node, step), part, prune_nulls=prune_nulls, budget=budget)
+        for step, part in entries(value)
+    }
     if isinstance(value, dict):
         for name, schema in node.get("properties", {}).items():
             if name not in value and schema.get("default") is not None:
-                parts[name] = with_defaults(schema, schema["default"], prune_nulls=prune_nulls)
+                if budget:
+                    budget.spend(5 + size_of(schema["default"]))
+                parts[name] = with_defaults(schema, schema["default"], prune_nulls=prune_nulls, budget=budget)
         if prune_nulls:
             parts = {key: part for key, part in parts.items() if part is not None or _keeps_null(child(node, key))}
     return _rebuilt(value, parts)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from api.objects import FieldPath, Json, Object
+from reconciler.compat.budget import Budget, size_of
 from reconciler.compat.schema.cel.meter import Meter, RuleError
 from reconciler.compat.schema.cel.shapes import Shape, shape_of
 from reconciler.compat.schema.constraints import list_key
@@ -16,8 +17,10 @@ if TYPE_CHECKING:
 
 _REASONS = (DUPLICATE, FORBIDDEN, INVALID, REQUIRED)
 _MAX_MESSAGE = 2048
+_RUN_UNITS = 100
 _MAX_DETAIL = 5 << 10
 _LINE_BREAK = re.compile("[\r\n]")
+_FIELD = re.compile(r"\.[\s?]*([A-Za-z_]\w*)")
 _STEP = re.compile(r"\.([^.\[\]]+)|\['((?:\\['\\]|[^'\\])*)'\]")
 
 
@@ -26,10 +29,11 @@ class Rules:
 
     def __init__(self, root: Object, *, type_check: bool = True) -> None:
         self._root, self._type_check = root, type_check
-        self._programs: dict[tuple[int, int, str], Program] = {}
+        self._programs: dict[tuple[int, int, str], Program | str] = {}  # Or why it does not compile.
+        self._costs: dict[tuple[int, int, str], int] = {}
 
-    def check(self, value: Json, old: Json, path: FieldPath = ()) -> list[Violation]:
-        meter, faults = Meter(), []
+    def check(self, value: Json, old: Json, budget: Budget, path: FieldPath = ()) -> list[Violation]:
+        meter, faults = Meter(budget), []
         for node, place, part, old_part in _ruled(self._root, path, value, old):
             for rule in node[RULES]:
                 if fault := self._run(node, rule, meter, place, part, old_part):
@@ -41,16 +45,17 @@ class Rules:
     def _run(
         self, node: Object, rule: Object, meter: Meter, path: FieldPath, value: Json, old: Json
     ) -> Violation | None:
+        meter.budget.spend(_RUN_UNITS + len(rule.get("rule", "")) // 8 + len(rule.get("message", "")) // 8)
         text = " ".join(rule.get("rule", "").split())
         try:
-            program = self._program(node, rule, "rule")
+            program = self._program(node, rule, "rule", meter.budget)
             if program.uses_old and old is ABSENT and not rule.get("optionalOldSelf"):
                 return None
             passed = program.evaluate(meter, value, old)
             if not isinstance(passed, bool):
                 raise RuleError("it must evaluate to a bool")
         except RuleError as error:
-            return Violation(path, INVALID, f"cannot evaluate the rule {text}: {error}", error.detail)
+            return Violation(path, INVALID, f"cannot evaluate the rule {text}: {error}")
         if passed:
             return None
         return Violation(
@@ -65,17 +70,31 @@ class Rules:
         if not rule.get("messageExpression"):
             return ""
         try:
-            detail = self._program(node, rule, "messageExpression").evaluate(meter, value, old)
+            detail = self._program(node, rule, "messageExpression", meter.budget).evaluate(meter, value, old)
         except RuleError:
             return ""
         detail = detail.strip() if isinstance(detail, str) else ""
         return "" if _LINE_BREAK.search(detail) or len(detail.encode()) > _MAX_DETAIL else detail
 
-    def _program(self, node: Object, rule: Object, keyword: str) -> "Program":
+    def _program(self, node: Object, rule: Object, keyword: str, budget: Budget) -> "Program":
         key = id(node), id(rule), keyword
+        if key not in self._costs:
+            self._costs[key] = _compiling_cost(node, rule.get(keyword, ""))
+        budget.spend_once((self, key), self._costs[key], is_cached=key in self._programs)
         if key not in self._programs:
-            self._programs[key] = _compile(shape_of(node), rule, keyword, type_check=self._type_check)
-        return self._programs[key]
+            try:
+                self._programs[key] = _compile(shape_of(node), rule, keyword, type_check=self._type_check)
+            except RuleError as error:
+                self._programs[key] = str(error)
+        if isinstance(program := self._programs[key], str):
+            raise RuleError(program)
+        return program
+
+
+def _compiling_cost(node: Object, text: str) -> int:
+    """Returns what to charge for compiling. The type checker is told of each field that is named, in every object."""
+    typed = {key: part for key, part in node.items() if key != RULES}
+    return 25_000 + 25 * len(text) + 8 * size_of(typed) + len(set(_FIELD.findall(text))) * (3000 + size_of(typed))
 
 
 def _compile(shape: Shape | None, rule: Object, keyword: str, *, type_check: bool) -> "Program":
@@ -112,11 +131,11 @@ def _field_path(node: Object, text: str) -> FieldPath | None:
     return None if found is None else steps
 
 
-def check_rule_definitions(node: Object, path: FieldPath) -> Iterator[Violation]:
+def check_rule_definitions(node: Object, path: FieldPath, budget: Budget) -> Iterator[Violation]:
     for index, rule in enumerate(node.get(RULES, ())):
         place = (*path, RULES, index)
         faults = [Violation((*place, keyword), kind, message) for keyword, kind, message in _wording_faults(node, rule)]
-        yield from faults or _compile_faults(node, rule, place, in_list=lies_under("items", path))
+        yield from faults or _compile_faults(node, rule, place, budget, in_list=lies_under("items", path))
 
 
 def _wording_faults(node: Object, rule: Object) -> Iterator[tuple[str, str, str]]:
@@ -137,8 +156,11 @@ def _wording_faults(node: Object, rule: Object) -> Iterator[tuple[str, str, str]
         yield "fieldPath", INVALID, "must name a field of the schema, as .a.b or ['a.b']"
 
 
-def _compile_faults(node: Object, rule: Object, path: FieldPath, *, in_list: bool) -> Iterator[Violation]:
+def _compile_faults(
+    node: Object, rule: Object, path: FieldPath, budget: Budget, *, in_list: bool
+) -> Iterator[Violation]:
     for keyword in filter(rule.get, ("rule", "messageExpression")):
+        budget.spend(_compiling_cost(node, rule[keyword]))
         try:
             program = _compile(shape_of(node), rule, keyword, type_check=True)
         except RuleError as error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from api.objects import Object, Ref
 from reconciler.controllers.clusters.churn import Churn
+from reconciler.controllers.clusters.cooldown import Cooldown
 from reconciler.core.plan.compare import KnownNoOps
 
 
@@ -20,4 +21,5 @@ class Memory:
     verified: bool = False  # Its objects have been read from the server since this process took the lead.
     comparison: tuple[str, ...] = ()  # Under --observe: how it last compared, and the details.
     churn: Churn = field(default_factory=Churn)
+    cooldown: Cooldown = field(default_factory=Cooldown)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # Held through a reconcile.

@@ -179,7 +179,8 @@ class ClusterReconciler(Reconciler[Key]):
         while True:
             known = ChainMap(dict(memory.known_no_ops), self._shared_no_ops)
             options = Options(gates, self.confirm, known, memory.churn.stopped(inputs, time.monotonic()))
-            plan = await drive(plan_cluster(cluster, blueprint, self._caches, options), answerer)
+            with memory.cooldown.budget_for(inputs) as budget:
+                plan = await drive(plan_cluster(cluster, blueprint, self._caches, options, budget), answerer)
             memory.known_no_ops = {key: digests for key, digests in plan.known_no_ops.items() if digests}
             if len(self._shared_no_ops) > _MOST_SHARED_NO_OPS:
                 self._shared_no_ops.clear()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from api import keys
 from api.base import parse
@@ -9,11 +10,12 @@ from api.clusterclass import ClusterClass
 from api.common import TemplateRef
 from api.errors import InvalidObject, Transient, UserError
 from api.objects import Object, Ref, dig
+from reconciler.compat.budget import Budget, OverBudget
 from reconciler.core.desired.blueprint import Blueprint, made_from, template_refs
 from reconciler.core.desired.definitions import check_conflicts, compile_definitions, discover
 from reconciler.core.desired.inline import compile_patch
 from reconciler.core.gates import Gates
-from reconciler.core.questions import Asking
+from reconciler.core.questions import Asking, metered
 from reconciler.core.reader import Missing, Reader
 from reconciler.core.roles import CONTROL_PLANE
 
@@ -40,7 +42,7 @@ class Compilation:
 
 def compile_class(obj: Object, reader: Reader, gates: Gates) -> Asking[Compilation]:
     """Compiles a class. Raises only for a transient error or a class that does not parse; returns any other."""
-    cls = parse(ClusterClass, obj)
+    cls, budget = parse(ClusterClass, obj), Budget()
     templates, templates_error, variables, variables_error = {}, None, None, None
     try:
         templates = read_templates(cls, reader)
@@ -49,7 +51,7 @@ def compile_class(obj: Object, reader: Reader, gates: Gates) -> Asking[Compilati
     except UserError as error:
         templates_error = error
     try:
-        variables = yield from discover(cls, gates)
+        variables = yield from discover(cls, gates, budget)
         check_conflicts(cls, variables)
     except UserError as error:
         variables_error = error
@@ -58,17 +60,32 @@ def compile_class(obj: Object, reader: Reader, gates: Gates) -> Asking[Compilati
     try:
         if result is None:
             plane = made_from(CONTROL_PLANE, templates[cls.spec.control_plane.template_ref])
-            result = assemble(obj, cls, templates, variables or (), reader.crd_index.contract(*plane))
+            contract = reader.crd_index.contract(*plane)
+            result = yield from metered(
+                budget, partial(assemble, obj, cls, templates, variables or (), contract, budget)
+            )
     except UserError as error:
         result = error
     return Compilation(result, templates_error, variables, variables_error)
 
 
 def assemble(
-    obj: Object, cls: ClusterClass, templates: Mapping[TemplateRef, Object], variables: Sequence[Object], contract: str
+    obj: Object,
+    cls: ClusterClass,
+    templates: Mapping[TemplateRef, Object],
+    variables: Sequence[Object],
+    contract: str,
+    budget: Budget | None = None,
 ) -> Blueprint:
     """Does the last step of `compile_class`. A revision starts here, since it stores what the earlier steps found."""
-    patches = [compile_patch(cls.ref, index, patch) for index, patch in enumerate(cls.spec.patches)]
+    patches, budget = [], budget or Budget()
+    for index, patch in enumerate(cls.spec.patches):
+        try:
+            patches.append(compile_patch(cls.ref, index, patch, budget))
+        except OverBudget as error:
+            raise InvalidObject(
+                cls.ref, ("spec", "patches", index), f"{error}; use fewer or shorter templates"
+            ) from None
     return Blueprint(obj, cls, templates, variables, contract, compile_definitions(variables), patches)
 
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from api.base import parse
 from api.clusterclass import ClusterClass, VariableDefinition
 from api.errors import InvalidObject, Unavailable, UserError
 from api.objects import FieldPath, Json, Object, dig, format_path, same
+from reconciler.compat.budget import Budget, OverBudget
 from reconciler.compat.schema import Schema, check_definition, without_ignored_keywords
 from reconciler.core.gates import Gates
-from reconciler.core.questions import Asking, CallExtension, ExtensionFailed, ask
+from reconciler.core.questions import Asking, CallExtension, ExtensionFailed, ask, metered
 
 INLINE = "inline"
 _FLAGS = (
@@ -29,15 +31,17 @@ class Definition:
     sources: frozenset[str]  # `inline`, or the names of the external patches that define it.
 
 
-def discover(cls: ClusterClass, gates: Gates) -> Asking[list[Object]]:
+def discover(cls: ClusterClass, gates: Gates, budget: Budget | None = None) -> Asking[list[Object]]:
     """Returns the class's own variables and its extensions', in the form of `status.variables`."""
+    budget = budget or Budget()
     found = [(INLINE, variable) for variable in cls.spec.variables]
     for index, patch in enumerate(cls.spec.patches):
         external = patch.external
         if gates.runtime_sdk and external and (handler := external.discover_variables_extension):
             try:
                 response = yield from ask(CallExtension("DiscoverVariables", handler, cls.ref, {}, external.settings))
-                found += [(patch.name, variable) for variable in _discovered(handler, response)]
+                discovered = yield from metered(budget, partial(_discovered, handler, response, budget))
+                found += [(patch.name, variable) for variable in discovered]
             except UserError as error:
                 raise patch_failure(cls, index, error) from None
     by_name: dict[str, list[Object]] = {}
@@ -82,20 +86,31 @@ def compile_definitions(variables: Sequence[Object]) -> Mapping[str, Definition]
     return compiled
 
 
-def definition_faults(variables: Sequence[VariableDefinition]) -> Iterator[tuple[FieldPath, str, str]]:
+def definition_faults(
+    variables: Sequence[VariableDefinition], budget: Budget | None = None
+) -> Iterator[tuple[FieldPath, str, str]]:
     """Lists the faults in variable definitions: the path, Kubernetes' type of cause, and the message."""
-    seen = set()
+    seen, budget = set(), budget or Budget()
     for index, variable in enumerate(variables):
         if variable.name in seen:
             yield (index, "name"), "FieldValueInvalid", f"variable {variable.name} is defined twice"
         if variable.name == "builtin" or "." in variable.name:
             yield (index, "name"), "FieldValueInvalid", "must not be `builtin` or contain a dot"
         seen.add(variable.name)
-        for fault in check_definition(variable.schema_.open_api_v3_schema):
+        try:
+            faults = check_definition(variable.schema_.open_api_v3_schema, budget)
+        except OverBudget as error:
+            yield (
+                (index, "schema"),
+                "FieldValueForbidden",
+                f"{error}; use fewer or simpler rules, patterns and examples",
+            )
+            return
+        for fault in faults:
             yield (index, "schema", "openAPIV3Schema", *fault.path), fault.kind, fault.message
 
 
-def _discovered(handler: str, response: Object) -> list[VariableDefinition]:
+def _discovered(handler: str, response: Object, budget: Budget) -> list[VariableDefinition]:
     items = response.get("variables") or []
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise UserError(f"extension {handler} returned variables that are not a list of objects")
@@ -105,7 +120,7 @@ def _discovered(handler: str, response: Object) -> list[VariableDefinition]:
         raise UserError(
             f"extension {handler} returned a variable whose {format_path(error.path)} {error.cause}"
         ) from None
-    for path, _, message in definition_faults(variables):
+    for path, _, message in definition_faults(variables, budget):
         raise UserError(f"extension {handler} returned an invalid variables{format_path(path)}: {message}")
     return variables
 

@@ -1,9 +1,10 @@
 """External patches: the requests to a runtime extension, and what its answers do."""
 
 import base64
-import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeAlias
 
 from pydantic_core import from_json, to_json
 
@@ -12,19 +13,20 @@ from api.cluster import Variable
 from api.errors import UserError
 from api.objects import Json, Object, dig, name_of, present
 from reconciler.compat import jsonpatch
+from reconciler.compat.budget import Budget, OverBudget, size_of
 from reconciler.compat.jsonpatch import PatchError
 from reconciler.core import references
 from reconciler.core.desired.definitions import INLINE, patch_failure
 from reconciler.core.desired.draft import Draft, Layer, Source
 from reconciler.core.desired.patch_items import Item
-from reconciler.core.desired.scope import Scope
-from reconciler.core.desired.variables import value_lists
-from reconciler.core.questions import Asking, CallExtension, ask
+from reconciler.core.desired.scope import COPY_WEIGHT, Scope
+from reconciler.core.questions import Asking, CallExtension, Checkpoint, ask, metered
 from reconciler.core.roles import CONTROL_PLANE_MACHINES, Role
 
 # Each `copy` can double a document. The API server stores none that is larger than this.
 MAX_DOCUMENT_BYTES = 3 * 2**20
-_PATH_PART = re.compile(r"(?<=/)[^/ ]+")
+# An operation as `Item.note` takes it: its kind, its path and its value.
+_Edit: TypeAlias = tuple[str, tuple[str, ...], Json]
 
 
 class Extensions:
@@ -37,7 +39,8 @@ class Extensions:
         handler = (patch.external and patch.external.generate_patches_extension) or ""
         # Derived from the role, so that the same inputs make the same request and its answer can be reused.
         by_uid = {str(uuid.uuid5(uuid.NAMESPACE_OID, str(item.draft.role))): item for item in self._items}
-        items = [{"uid": uid, **self._request_item(item, patch.name)} for uid, item in by_uid.items()]
+        requested = yield from self._request_items(index, patch.name)
+        items = [{"uid": uid, **each} for uid, each in zip(by_uid, requested, strict=True)]
         response = yield from self._call("GeneratePatches", index, handler, patch.name, items)
         source = Source(Layer.PATCH, self._cls.ref, ("spec", "patches", index), patch.name, handler)
         try:
@@ -47,11 +50,26 @@ class Extensions:
             for answer in answers:
                 if not (item := by_uid.get(str(dig(answer, "uid")))):
                     raise PatchError("it names a uid that was not in the request")
-                _apply(item, answer, source)
+                yield from ask(Checkpoint())
+                work = partial(self._patched, index, handler, item, answer)
+                document, edits = yield from metered(self._scope.budget, work)
+                for edit in edits:
+                    item.note(*edit, source)
+                item.accept(document)
         except PatchError as error:
-            cause = _without_values(str(error), self._scope.object)
-            failure = UserError(f"the answer of extension {handler} cannot be applied: {cause}")
-            raise patch_failure(self._cls, index, failure) from None
+            raise self._failure(index, handler, str(error)) from None
+
+    def _patched(self, index: int, handler: str, item: Item, answer: Object) -> tuple[Json, list[_Edit]]:
+        try:
+            return _apply(item, answer, self._scope.budget)
+        except PatchError as error:
+            raise self._failure(index, handler, _masked(error, self._scope.templates[item.draft.role])) from None
+        except OverBudget as error:
+            raise self._failure(index, handler, str(error)) from None
+
+    def _failure(self, index: int, handler: str, cause: str) -> UserError:
+        failure = UserError(f"the answer of extension {handler} cannot be applied: {cause}")
+        return patch_failure(self._cls, index, failure)
 
     def validate(self) -> Asking[None]:
         patches = self._cls.spec.patches
@@ -59,7 +77,7 @@ class Extensions:
         source = patches[-1].name if patches[-1].external else INLINE
         for index, patch in enumerate(patches):
             if patch.external and (handler := patch.external.validate_topology_extension):
-                items = [self._request_item(item, source) for item in self._items]
+                items = yield from self._request_items(index, source)
                 yield from self._call("ValidateTopology", index, handler, source, items)
 
     def _call(self, hook: str, index: int, handler: str, source: str, items: list[Object]) -> Asking[Object]:
@@ -76,6 +94,17 @@ class Extensions:
     def _variables(self, variables: Sequence[Variable], source: str, builtin: Object) -> list[Object]:
         values = self._scope.values(variables, source) | {"builtin": builtin}
         return [{"name": name, "value": value} for name, value in values.items()]
+
+    def _request_items(self, index: int, source: str) -> Asking[list[Object]]:
+        items = []
+        for item in self._items:
+            yield from ask(Checkpoint())
+            items.append(self._request_item(item, source))
+            try:
+                self._scope.budget.spend(size_of(items[-1]))
+            except OverBudget as error:
+                raise patch_failure(self._cls, index, UserError(f"{error}, in making the request")) from None
+        return items
 
     def _request_item(self, item: Item, source: str) -> Object:
         variables = (
@@ -106,45 +135,57 @@ class Extensions:
         }
 
 
-def _without_values(message: str, cluster: Object) -> str:
-    """Masks variables' values, since an extension may build a path from one."""
-    values = to_json([each.get("value") for _, _, variables in value_lists(cluster) for each in variables]).decode()
-    return _PATH_PART.sub(lambda part: "***" if f'"{part[0]}"' in values else part[0], message)
+def _masked(error: PatchError, template: Object) -> str:
+    """Describes an error with only those keys of its path that the class's template has.
+
+    An extension may have built any other from a variable's value, in a way that cannot be recognised.
+    """
+    if error.path is None:
+        return str(error)
+    path = (
+        key if dig(template, *error.path[: depth + 1], default=...) is not ... else "***"
+        for depth, key in enumerate(error.path)
+    )
+    return str(PatchError(error.cause, tuple(path)))
 
 
-def _apply(item: Item, answer: Object, source: Source) -> None:
+def _apply(item: Item, answer: Object, budget: Budget) -> tuple[Json, list[_Edit]]:
     try:
         text = base64.b64decode(answer.get("patch") or "", validate=True)
         patch = from_json(text, allow_inf_nan=False) if text else None
     except (ValueError, TypeError):
         raise PatchError("a patch is not JSON in base64") from None
-    document = item.document
+    document, edits = item.document, list[_Edit]()
+    budget.spend(COPY_WEIGHT * size_of(patch))
     if answer.get("patchType") == "JSONMergePatch" and isinstance(patch or {}, dict):
+        budget.spend(size_of(document))
         document = jsonpatch.merge(document, patch or {})
-        for path, value in _leaves((), patch or {}):
-            item.note("remove" if value is None else "replace", path, value, source)
+        edits += [("remove" if value is None else "replace", path, value) for path, value in _leaves((), patch or {})]
     elif answer.get("patchType") == "JSONPatch" and isinstance(patch or [], list):
         for operation in patch or []:
-            document = _operate(item, document, operation, source)
+            document = _operate(document, operation, edits, budget)
     else:
         raise PatchError("a patch is neither a JSONPatch list nor a JSONMergePatch object")
-    item.accept(document)
+    budget.spend(item.accepting_cost(document))
+    return document, edits
 
 
-def _operate(item: Item, document: Json, operation: Json, source: Source) -> Json:
+def _operate(document: Json, operation: Json, edits: list[_Edit], budget: Budget) -> Json:
     if not isinstance(operation, dict):
         raise PatchError("an operation is not an object")
     patched = jsonpatch.apply(document, operation)
-    op, value = operation["op"], operation.get("value")
+    op, path, value = operation["op"], jsonpatch.parse_pointer(operation["path"]), operation.get("value")
+    budget.spend(jsonpatch.edit_cost(document, path))
     if op in ("copy", "move"):
-        if len(to_json(patched)) > MAX_DOCUMENT_BYTES:
+        if (size := len(to_json(patched))) > MAX_DOCUMENT_BYTES:
             raise PatchError(f"it makes a template larger than {MAX_DOCUMENT_BYTES} bytes")
         origin = jsonpatch.parse_pointer(operation["from"])
         if op == "move":
-            item.note("remove", origin, None, source)
+            edits.append(("remove", origin, None))
         op, value = "add", jsonpatch.read(document, origin)
+        budget.spend(size // 8 + COPY_WEIGHT * size_of(value))
     if op != "test":
-        item.note(op, jsonpatch.parse_pointer(operation["path"]), value, source)
+        edits.append((op, path, value))
     return patched
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -10,6 +11,7 @@ from api.clusterclass import JsonPatch, Patch, PatchSelector
 from api.errors import InvalidObject
 from api.objects import FieldPath, Json, Ref
 from reconciler.compat import gotemplate, goyaml
+from reconciler.compat.budget import Budget
 from reconciler.compat.jsonpatch import PatchError, parse_pointer
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, INFRASTRUCTURE_CLUSTER, Role
 
@@ -23,7 +25,7 @@ class Expression:
     """A value that may depend on variables."""
 
     at: FieldPath  # In the class.
-    evaluate: Callable[[Values], Json]  # Raises PatchError.
+    evaluate: Callable[[Values, Budget], Json]  # Raises PatchError or OverBudget.
     reads: frozenset[tuple[str, ...]] = frozenset()  # Paths into the variables; the empty one stands for them all.
 
 
@@ -44,6 +46,13 @@ class InlinePatch:
     def reads(self) -> set[tuple[str, ...]]:
         values = (operation.value for _, operations in self.definitions for operation in operations)
         return {path for expression in (self.enabled_if, *values) if expression for path in expression.reads}
+
+    @functools.cached_property
+    def matching_cost(self) -> int:
+        """Returns what to charge for one call of `operations`."""
+        resources = [selector.match_resources for selector, _ in self.definitions]
+        names = sum(len(each.machine_deployment_class.names) + len(each.machine_pool_class.names) for each in resources)
+        return 5 + 2 * len(resources) + 2 * names
 
     def operations(self, role: Role, worker_class: str, api_version: str, kind: str) -> Iterator[Operation]:
         for selector, operations in self.definitions:
@@ -69,44 +78,47 @@ def name_matches(pattern: str, name: str) -> bool:
     )
 
 
-def compile_patch(owner: Ref, index: int, patch: Patch) -> InlinePatch:
+def compile_patch(owner: Ref, index: int, patch: Patch, budget: Budget | None = None) -> InlinePatch:
     """Compiles a patch. As upstream, a broken template fails only the Clusters that it is rendered for."""
-    at = ("spec", "patches", index)
+    at, budget = ("spec", "patches", index), budget or Budget(sys.maxsize)
     definitions = tuple(
         (
             definition.selector,
             tuple(
-                _operation(owner, (*at, "definitions", number, "jsonPatches", position), json_patch)
+                _operation(owner, (*at, "definitions", number, "jsonPatches", position), json_patch, budget)
                 for position, json_patch in enumerate(definition.json_patches)
             ),
         )
         for number, definition in enumerate(patch.definitions)
     )
-    return InlinePatch(_template((*at, "enabledIf"), patch.enabled_if) if patch.enabled_if else None, definitions)
+    return InlinePatch(
+        _template((*at, "enabledIf"), patch.enabled_if, budget) if patch.enabled_if else None, definitions
+    )
 
 
-def _operation(owner: Ref, at: FieldPath, patch: JsonPatch) -> Operation:
+def _operation(owner: Ref, at: FieldPath, patch: JsonPatch, budget: Budget) -> Operation:
+    budget.spend(50 + len(patch.path))
     try:
-        return Operation(at, patch.op, parse_pointer(patch.path), _value(at, patch))
+        return Operation(at, patch.op, parse_pointer(patch.path), _value(at, patch, budget))
     except PatchError as error:
         raise InvalidObject(owner, (*at, "path"), str(error)) from None
 
 
-def _value(at: FieldPath, patch: JsonPatch) -> Expression:
+def _value(at: FieldPath, patch: JsonPatch, budget: Budget) -> Expression:
     source = patch.value_from
     if patch.op == "remove" or (source is None and patch.value is not None):
-        return Expression((*at, "value"), lambda _: patch.value)
+        return Expression((*at, "value"), lambda _values, _budget: patch.value)
     if source is None or patch.value is not None:
         return _failing(at, f"{patch.op} needs exactly one of value and valueFrom")
     if source.variable and not source.template:
         return _variable((*at, "valueFrom", "variable"), source.variable)
     if source.template and not source.variable:
-        return _template((*at, "valueFrom", "template"), source.template)
+        return _template((*at, "valueFrom", "template"), source.template, budget)
     return _failing((*at, "valueFrom"), "needs exactly one of variable and template")
 
 
 def _failing(at: FieldPath, cause: str) -> Expression:
-    def fail(_: Values) -> Json:
+    def fail(_values: Values, _budget: Budget) -> Json:
         raise PatchError(cause)
 
     return Expression(at, fail)
@@ -119,7 +131,8 @@ def _variable(at: FieldPath, text: str) -> Expression:
             return _failing(at, f"{text} is not a path of the form name.key[0]")
         steps += [match[1], int(match[2])] if match[2] else [match[1]]
 
-    def look_up(values: Values) -> Json:
+    def look_up(values: Values, budget: Budget) -> Json:
+        budget.spend(2 * len(steps))
         value: Json = values
         for step in steps:
             if isinstance(value, dict) and step in value:
@@ -133,16 +146,21 @@ def _variable(at: FieldPath, text: str) -> Expression:
     return Expression(at, look_up, frozenset({tuple(map(str, steps))}))
 
 
-def _template(at: FieldPath, text: str) -> Expression:
+def _template(at: FieldPath, text: str, compiling: Budget) -> Expression:
+    compiling.spend(gotemplate.parsing_cost(text))
     try:
         template = gotemplate.parse(text)
     except gotemplate.TemplateError as error:
         return _failing(at, str(error))
 
-    def render(values: Values) -> Json:
+    def render(values: Values, budget: Budget) -> Json:
         try:
-            output = template.render(values)
-            return _load_short(output) if len(output) <= _SHORT_OUTPUT else goyaml.load(output)
+            output = template.render(values, budget)
+            if len(output) > _SHORT_OUTPUT:
+                return goyaml.load(output, budget)
+            value, cost = _load_short(output)
+            budget.spend(cost)
+            return value
         except gotemplate.TemplateError as error:
             raise PatchError(str(error)) from None
         except goyaml.YamlError as error:
@@ -152,4 +170,8 @@ def _template(at: FieldPath, text: str) -> Expression:
 
 
 # A fleet renders the same few outputs over and over, and parsing one costs more than rendering it.
-_load_short = functools.lru_cache(maxsize=2048)(goyaml.load)
+@functools.lru_cache(maxsize=2048)
+def _load_short(output: str) -> tuple[Json, int]:
+    """Returns the value, and what parsing it costs. That is charged every time, so no verdict depends on the cache."""
+    budget = Budget()
+    return goyaml.load(output, budget), budget.spent

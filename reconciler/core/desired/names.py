@@ -8,6 +8,7 @@ from api.common import Naming
 from api.errors import InvalidObject
 from api.objects import FieldPath, Object
 from reconciler.compat import gotemplate
+from reconciler.compat.budget import Budget, OverBudget
 from reconciler.core.desired.scope import Scope
 from reconciler.core.roles import DEPLOYMENT, INFRASTRUCTURE_CLUSTER, POOL, Role
 
@@ -33,8 +34,8 @@ def candidate(scope: Scope, role: Role, probe: int, succeeds: str = "") -> str:
     if not naming.template:
         return _shorten(prefix + _suffix(seed), seed)
     try:
-        return render(naming.template, scope.name, role, seed)
-    except (gotemplate.TemplateError, ValueError) as error:
+        return render(naming.template, scope.name, role, seed, scope.naming_budget)
+    except (gotemplate.TemplateError, ValueError, OverBudget) as error:
         raise InvalidObject(scope.blueprint.cls.ref, (*path, "naming", "template"), str(error)) from None
 
 
@@ -43,14 +44,14 @@ def check_template(scope: Scope, role: Role) -> None:
     naming, path = _naming(scope, role)
     try:
         if naming.template:
-            _parse(naming.template).render(_arguments(scope.name, role, ""))
-    except gotemplate.TemplateError as error:
+            _parse(naming.template).render(_arguments(scope.name, role, ""), scope.naming_budget)
+    except (gotemplate.TemplateError, OverBudget) as error:
         raise InvalidObject(scope.blueprint.cls.ref, (*path, "naming", "template"), str(error)) from None
 
 
-def render(template: str, cluster: str, role: Role, seed: str) -> str:
-    """Renders a naming template. Raises TemplateError, or ValueError for a result that is no valid name."""
-    name = _shorten(_parse(template).render(_arguments(cluster, role, seed)), seed)
+def render(template: str, cluster: str, role: Role, seed: str, budget: Budget) -> str:
+    """Renders a naming template. Raises TemplateError, OverBudget, or ValueError for a result that is no valid name."""
+    name = _shorten(_parse(template).render(_arguments(cluster, role, seed), budget), seed)
     if not _SUBDOMAIN.fullmatch(name):
         raise ValueError(f"gives {name!r}, which is not a DNS subdomain")
     return name

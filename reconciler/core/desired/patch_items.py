@@ -38,6 +38,11 @@ class Item:
             template = put(template, (*at, *path), dig(draft.object, *path))
         self.document = for_extension(template)
 
+    def accepting_cost(self, patched: Json) -> int:
+        """Returns what to charge for `accept`, which checks every label and annotation."""
+        maps = (dig(patched, *path) for path, to in self._copied if to[-1] != "spec")
+        return 50 + sum(len(each) for each in maps if isinstance(each, dict))
+
     def accept(self, patched: Json) -> None:
         """Takes over the parts of a patched document that a patch may change, each only if it is still there."""
         for part in ("spec",), *_MAPS:

@@ -1,19 +1,23 @@
 """Runs a class's patches over the templates of one Cluster."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from api.errors import InvalidObject
-from api.objects import FieldPath, Object
+from api.objects import FieldPath, Json, Object
 from reconciler.compat import jsonpatch
+from reconciler.compat.budget import OverBudget, size_of
 from reconciler.compat.jsonpatch import PatchError
 from reconciler.core.desired import builtins, external
 from reconciler.core.desired.definitions import INLINE
 from reconciler.core.desired.draft import Draft, Layer, Source
-from reconciler.core.desired.inline import InlinePatch, Values
+from reconciler.core.desired.inline import InlinePatch, Operation, Values
 from reconciler.core.desired.patch_items import Item
-from reconciler.core.desired.scope import Scope
-from reconciler.core.questions import Asking, Checkpoint, ask
+from reconciler.core.desired.scope import COPY_WEIGHT, Scope
+from reconciler.core.questions import Asking, Checkpoint, ask, metered
 from reconciler.core.roles import Role
+
+_SELECTED_UNITS = 30
 
 
 def apply_patches(scope: Scope, cluster: Object, drafts: Mapping[Role, Draft]) -> Asking[None]:
@@ -24,7 +28,10 @@ def apply_patches(scope: Scope, cluster: Object, drafts: Mapping[Role, Draft]) -
         for role, template in scope.templates.items()
     ]
     shared = scope.values(scope.topology.variables, INLINE)
-    values = [_values(scope, item, shared, builtin) for item in items]
+    values = []
+    for item in items:
+        yield from ask(Checkpoint())
+        values.append(_values(scope, item, shared, builtin))
     extensions = external.Extensions(scope, builtin, drafts, items)
     for index, patch in enumerate(scope.blueprint.cls.spec.patches):
         if patch.definitions:
@@ -36,6 +43,7 @@ def apply_patches(scope: Scope, cluster: Object, drafts: Mapping[Role, Draft]) -
             raise InvalidObject(scope.blueprint.cls.ref, ("spec", "patches", index), cause)
     yield from extensions.validate()
     for item in items:
+        yield from ask(Checkpoint())
         item.finish()
 
 
@@ -48,26 +56,62 @@ def _apply_inline(
     scope: Scope, name: str, patch: InlinePatch, items: Sequence[Item], values: Sequence[Values]
 ) -> Asking[None]:
     cls = scope.blueprint.cls.ref
-    for item, variables in zip(items, values, strict=True):
+    selected = yield from metered(scope.budget, partial(_select, scope, name, patch, items))
+    yield from ask(Checkpoint())
+    for index, operations in selected:
+        item = items[index]
+        yield from ask(Checkpoint())
+        work = partial(_patched, scope, name, patch, operations, item, values[index])
+        if not (patched := (yield from metered(scope.budget, work))):
+            continue
+        for operation, value in zip(operations, patched[1], strict=True):
+            source = Source(Layer.PATCH, cls, operation.at, name, reads=operation.value.reads)
+            item.note(operation.op, operation.path, value, source)
+        try:
+            item.accept(patched[0])
+        except PatchError as error:
+            raise _failure(scope, name, operations[-1].at, item.draft.role, error) from error
+
+
+def _select(scope: Scope, name: str, patch: InlinePatch, items: Sequence[Item]) -> list[tuple[int, list[Operation]]]:
+    """Returns the index of each template that the patch selects, with the operations for it."""
+    selected = []
+    for index, item in enumerate(items):
         document, role = item.document, item.draft.role
         worker_class = item.member.class_name if item.member else ""
         operations = list(patch.operations(role, worker_class, document["apiVersion"], document["kind"]))
-        if not operations:
-            continue
-        yield from ask(Checkpoint())
-        at: FieldPath = ()
         try:
-            if patch.enabled_if:
-                at = patch.enabled_if.at
-                if patch.enabled_if.evaluate(variables) is not True:
-                    continue
-            for operation in operations:
-                at = operation.value.at
-                value = operation.value.evaluate(variables)
-                at = operation.at
-                document = jsonpatch.edit(document, operation.op, operation.path, value)
-                source = Source(Layer.PATCH, cls, at, name, reads=operation.value.reads)
-                item.note(operation.op, operation.path, value, source)
-            item.accept(document)
-        except PatchError as error:
-            raise InvalidObject(cls, at, f"patch {name} fails on {role} of {scope.ref}: {error}") from error
+            scope.budget.spend(patch.matching_cost + (_SELECTED_UNITS + len(operations) if operations else 0))
+        except OverBudget as error:
+            raise _failure(scope, name, ("spec", "patches"), role, error) from None
+        if operations:
+            selected.append((index, operations))
+    return selected
+
+
+def _patched(
+    scope: Scope, name: str, patch: InlinePatch, operations: Sequence[Operation], item: Item, variables: Values
+) -> tuple[Json, list[Json]] | None:
+    """Returns a template after the operations, with the value of each, or None if the patch is not enabled for it."""
+    document, budget, values = item.document, scope.budget, []
+    at: FieldPath = ()
+    try:
+        if patch.enabled_if:
+            at = patch.enabled_if.at
+            if patch.enabled_if.evaluate(variables, budget) is not True:
+                return None
+        for operation in operations:
+            at = operation.value.at
+            values.append(value := operation.value.evaluate(variables, budget))
+            budget.spend(COPY_WEIGHT * size_of(value) + jsonpatch.edit_cost(document, operation.path))
+            at = operation.at
+            document = jsonpatch.edit(document, operation.op, operation.path, value)
+        budget.spend(item.accepting_cost(document))
+    except (PatchError, OverBudget) as error:
+        raise _failure(scope, name, at, item.draft.role, error) from error
+    return document, values
+
+
+def _failure(scope: Scope, name: str, at: FieldPath, role: Role, error: PatchError | OverBudget) -> InvalidObject:
+    remedy = "; use fewer workers, or fewer or simpler patches" if isinstance(error, OverBudget) else ""
+    return InvalidObject(scope.blueprint.cls.ref, at, f"patch {name} fails on {role} of {scope.ref}: {error}{remedy}")

@@ -1,13 +1,14 @@
 """Matches a Cluster to its class: the entries that belong together, and the template for each role."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from api.base import parse
 from api.cluster import Cluster, MachinesTopology, Topology, Variable, WorkerTopology
 from api.clusterclass import MachinesClass, WorkerClass
 from api.errors import InvalidObject
 from api.objects import FieldPath, Object, Ref
+from reconciler.compat.budget import Budget, OverBudget, size_of
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import Blueprint, template_refs, worker_classes
 from reconciler.core.gates import Gates
@@ -21,6 +22,9 @@ from reconciler.core.roles import (
     WORKER_KINDS,
     Role,
 )
+
+NAMING_LIMIT = 1_500_000
+COPY_WEIGHT = 4  # How often planning and writing walk through what is in a desired object.
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,9 @@ class Scope:
     gates: Gates
     members: Mapping[Role, Member]  # The control plane, then MachineDeployments and MachinePools in their order.
     templates: Mapping[Role, Object]
+    budget: Budget  # For the whole reconcile.
+    # Names are rendered while the caches are read, when nothing can pause, so they have a small budget of their own.
+    naming_budget: Budget = field(default_factory=lambda: Budget(NAMING_LIMIT))
 
     @property
     def ref(self) -> Ref:
@@ -70,11 +77,11 @@ class Scope:
         return {v.name: v.value for v in given if v.name in definitions and source in definitions[v.name].sources}
 
 
-def build_scope(obj: Object, blueprint: Blueprint, gates: Gates) -> Scope:
+def build_scope(obj: Object, blueprint: Blueprint, gates: Gates, budget: Budget | None = None) -> Scope:
     """Matches a Cluster to its class. Raises InvalidObject if it does not fit."""
-    cluster = parse(Cluster, obj)
-    defaulted = variables.with_defaults(obj, blueprint.definitions)
-    variables.check(defaulted, blueprint.definitions, blueprint.ignored_variables)
+    cluster, budget = parse(Cluster, obj), budget or Budget()
+    defaulted = variables.with_defaults(obj, blueprint.definitions, budget)
+    variables.check(defaulted, blueprint.definitions, blueprint.ignored_variables, budget)
     if defaulted is not obj:
         cluster = parse(Cluster, defaulted)
     if not (topology := cluster.spec.topology):
@@ -86,7 +93,14 @@ def build_scope(obj: Object, blueprint: Blueprint, gates: Gates) -> Scope:
         if member.role.is_worker:
             for part in BOOTSTRAP, INFRASTRUCTURE:
                 templates[member.role.with_part(part)] = by_class[Role(member.role.kind, member.class_name, part)]
-    return Scope(defaulted, cluster, topology, blueprint, gates, members, templates)
+    # Each copy of a template is compared and written, whether or not a patch touches it.
+    sizes = {id(template): size_of(template.get("spec")) for template in blueprint.templates.values()}
+    try:
+        budget.spend(COPY_WEIGHT * sum(sizes[id(template)] for template in templates.values()))
+    except OverBudget as error:
+        cause = f"{error}, in copying the class's templates; use fewer workers or smaller templates"
+        raise InvalidObject(cluster.ref, (*variables.TOPOLOGY, "workers"), cause) from None
+    return Scope(defaulted, cluster, topology, blueprint, gates, members, templates, budget)
 
 
 def _members(cluster: Ref, topology: Topology, blueprint: Blueprint) -> Iterator[Member]:

@@ -9,7 +9,7 @@ from reconciler.core.desired import metadata, specs
 from reconciler.core.desired.draft import Draft, Layer, Source
 from reconciler.core.desired.observed import Observed
 from reconciler.core.desired.patches import apply_patches
-from reconciler.core.questions import Asking
+from reconciler.core.questions import Asking, Checkpoint, ask
 from reconciler.core.roles import (
     CLUSTER,
     CONTROL_PLANE,
@@ -30,10 +30,14 @@ class Desired:
 def compute(observed: Observed, cluster: Object, versions: Mapping[Role, str]) -> Asking[Desired]:
     """Computes the desired objects. Templates keep their current names, since rotation is decided afterwards."""
     scope = observed.scope
-    drafts = {role: _from_template(observed, role) for role in scope.templates}
+    drafts = {}
+    for role in scope.templates:
+        yield from ask(Checkpoint())
+        drafts[role] = _from_template(observed, role)
     for role in references.CLUSTER_PATHS:
         metadata.keep_shim_owner(drafts[role], scope, observed.objects.get(role))
     for role, member in scope.members.items():
+        yield from ask(Checkpoint())
         settings = specs.Settings(scope, member)
         if role == CONTROL_PLANE:
             _finish_control_plane(observed, drafts, settings, versions[role])
@@ -54,6 +58,7 @@ def compute(observed: Observed, cluster: Object, versions: Mapping[Role, str]) -
     if scope.blueprint.patches:
         yield from apply_patches(scope, cluster, drafts)
     for role, draft in drafts.items():
+        yield from ask(Checkpoint())
         metadata.identify(draft, scope)
         if role in (INFRASTRUCTURE_CLUSTER, CONTROL_PLANE):
             _leave_endpoint_to_provider(draft)

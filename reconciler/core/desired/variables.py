@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from api.errors import InvalidObject
 from api.objects import FieldPath, Json, Object, Ref, dig, drop, format_path, put
-from reconciler.compat.schema import Violation
+from reconciler.compat.budget import Budget, OverBudget
+from reconciler.compat.schema import ABSENT, Violation
 from reconciler.core.desired.definitions import Definition
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, LIST_FIELDS, Role
 
@@ -15,10 +16,16 @@ TOPOLOGY = ("spec", "topology")
 VARIABLES = (*TOPOLOGY, "variables")
 _OVERRIDES = ("variables", "overrides")
 _FAULTS_SHOWN = 5
+_VALUE_UNITS = 20
+_REMEDY = "use fewer or smaller values, or simpler schemas and rules"
 
 
-def with_defaults(cluster: Object, definitions: Mapping[str, Definition]) -> Object:
-    """Returns the Cluster with defaults in its variables and overrides: the same object if it had them all."""
+def with_defaults(cluster: Object, definitions: Mapping[str, Definition], budget: Budget | None = None) -> Object:
+    """Returns the Cluster with defaults in its variables and overrides: the same object if it had them all.
+
+    Past the budget, values are left as they are, and `violations` with the same budget reports that.
+    """
+    budget = budget or Budget()
     values = dig(cluster, *VARIABLES) or []
     given = {variable["name"] for variable in values}
     absent = [
@@ -28,7 +35,7 @@ def with_defaults(cluster: Object, definitions: Mapping[str, Definition]) -> Obj
     ]
     if absent:
         cluster = put(cluster, VARIABLES, [*values, *absent])
-    return rewritten(cluster, lambda _, entries: [_default_value(each, definitions) for each in entries])
+    return rewritten(cluster, lambda _, entries: [_default_value(each, definitions, budget) for each in entries])
 
 
 def rewritten(cluster: Object, rewrite: Callable[[Role, Sequence[Object]], Sequence[Object]]) -> Object:
@@ -49,9 +56,18 @@ def _with_list(parent: Object, path: FieldPath, entries: list[Object]) -> Object
 
 
 def violations(
-    cluster: Object, definitions: Mapping[str, Definition], old: Object | None = None, ignored: Collection[str] = ()
+    cluster: Object,
+    definitions: Mapping[str, Definition],
+    old: Object | None = None,
+    ignored: Collection[str] = (),
+    budget: Budget | None = None,
 ) -> Iterator[Violation]:
     """Lists the faults in a defaulted Cluster's variables. Transition rules run only against an `old` one."""
+    budget = budget or Budget()
+    if budget.is_exceeded:
+        cause = f"filling in the variables' defaults exceeds the budget of {budget.limit:,} units; {_REMEDY}"
+        yield Violation(TOPOLOGY, "FieldValueForbidden", cause)
+        return
     before = {role: values for role, _, values in value_lists(old)} if old else {}
     for role, path, values in value_lists(cluster):
         if role == CLUSTER:
@@ -60,13 +76,21 @@ def violations(
                 yield Violation(path, "FieldValueRequired", f"variable {name} is required")
         old_values = {variable["name"]: variable.get("value") for variable in before.get(role, ())}
         for index, variable in enumerate(values):
-            if variable["name"] in definitions or variable["name"] not in ignored:
-                yield from _check(variable, (*path, index), definitions, old_values)
+            try:
+                if variable["name"] in definitions or variable["name"] not in ignored:
+                    yield from _check(variable, (*path, index), definitions, old_values, budget)
+            except OverBudget as error:
+                yield Violation(
+                    (*path, index), "FieldValueForbidden", f"variable {variable['name']}: {error}; {_REMEDY}"
+                )
+                return
 
 
-def check(cluster: Object, definitions: Mapping[str, Definition], ignored: Collection[str] = ()) -> None:
+def check(
+    cluster: Object, definitions: Mapping[str, Definition], ignored: Collection[str] = (), budget: Budget | None = None
+) -> None:
     """Raises for the first violation, and mentions the next few."""
-    if found := list(violations(cluster, definitions, ignored=ignored)):
+    if found := list(violations(cluster, definitions, ignored=ignored, budget=budget)):
         further = [f"{format_path(each.path)}: {each.message}" for each in found[1:_FAULTS_SHOWN]]
         if len(found) > _FAULTS_SHOWN:
             further.append(f"and {len(found) - _FAULTS_SHOWN} more")
@@ -85,21 +109,31 @@ def value_lists(cluster: Object) -> Iterator[tuple[Role, FieldPath, Sequence[Obj
 
 
 def _check(
-    variable: Object, path: FieldPath, definitions: Mapping[str, Definition], old_values: Mapping[str, Json]
+    variable: Object,
+    path: FieldPath,
+    definitions: Mapping[str, Definition],
+    old_values: Mapping[str, Json],
+    budget: Budget,
 ) -> Iterator[Violation]:
     name, value = variable["name"], variable.get("value")
+    budget.spend(_VALUE_UNITS)
     if name not in definitions:
         known = f"it defines {', '.join(definitions)}" if definitions else "it defines none"
+        budget.spend(100 + len(known) // 4)
         yield Violation((*path, "name"), "FieldValueInvalid", f"variable {name} is not defined by the class; {known}")
         return
     schema = definitions[name].schema
-    for fault in schema.validate(value, old_values[name]) if name in old_values else schema.validate(value):
+    for fault in schema.validate(value, old_values.get(name, ABSENT), budget):
         yield replace(fault, path=(*path, "value", *fault.path), message=f"variable {name}: {fault.message}")
 
 
-def _default_value(variable: Object, definitions: Mapping[str, Definition]) -> Object:
+def _default_value(variable: Object, definitions: Mapping[str, Definition], budget: Budget) -> Object:
     if not (definition := definitions.get(variable["name"])):
         return variable
     given = variable.get("value")
-    value = definition.schema.default(definition.default if given is None else given)
+    try:
+        budget.spend(_VALUE_UNITS)
+        value = definition.schema.default(definition.default if given is None else given, budget)
+    except OverBudget:
+        return variable
     return variable if value is given else {**variable, "value": value}

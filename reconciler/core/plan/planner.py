@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from api import keys
 from api.errors import InvalidObject, Unavailable, UserError
 from api.objects import Object, annotations_of, dig, is_deleting, same
+from reconciler.compat.budget import Budget
 from reconciler.core.desired import hooks as hook
 from reconciler.core.desired import state as desired_state
 from reconciler.core.desired.blueprint import Blueprint
@@ -22,7 +23,7 @@ from reconciler.core.plan.impact import worst
 from reconciler.core.plan.repair import needs_repair
 from reconciler.core.plan.steps import Create, Delete, Hold, PatchCluster, Plan, Repair, Step, Update
 from reconciler.core.plan.writes import Restriction, Writes
-from reconciler.core.questions import Asking, DryRun, ask
+from reconciler.core.questions import Asking, DryRun, ask, metered
 from reconciler.core.reader import Reader
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, INFRASTRUCTURE_CLUSTER, POOL, Role
 from reconciler.core.versions import VersionError
@@ -55,9 +56,12 @@ def plan_without_class(cluster: Object, gates: Gates) -> Asking[Plan | None]:
     return Plan(outcomes.deleting(hooks), (PatchCluster(annotate(cluster, {keys.OK_TO_DELETE: ""}), cluster),))
 
 
-def plan_cluster(cluster: Object, blueprint: Blueprint, reader: Reader, options: Options) -> Asking[Plan]:
+def plan_cluster(
+    cluster: Object, blueprint: Blueprint, reader: Reader, options: Options, budget: Budget | None = None
+) -> Asking[Plan]:
     """Plans one reconcile. Raises UserError for invalid input, and then only the condition may be written."""
-    scope = build_scope(cluster, blueprint, options.gates)
+    budget = budget or Budget()
+    scope = yield from metered(budget, lambda: build_scope(cluster, blueprint, options.gates, budget))
     observed, hooks = Observed(scope, reader), Hooks(scope.object, enabled=options.gates.runtime_sdk)
     if scope.is_new and (yield from hooks.blocks(hook.BEFORE_CREATE)):
         defaults = _patch(cluster, scope.object)

@@ -16,7 +16,7 @@ from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, revert
 from reconciler.core.plan.compare import Comparer, Confirm
 from reconciler.core.plan.impact import impact
 from reconciler.core.plan.steps import Create, Delete, Hold, Step, Update
-from reconciler.core.questions import Asking
+from reconciler.core.questions import Asking, Checkpoint, ask
 from reconciler.core.roles import CONTROL_PLANE, CONTROL_PLANE_MACHINES, HEALTH_CHECK, WORKER_KINDS, Role
 
 _OWN_NAME = "a patch puts the template's own name into it, so it would rotate for ever"
@@ -47,6 +47,7 @@ class Writes:
 
     def member(self, role: Role) -> Asking[None]:
         """Plans the control plane or a worker, templates first, so that it never refers to one that is missing."""
+        yield from ask(Checkpoint())
         current, obj = self.observed.objects.get(role), self.desired.drafts[role].object
         if current and role.is_worker and is_deleting(current):
             return

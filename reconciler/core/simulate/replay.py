@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from api.errors import UserError
+from api.errors import Unavailable, UserError
 from api.objects import Object, Ref
+from reconciler.compat.budget import LIMIT, Budget
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.gates import Gates
 from reconciler.core.plan import outcomes
@@ -21,6 +22,8 @@ from reconciler.core.simulate.overlay import Overlay
 
 # An upgrade writes to each worker once for each version on its way. Anything else settles in two or three reconciles.
 MAX_WRITES_PER_OBJECT = 6
+# Each reconcile has the controller's own budget, so that the two fail alike. This bounds their sum.
+MAX_WORK = 100 * LIMIT
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,13 @@ def replay(
     overlay, plans, writes = Overlay(reader), list[Plan](), Counter[tuple[Role, str]]()
     if isinstance(blueprint, UserError):
         return Replay((), cluster, overlay, blueprint)
+    work = 0
     try:
         while True:
-            plan = yield from plan_cluster(cluster, blueprint, overlay, Options(gates, Confirm.EVERYTHING, known))
+            budget, options = Budget(), Options(gates, Confirm.EVERYTHING, known)
+            plan = yield from plan_cluster(cluster, blueprint, overlay, options, budget)
+            if (work := work + budget.spent) > MAX_WORK:
+                raise Unavailable(f"simulating its reconciles exceeds the budget of {MAX_WORK:,} units")
             _check_progress(plan, writes)
             known = plan.known_no_ops
             if futile := (yield from _try_creations(plan)):

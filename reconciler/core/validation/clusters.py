@@ -14,6 +14,7 @@ from api.cluster import (
 from api.clusterclass import ClusterClass
 from api.common import HealthCheck
 from api.objects import FieldPath, Object
+from reconciler.compat.budget import Budget
 from reconciler.compat.schema.metadata import is_label_value
 from reconciler.compat.schema.network import parse_ip
 from reconciler.compat.schema.violation import FORBIDDEN
@@ -34,10 +35,14 @@ _PREFIX_LENGTH = re.compile(r"0*([0-9]{1,3})")
 
 
 def check_variables(
-    cluster: Object, definitions: Mapping[str, Definition], old: Object | None = None, ignored: Collection[str] = ()
+    cluster: Object,
+    definitions: Mapping[str, Definition],
+    old: Object | None = None,
+    ignored: Collection[str] = (),
+    budget: Budget | None = None,
 ) -> Iterator[Finding]:
     """Checks the variables of a Cluster that has its defaults."""
-    return from_violations("variable-value", variables.violations(cluster, definitions, old, ignored))
+    return from_violations("variable-value", variables.violations(cluster, definitions, old, ignored, budget))
 
 
 def check_cluster(cluster: Cluster, cls: ClusterClass | None, gates: Gates) -> Iterator[Finding]:

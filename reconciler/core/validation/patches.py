@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from api.clusterclass import ClusterClass, JsonPatch, Patch, PatchSelector
 from api.objects import FieldPath
 from reconciler.compat import gotemplate
+from reconciler.compat.budget import Budget
 from reconciler.compat.schema.metadata import is_qualified_name
 from reconciler.compat.schema.violation import FORBIDDEN, INVALID, REQUIRED
 from reconciler.core.desired.blueprint import template_refs
@@ -33,7 +34,7 @@ BUILTINS = frozenset(
 _INDEX = re.compile(r"[-+]?[0-9]{1,18}")
 
 
-def check_patches(cls: ClusterClass, gates: Gates) -> Iterator[Finding]:
+def check_patches(cls: ClusterClass, gates: Gates, budget: Budget) -> Iterator[Finding]:
     seen, variables = set(), {variable.name for variable in cls.spec.variables}
     for index, patch in enumerate(cls.spec.patches):
         path = ("spec", "patches", index)
@@ -42,17 +43,19 @@ def check_patches(cls: ClusterClass, gates: Gates) -> Iterator[Finding]:
         elif patch.name in seen:
             yield Finding("patch-name", (*path, "name"), f"patch {patch.name} is defined twice")
         seen.add(patch.name)
-        yield from _parses(patch.enabled_if, (*path, "enabledIf"))
+        yield from _parses(patch.enabled_if, (*path, "enabledIf"), budget)
         yield from _source(patch, path, gates)
         for number, definition in enumerate(patch.definitions):
-            yield from _selector(cls, definition.selector, (*path, "definitions", number, "selector"))
+            yield from _selector(cls, definition.selector, (*path, "definitions", number, "selector"), budget)
             for position, operation in enumerate(definition.json_patches):
                 at = (*path, "definitions", number, "jsonPatches", position)
+                budget.spend(100 + len(operation.path))
                 yield from _pointer(operation, (*at, "path"))
-                yield from _value(operation, at, variables) if operation.op != "remove" else ()
+                yield from _value(operation, at, variables, budget) if operation.op != "remove" else ()
 
 
-def _parses(template: str | None, path: FieldPath) -> Iterator[Finding]:
+def _parses(template: str | None, path: FieldPath, budget: Budget) -> Iterator[Finding]:
+    budget.spend(gotemplate.parsing_cost(template or ""))
     try:
         gotemplate.parse(template or "")
     except gotemplate.TemplateError as error:
@@ -73,7 +76,7 @@ def _source(patch: Patch, path: FieldPath, gates: Gates) -> Iterator[Finding]:
         )
 
 
-def _selector(cls: ClusterClass, selector: PatchSelector, path: FieldPath) -> Iterator[Finding]:
+def _selector(cls: ClusterClass, selector: PatchSelector, path: FieldPath, budget: Budget) -> Iterator[Finding]:
     resources, wanted = selector.match_resources, f"{selector.kind} of {selector.api_version}"
     roles = [
         role
@@ -88,6 +91,8 @@ def _selector(cls: ClusterClass, selector: PatchSelector, path: FieldPath) -> It
         ("machineDeploymentClass", resources.machine_deployment_class.names, DEPLOYMENT),
         ("machinePoolClass", resources.machine_pool_class.names, POOL),
     )
+    classes = len(cls.spec.workers.machine_deployments) + len(cls.spec.workers.machine_pools)
+    budget.spend((2 + classes) * (30 + 2 * sum(len(patterns) for _, patterns, _ in lists)))
     if not any(given for _, given, _ in (*flags, *lists)):
         yield Finding("patch-selector", path, "matches nothing: matchResources enables no part of the class")
     for field, enabled, parent in flags:
@@ -120,7 +125,7 @@ def _pointer(operation: JsonPatch, path: FieldPath) -> Iterator[Finding]:
         yield Finding("patch-path", path, "add can reach into a list only at 0 (to prepend) or - (to append)")
 
 
-def _value(operation: JsonPatch, path: FieldPath, variables: Collection[str]) -> Iterator[Finding]:
+def _value(operation: JsonPatch, path: FieldPath, variables: Collection[str], budget: Budget) -> Iterator[Finding]:
     source = operation.value_from
     if (operation.value is None) == (source is None):
         yield Finding("patch-value", path, f"{operation.op} needs exactly one of value and valueFrom")
@@ -128,7 +133,7 @@ def _value(operation: JsonPatch, path: FieldPath, variables: Collection[str]) ->
         return
     if bool(source.variable) == bool(source.template):
         yield Finding("patch-value", (*path, "valueFrom"), "needs exactly one of variable and template")
-    yield from _parses(source.template, (*path, "valueFrom", "template"))
+    yield from _parses(source.template, (*path, "valueFrom", "template"), budget)
     if not (variable := source.variable):
         return
     at = (*path, "valueFrom", "variable")

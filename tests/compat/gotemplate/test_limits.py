@@ -2,7 +2,8 @@
 
 import pytest
 
-from reconciler.compat.gotemplate import TemplateError, limits, parse, template
+from reconciler.compat.budget import Budget, OverBudget
+from reconciler.compat.gotemplate import TemplateError, parse
 
 SHARED = "{{ $l := list 1 }}{{ $m := list 1 }}{{ range 60 }}{{ $l = list $l $l }}{{ $m = list $m $m }}{{ end }}"
 CYCLE = '{{ $d := dict }}{{ $_ := set $d "d" $d }}'
@@ -54,10 +55,9 @@ def test_a_runaway_is_stopped(text, limit):
         parse(text).render({})
 
 
-def test_searches_stop_when_their_time_is_spent(monkeypatch):
-    monkeypatch.setattr(template, "Budget", lambda: limits.Budget(regex_seconds=0.001))
-    with pytest.raises(TemplateError, match="processor time"):
-        parse('{{ regexReplaceAll "a*b|a" (repeat 100000 "a") "" }}').render({})
+def test_searches_that_each_scan_the_rest_of_the_text_are_charged():
+    with pytest.raises(OverBudget):
+        parse('{{ regexReplaceAll "a*b|a" (repeat 100000 "a") "" }}').render({}, Budget(100_000))
 
 
 def test_deep_data_is_an_error_not_a_crash():

@@ -198,11 +198,24 @@ def test_a_rule_that_does_not_compile_is_refused_and_never_passes(rule):
     assert "cannot evaluate" in verdict(definition(rule), VALUE)[0][2]
 
 
-def test_a_key_taken_from_the_value_is_only_in_the_detail():
-    [fault] = Schema(definition("self.tags[self.s] == ''")).validate(VALUE | {"s": "hunter2"})
-    assert fault.message.endswith("no such key")
-    assert "hunter2" in fault.detail
-    assert "hunter2" not in f"{fault} {fault!r}"
+@pytest.mark.parametrize("secret", ["hunter2", "overflow", "RuleError: §hunter2§"])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "self.tags[self.s] == ''",
+        "{'north': 1}[self.s] == 1 || 'hunter2' == ''",
+        "{self.s: 1, self.s: 2}.size() == 2",
+        "int(self.s) == 1",
+        "timestamp(self.s) == timestamp(0)",
+        "timestamp(0).getHours(self.s) == 1",
+        "'a'.matches('(' + self.s)",
+        "'%d'.format([self.s]) == ''",
+    ],
+)
+def test_a_rule_that_fails_to_run_quotes_no_value(rule, secret):
+    [fault] = Schema(definition(rule)).validate(VALUE | {"s": secret})
+    assert fault.message.startswith("cannot evaluate")
+    assert secret not in fault.message.replace(rule, "") + fault.detail
 
 
 def test_reason_field_path_and_message_expression():

@@ -193,7 +193,7 @@ def _body(text, **options):
         (_item(patch="!"), "not JSON in base64"),
         (_item(patch=encoded({"a": 1})), "neither a JSONPatch list"),
         (_item(patch=encoded([]), patchType="Strategic"), "neither a JSONPatch list"),
-        (_item(patch=encoded([{"op": "remove", "path": "/spec/nothing"}])), "/spec/nothing does not exist"),
+        (_item(patch=encoded([{"op": "remove", "path": "/spec/template/x-HUNTER2"}])), "/spec/template/*** does not"),
         (_item(patch=encoded([{"op": "remove", "path": "/spec/hunter2-secret"}])), "/spec/*** does not exist"),
         (_item(patch=encoded([{"op": "copy", "path": "/spec/a"}])), "a path must start with /"),
         (_item(patch=encoded([{"op": "copy", "from": "/spec", "path": f"/spec/{n}"} for n in range(40)])), "larger"),
@@ -206,7 +206,7 @@ def test_a_bad_answer_names_the_extension_whatever_its_policy(drafts, extension,
         drafts(variables={"flavour": "hunter2-secret", "image": "noble-private"})
     assert cause in str(caught.value)
     assert "extension generatepatches.vendor " in str(caught.value)
-    assert "hunter2" not in str(caught.value)
+    assert "hunter2" not in str(caught.value).lower()
     assert len(extension.requests("GeneratePatches")) == 1
 
 

@@ -1,7 +1,6 @@
 """Sprig's regular expressions, on RE2, which shares Go's syntax and runs in linear time."""
 
 import re
-import time
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import islice
@@ -9,7 +8,7 @@ from typing import Any
 
 from reconciler.compat.gotemplate.errors import Fault, LimitExceeded
 from reconciler.compat.gotemplate.formatting import join_bounded
-from reconciler.compat.gotemplate.limits import BUDGET, MAX_REGEX_SECONDS, spend
+from reconciler.compat.gotemplate.limits import RENDERING, spend
 from reconciler.compat.gotemplate.values import Function, Slice, from_bytes, strings, to_bytes
 
 MAX_PATTERN = 4096
@@ -31,14 +30,6 @@ def _library() -> tuple[Any, Any]:
     return re2, options
 
 
-def _spend_time(since: float) -> None:
-    """Charges the budget for elapsed time. A search may scan all the text or hardly any, and only a clock can tell."""
-    budget = BUDGET.get()
-    budget.regex_seconds -= time.thread_time() - since
-    if budget.regex_seconds < 0:
-        raise LimitExceeded(f"regular expressions exceed the limit of {MAX_REGEX_SECONDS} s of processor time")
-
-
 def _compile(pattern: str) -> Any:
     """Compiles the pattern, or returns None if Go would reject it."""
     if len(pattern) > MAX_PATTERN:
@@ -47,15 +38,14 @@ def _compile(pattern: str) -> Any:
     if "\\C" in pattern and any(_ANY_BYTE.findall(pattern)):
         return None
     re2, options = _library()
-    started = time.thread_time()
     try:
-        return re2.compile(to_bytes(pattern), options)
+        regex = re2.compile(to_bytes(pattern), options)
     except re2.error as error:
         if "pattern too large" in str(error):
             raise LimitExceeded("the regular expression exceeds the limit of 1 MiB when compiled") from None
         return None
-    finally:
-        _spend_time(started)
+    RENDERING.get().budget.spend_once(("template regex", pattern), 200 + 4 * regex.programsize)
+    return regex
 
 
 def _matches(pattern: str, data: bytes) -> Iterator[Any]:
@@ -72,9 +62,9 @@ def _search_all(regex: Any, data: bytes) -> Iterator[Any]:
     position, last_end = 0, -1
     while position <= len(data):
         spend(_SEARCH_STEPS + 2 * regex.groups)
-        started = time.thread_time()
+        # Each search may scan all the rest again. Few do, so this is charged at a lower rate, and only to the budget.
+        RENDERING.get().budget.spend(regex.programsize * (len(data) - position) // 256)
         match = regex.search(data, position)
-        _spend_time(started)
         if match is None:
             return
         start, end = match.span()

@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cache, lru_cache
+from itertools import groupby
 from typing import Any
 
 from cel_expr_python import cel
 
 from api.objects import Json, Object
+from reconciler.compat.budget import size_of
 from reconciler.compat.schema import patterns
 from reconciler.compat.schema.cel import addresses, lists, measures, syntax  # noqa: F401  # They fill FUNCTIONS.
 from reconciler.compat.schema.cel.checking import NUMBERS, ORDERED, declarations
 from reconciler.compat.schema.cel.functions import FUNCTIONS, Function
-from reconciler.compat.schema.cel.meter import METER, Meter, RuleError, weight
+from reconciler.compat.schema.cel.meter import METER, OVER_LIMIT, Meter, RuleError, weight
 from reconciler.compat.schema.cel.shapes import Shape, convert, parsed
 from reconciler.compat.schema.violation import ABSENT
 
@@ -29,6 +31,10 @@ _EXTENSIONS = [
 _KINDS = (*NUMBERS, *ORDERED, "list<dyn>", "map<dyn,dyn>")
 # Marks an error raised by a library function, whose text is known to hold no value.
 _OURS = "\N{SECTION SIGN}"
+_KNOWN_FAILURES = "divide by zero|modulus by zero|overflow|No matching overload|No overload"
+# A rule's types grow as its values do, and the checker cannot be interrupted.
+_MOST_GROWTH = 1 << 12
+_LIBRARY_UNITS = 60
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Program:
     _growth: int
 
     def evaluate(self, meter: Meter, value: Json, old: Json) -> Json:
+        meter.budget.spend(4 * (size_of(value) + (size_of(old) if self.uses_old and old is not ABSENT else 0)))
         # The old value travels in a list, which is empty if there is none.
         data = {"self": convert(self._shape, value)}
         data["oldSelf"] = [convert(self._shape, old)] if self.uses_old and old is not ABSENT else []
@@ -60,16 +67,19 @@ class Program:
         # `||` and `exists` can absorb the error of a spent budget.
         meter.spend(0)
         if failure:
-            raise RuleError(self._safe_cause(failure), failure.replace(_OURS, ""))
+            raise RuleError(self._safe_cause(failure, meter))
         return outcome
 
-    def _safe_cause(self, failure: str) -> str:
+    def _safe_cause(self, failure: str, meter: Meter) -> str:
         """Describes a failure without quoting a value, which the engine's own text may do."""
-        if ours := re.match(f"[A-Z_]+: (?:.*RuleError: )?{_OURS}(.*?){_OURS}", failure):
+        ours = re.match(f"[A-Z_]+: (?:.*RuleError: )?{_OURS}(.*?){_OURS}", failure)
+        if ours and ours[1] in meter.causes:
             return ours[1]
-        if missing := re.match('NOT_FOUND: Key not found in map : "(.*)"', failure):
-            return f"no such key: {missing[1]}" if missing[1] in re.findall(r"\w+", self.text) else "no such key"
-        known = re.search("divide by zero|modulus by zero|overflow|No matching overload|No overload", failure)
+        if failure.startswith("NOT_FOUND: Key not found in map"):
+            # A key in brackets may have been computed from a value. Without any, it is a field that the rule names.
+            missing = re.search(r': "(\w+)"', failure) if "[" not in self.text else None
+            return f"no such key: {missing[1]}" if missing and missing[1] in self.text else "no such key"
+        known = re.search(_KNOWN_FAILURES, re.split("[\"']", failure)[0])
         return known[0].lower() if known else "an operation failed on this value"
 
 
@@ -78,6 +88,9 @@ def compile_expression(text: str, shape: Shape, result: str | None, *, optional_
     """Compiles an expression, or raises RuleError. Unless `result` is None, it must type-check to that type."""
     _compile(_runtime(), text, check=False)
     tokens = syntax.scan(text)
+    conditions = (tuple(part) for _, part in groupby(tokens, lambda token: token in ("&&", "||")))
+    if max(map(syntax.growth, conditions)) > _MOST_GROWTH:
+        raise RuleError(OVER_LIMIT)
     if result:
         _check_types(tokens, shape, result)
         _check_literals(tokens)
@@ -124,12 +137,18 @@ def _by_kind(function: Function) -> Iterator[Function]:
 
 
 def _guarded(function: Function) -> Callable[..., Any]:
+    units = 0 if function.name == "spend_" else _LIBRARY_UNITS
+
     def call(*arguments: Any) -> Any:
+        meter = METER.get()
         try:
             # Python is slower than the engine, byte for byte.
-            METER.get().spend(16 * weight(arguments))
+            size = weight(arguments)
+            meter.spend(16 * size)
+            meter.budget.spend(units + size // 4)
             return _returnable(function.call(*arguments))
         except RuleError as error:
+            meter.causes.add(str(error))
             raise ValueError(f"{_OURS}{error}{_OURS}") from None
 
     return call
@@ -167,8 +186,8 @@ def _check_types(tokens: syntax.Tokens, shape: Shape, result: str) -> None:
 
 
 def _check_literals(tokens: syntax.Tokens) -> None:
-    for call in syntax.calls(tokens, "duration", "timestamp", "matches", "find", "findAll"):
-        argument = call.parts[-1 if call.name == "matches" else 0]
+    for call in syntax.calls(tokens, "duration", "timestamp", "matches_", "find", "findAll"):
+        argument = call.parts[-1 if call.name == "matches_" else 0]
         if len(argument) != 1 or not isinstance(argument[0], str) or argument[0][-1] not in "'\"":
             continue
         if call.name in ("duration", "timestamp"):

@@ -98,6 +98,20 @@ def _join(items: list[str], separator: str = "") -> str:
     return separator.join(items)
 
 
+function(".contains_", "string string", "bool")(operator.contains)
+
+
+@function(".split_", "string string", "list<string>")
+@function(".split_", "string string int", "list<string>")
+def _split(text: str, separator: str, limit: int = -1) -> list[str]:
+    METER.get().budget.spend(4 * text.count(separator))
+    if limit == 0:
+        return []
+    if separator:
+        return text.split(separator, max(limit - 1, -1))
+    return [*text[: limit - 1], text[limit - 1 :]] if 0 < limit < len(text) else list(text)
+
+
 @function(".distinct_", "list<~T>", "list<~T>")
 def _distinct(items: list[Any]) -> list[Any]:
     return list({identity(item): item for item in items}.values())
@@ -118,19 +132,32 @@ function("sets.equivalent_", "list<~T> list<~T>", "bool")(_on_sets(operator.eq))
 function("sets.intersects_", "list<~T> list<~T>", "bool")(_on_sets(operator.and_))
 
 
+def _regex(pattern: str, text: str) -> Any:
+    try:
+        return patterns.for_search(pattern, text, METER.get().budget)
+    except patterns.TextTooLong:
+        raise RuleError("a string is too long to be searched with so large a regular expression") from None
+    except ValueError:
+        raise RuleError("a regular expression does not compile") from None
+
+
+@function("matches_", "string string", "bool")
+@function(".matches_", "string string", "bool")
+def _matches(text: str, pattern: str) -> bool:
+    return _regex(pattern, text).search(text) is not None
+
+
 @function(".findAll", "string string", "list<string>")
 @function(".findAll", "string string int", "list<string>")
 def _find_all(text: str, pattern: str, limit: int = -1) -> list[str]:
-    try:
-        matches = patterns.compiled(pattern).finditer(text)
-    except ValueError:
-        raise RuleError("a regular expression does not compile") from None
+    regex = _regex(pattern, text)
     found: list[str] = []
     end = -1
-    for match in matches:
+    for match in regex.finditer(text):
         if len(found) == limit:
             break
         METER.get().spend(len(text) - match.start())
+        METER.get().budget.spend(regex.programsize * (len(text) - match.end()) // 256)
         # Go skips an empty match that touches the one before it.
         if match.end() != end:
             found.append(match[0])

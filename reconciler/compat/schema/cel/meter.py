@@ -3,25 +3,28 @@
 from contextvars import ContextVar
 
 from api.objects import Json
+from reconciler.compat.budget import Budget
 
 # Roughly in bytes copied. Spending it all takes about a second.
 _BUDGET = 1 << 28
+OVER_LIMIT = "the rules of this value exceed their cost limit"
 _CALL = 1000
 _VALUE = 16
+# What that comes to in the units of a Budget.
+_CALL_UNITS = 30
+_BYTES_PER_UNIT = 128
 
 
 class RuleError(Exception):
-    """Why a rule cannot be compiled or evaluated. The message never quotes a value; `detail` may."""
-
-    def __init__(self, cause: str, detail: str = "") -> None:
-        super().__init__(cause)
-        self.detail = detail
+    """Why a rule cannot be compiled or evaluated. The message never quotes a value."""
 
 
 class Meter:
     """Charges for work in advance, assuming that each variable is as large as the largest value seen."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.causes: set[str] = set()  # What the library's functions have raised.
         self._left = _BUDGET
         self._largest = 0
         self._growth = 1
@@ -37,7 +40,8 @@ class Meter:
     def spend(self, units: int) -> None:
         self._left -= _CALL + units
         if self.exhausted:
-            raise RuleError("the rules of this value exceed their cost limit")
+            raise RuleError(OVER_LIMIT)
+        self.budget.spend(_CALL_UNITS + units // _BYTES_PER_UNIT)
 
     def use(self, count: int) -> None:
         self.spend(count * self._growth * self._largest)

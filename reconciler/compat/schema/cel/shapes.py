@@ -55,10 +55,10 @@ def shape_of(node: Object) -> Shape | None:
         return None
     properties = node.get("properties", {}) | (_RESOURCE if node.get(EMBEDDED) else {})
     shapes = {key: shape for key, schema in properties.items() if (shape := shape_of(schema))}
-    return Shape("object", fields=tuple(Field(key, name, shapes[key]) for key in shapes for name in _names(key)))
+    return Shape("object", fields=tuple(Field(key, name, shapes[key]) for key in shapes for name in names_of(key)))
 
 
-def _names(key: str) -> tuple[str, ...]:
+def names_of(key: str) -> tuple[str, ...]:
     if _RESERVED.fullmatch(key):
         return f"__{key}__", key
     name = re.sub("__|[-./]", lambda match: _ESCAPES[match[0]], key)

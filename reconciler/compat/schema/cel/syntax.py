@@ -20,7 +20,7 @@ _BUILDERS = ("map", "transformList", "transformMap", "transformMapEntry", "optMa
 _APPENDERS = ("map", "transformList", "transformMap", "transformMapEntry", "filter", "sortBy")
 _MACROS = (*_BUILDERS, "all", "exists", "exists_one", "existsOne", "filter", "sortBy")
 # The engine's own are unbounded or lack an overload, and a name that it owns cannot be declared again.
-_REPLACED = ("indexOf", "lastIndexOf", "replace", "join", "distinct")
+_REPLACED = ("indexOf", "lastIndexOf", "replace", "join", "distinct", "matches", "contains", "split")
 _REPLACED_IN_NAMESPACE = {"lists": ("range",), "sets": ("contains", "equivalent", "intersects")}
 # Python cannot hand the engine an optional, so these give a list of at most one item.
 _OPTIONAL_RESULTS = ("named", "validate")
@@ -82,7 +82,7 @@ def _take_function(tokens: list[str | Group | Select]) -> str:
     last = tokens[-1] if tokens else ""
     if isinstance(last, str) and last.isidentifier() and last != "in":
         tokens.pop()
-        return last
+        return f"{last}_" if last == "matches" else last
     if not isinstance(last, Select):
         return ""
     tokens[-1] = "."
@@ -114,11 +114,12 @@ def variables(tokens: Tokens) -> list[str]:
 
 def growth(tokens: Tokens) -> int:
     """Returns how many times larger than its input a value can become: `.map(x, x + x)` doubles it, as quoting can."""
-    copies = (sum(name in _bound(macro) for name in variables(macro.parts[-1])) for macro in calls(tokens, *_BUILDERS))
+    copies = (sum(name in bound(macro) for name in variables(macro.parts[-1])) for macro in calls(tokens, *_BUILDERS))
     return math.prod(max(count, 1) for count in copies) << len(list(calls(tokens, "quote")))
 
 
-def _bound(macro: Group) -> list[str]:
+def bound(macro: Group) -> list[str]:
+    """Returns the names of a macro's variables."""
     two = macro.name.startswith("transform") or (macro.name != "map" and len(macro.parts) == 3)
     return [name for part in macro.parts[: 2 if two else 1] for name in variables(part)]
 
@@ -158,12 +159,12 @@ def for_evaluation(tokens: Tokens) -> str:
 
 def _metered(macro: Group) -> str:
     """Rewrites a macro to charge each iteration for the outer variables it uses. Maps are built from entry lists."""
-    bound = _bound(macro)
+    own = bound(macro)
     parts = [for_evaluation(part) for part in macro.parts]
     if macro.name == "transformMap":
         parts[-1] = f"{{{parts[0]}: {parts[-1]}}}"
-    for index in range(len(bound), len(parts)):
-        outside = sum(name not in bound for name in variables(macro.parts[index]))
+    for index in range(len(own), len(parts)):
+        outside = sum(name not in own for name in variables(macro.parts[index]))
         appends = macro.name in _APPENDERS and index == len(parts) - 1
         parts[index] = f"!spend_({outside}, {str(appends).lower()}) ? false : {parts[index]}"
     if macro.name.startswith("transformMap"):
