@@ -73,7 +73,7 @@ TENANTS: Mapping[str, Callable[[], Tenant]] = {
     "template loops": lambda: with_template(_LOOP + "{}", workers=50),
     "template searches": lambda: with_template('{{ regexReplaceAll "a*b|a" (repeat 200000 "a") "" }}'),
     "long templates": lambda: with_template("{{ $_ := 1 }}" * 700 + "{}", copies=100),
-    "many patches": lambda: with_patches({"value": {}}, workers=500, copies=2000),
+    "many patches": lambda: with_patches({"value": {}}, workers=100, copies=7000),
     "naming templates": _naming,
     "pattern": lambda: with_variable({**TEXT, "pattern": _PATTERN}, "ab" * 7000, workers=15),
     "CEL matches": lambda: with_rule(TEXT, f"!self.matches('{_PATTERN}')", "ab" * 7000, workers=15),

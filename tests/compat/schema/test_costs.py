@@ -35,4 +35,4 @@ CASES = [
 
 @pytest.mark.parametrize(("schema", "refused"), CASES)
 def test_estimated_cost(schema, refused):
-    assert bool(list(check_costs(schema))) == refused
+    assert bool(list(check_costs({"type": "object", "properties": {"field": schema}}))) == refused

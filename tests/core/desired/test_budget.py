@@ -35,7 +35,7 @@ def planner(cls, cluster):
 @pytest.mark.parametrize("name", [name for name in TENANTS if not name.startswith("long")])
 def test_each_kind_of_work_is_charged(name):
     with pytest.raises(InvalidObject, match="exceeds the budget"):
-        planner(*TENANTS[name]())(Budget(SMALL * 2 if name == "many patches" else SMALL))
+        planner(*TENANTS[name]())(Budget(SMALL))
 
 
 def test_checking_a_class_is_charged():
