@@ -47,7 +47,7 @@ def test_a_cluster_is_defaulted_and_checked(api, admitted, topology, server):
 
 
 def test_transition_rules_bind_users_but_let_new_defaults_and_finalizers_through(api, admitted, topology):
-    frozen = [{"rule": "self == oldSelf", "messageExpression": "'must stay at ' + string(oldSelf.gb)"}]
+    frozen = [{"rule": "self == oldSelf", "messageExpression": "'must stay at %d'.format([oldSelf.gb])"}]
     define(
         api, "disk", {"type": "object", "properties": {"gb": {"type": "integer"}}, "x-kubernetes-validations": frozen}
     )
