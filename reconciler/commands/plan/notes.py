@@ -31,8 +31,8 @@ def old_defaults(pairs: Iterable[Pair], given: Mapping[Ref, Object]) -> Iterator
                 keeping[after.blueprint.cls.ref, entry["name"]].append(after.cluster)
     for (cls, name), clusters in keeping.items():
         yield (
-            f"{cls} changes the default of variable {name}, but the old one stays in {len(clusters):,} of its Clusters, "
-            f"where it is stored ({clusters_named(clusters)}); set the variable in a Cluster to move it"
+            f"{cls} changes the default of variable {name}, but the old one stays in {len(clusters):,} of its "
+            f"Clusters, where it is stored ({clusters_named(clusters)}); set the variable in a Cluster to move it"
         )
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 
 from api import keys
-from api.objects import Json, Object, group_of
+from api.objects import Json, Object, dig, group_of
 from reconciler.core import references
 from reconciler.core.desired.draft import Draft
 from reconciler.core.desired.observed import Observed
