@@ -90,6 +90,10 @@ def test_a_new_version_waits_for_the_last_to_reach_every_machine_and_pool(api, a
     demo.report_control_plane()
     assert "cannot be decreased" in refusal(lambda: demo.edit(version="v1.32.0"))
     assert "cannot skip a minor version" in refusal(lambda: demo.edit(version="v1.35.0"))
+    # Cluster API's end-to-end specs look for these words, in a refusal with code 422.
+    api.merge("Cluster", "demo", {"metadata": {"annotations": {keys.PENDING_HOOKS: "AfterClusterUpgrade"}}})
+    assert '"AfterClusterUpgrade" hook is still blocking' in refusal(lambda: demo.edit(version=NEXT), 422)
+    api.merge("Cluster", "demo", {"metadata": {"annotations": {keys.PENDING_HOOKS: None}}})
 
     demo.add_machine("general", version="v1.32.0")
     assert "not reached v1.33.0: MachineDeployment demo-general" in refusal(lambda: demo.edit(version=NEXT))

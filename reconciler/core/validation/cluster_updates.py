@@ -60,7 +60,9 @@ def check_version_step(old: Cluster, new: Cluster, cls: ClusterClass) -> Iterato
         cause = f"cannot skip a minor version from {before} to {after}, unless the class lists kubernetesVersions"
         yield Finding("version-skipped", VERSION, cause)
     elif AFTER_UPGRADE in _pending(new.metadata.annotations):
-        yield Finding("upgrade-under-way", VERSION, f"cannot be changed until hook {AFTER_UPGRADE} has let go")
+        # Cluster API's end-to-end specs look for the words from the hook's name on.
+        cause = f'cannot be changed while the "{AFTER_UPGRADE}" hook is still blocking'
+        yield Finding("upgrade-under-way", VERSION, cause)
 
 
 def check_at_rest(old: Object, running: Running) -> Asking[list[Finding]]:
