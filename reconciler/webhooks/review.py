@@ -8,7 +8,7 @@ from pydantic_core import from_json, to_json
 
 from api import keys
 from api.errors import UserError
-from api.objects import FieldPath, Json, Object, dig, format_path, present, put
+from api.objects import FieldPath, Json, Object, dig, format_path, group_of, present, put
 from reconciler.core.validation.finding import Finding
 
 _TYPE = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
@@ -36,8 +36,8 @@ class Response:
     topology: Object | None = None  # To store in place of the Cluster's.
 
 
-def read_review(body: bytes, kind: str) -> Review:
-    """Parses an AdmissionReview. Raises UserError for anything but a review of that kind."""
+def read_review(body: bytes, kind: str | None) -> Review:
+    """Parses an AdmissionReview. Raises UserError for anything but a review of that kind; None takes any kind."""
     try:
         review = from_json(body, allow_inf_nan=False)
     except ValueError:
@@ -74,9 +74,12 @@ def failure(review: Review, cause: str) -> Object:
     return _envelope(review, {"allowed": False, "status": {"code": 500, "reason": "InternalError", "message": cause}})
 
 
-def _object(request: Object, field: str, kind: str) -> Object:
+def _object(request: Object, field: str, kind: str | None) -> Object:
     obj: Object = dig(request, field)
-    if (dig(obj, "apiVersion"), dig(obj, "kind")) != (keys.API_VERSION, kind):
+    if kind is None:
+        if not all(isinstance(dig(obj, key), str) for key in ("apiVersion", "kind")):
+            raise UserError(f"request.{field} is not a Kubernetes object")
+    elif (dig(obj, "apiVersion"), dig(obj, "kind")) != (keys.API_VERSION, kind):
         raise UserError(f"request.{field} is not a {kind} of {keys.API_VERSION}")
     # With generateName there is no name yet, and older servers leave the namespace to the request.
     for key in "name", "namespace":
@@ -90,7 +93,8 @@ def _envelope(review: Review, response: Object) -> Object:
 
 def _refusal(review: Review, findings: Sequence[Finding]) -> Object:
     kind, name = review.subject["kind"], review.subject["metadata"]["name"]
-    details, subject = {"group": keys.GROUP, "kind": kind, "name": name}, f'{kind}.{keys.GROUP} "{name}"'
+    group = group_of(review.subject["apiVersion"])
+    details, subject = {"group": group, "kind": kind, "name": name}, f'{kind}.{group} "{name}"'
     if review.deletes:
         return {"code": 403, "reason": "Forbidden", "message": f"{subject} {findings[0].message}", "details": details}
     causes = [

@@ -11,6 +11,7 @@ from api.errors import UserError
 from api.objects import Object, Ref
 from reconciler.controllers.component import Component
 from reconciler.kube.errors import redacted
+from reconciler.webhooks import teardown
 from reconciler.webhooks.certificates import Certificate
 from reconciler.webhooks.classes import ClassWebhook
 from reconciler.webhooks.clusters import ClusterWebhooks
@@ -34,9 +35,10 @@ class WebhookServer(Component):
         self._lookups, self._listening = lookups, False
         clusters, classes = ClusterWebhooks(lookups), ClassWebhook(lookups)
         self._routes = [
-            _route("mutate", "Cluster", clusters.mutate),
-            _route("validate", "Cluster", clusters.validate),
-            _route("validate", "ClusterClass", classes.validate),
+            _kind_route("mutate", "Cluster", clusters.mutate),
+            _kind_route("validate", "Cluster", clusters.validate),
+            _kind_route("validate", "ClusterClass", classes.validate),
+            _route(teardown.PATH, "validate-teardown", None, teardown.TeardownWebhook(lookups).validate),
         ]
 
     def readiness_fault(self) -> str | None:
@@ -61,9 +63,11 @@ class WebhookServer(Component):
             await runner.cleanup()
 
 
-def _route(action: str, kind: str, handler: Handler) -> web.RouteDef:
-    webhook = f"{action}-{kind.lower()}"
+def _kind_route(action: str, kind: str, handler: Handler) -> web.RouteDef:
+    return _route(f"/{action}-cluster-x-k8s-io-v1beta2-{kind.lower()}", f"{action}-{kind.lower()}", kind, handler)
 
+
+def _route(path: str, webhook: str, kind: str | None, handler: Handler) -> web.RouteDef:
     async def handle(request: web.Request) -> web.Response:
         try:
             review = read_review(await _body(request), kind)
@@ -74,7 +78,7 @@ def _route(action: str, kind: str, handler: Handler) -> web.RouteDef:
         REVIEWS.labels(webhook, result).inc()
         return web.json_response(reply)
 
-    return web.post(f"/{action}-cluster-x-k8s-io-v1beta2-{kind.lower()}", handle)
+    return web.post(path, handle)
 
 
 async def _body(request: web.Request) -> bytes:

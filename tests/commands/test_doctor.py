@@ -5,13 +5,15 @@ from pathlib import Path
 import pytest
 import yaml
 
-from api import rollout
+from api import keys, rollout
 from reconciler.commands.doctor.diagnosis import Step, diagnose
 from reconciler.commands.doctor.survey import survey
 from reconciler.kube import config
 from reconciler.kube.client import Client
 from reconciler.sources.managers import ManagerProcess
+from reconciler.webhooks import teardown
 from tests.support import example
+from tests.support.extension_setup import start_deleting
 from tests.support.switch import (
     CORE,
     GATE_OFF,
@@ -19,8 +21,10 @@ from tests.support.switch import (
     core_deployment,
     core_pod,
     deployment,
+    teardown_entries,
     webhook_configurations,
 )
+from tests.support.topology import Topology
 
 PATCHES = Path(__file__).parents[2] / "config" / "switch"
 OURS = {"app.kubernetes.io/name": "topologist"}
@@ -169,17 +173,48 @@ async def test_warnings_name_what_needs_care(site, api):
         condition = {"type": "TopologyReconciled", "status": "False", "reason": reason, "message": ""}
         api.status("Cluster", name, {"conditions": [{**condition, "lastTransitionTime": "2026-01-01T00:00:00Z"}]})
     api.create(example.cluster("pinned", annotations={rollout.PIN: "example-1"}))
-    typed = {"apiVersion": "runtime.cluster.x-k8s.io/v1beta2", "kind": "ExtensionConfig"}
-    api.create({**typed, "metadata": {"name": "backup"}, "spec": {"clientConfig": {"url": "https://127.0.0.1"}}})
-    hook = {"apiVersion": "hooks.runtime.cluster.x-k8s.io/v1alpha1", "hook": "BeforeClusterDelete"}
-    api.status("ExtensionConfig", "backup", {"handlers": [{"name": "save.backup", "requestHook": hook}]})
     found = await site.diagnosis()
     assert not found.faults
-    parts = ["has --watch-filter", "/bad cannot be reconciled", "/busy in mid-upgrade", "waiting for save.backup"]
+    parts = ["has --watch-filter", "/bad cannot be reconciled", "/busy in mid-upgrade"]
     parts += ["/braked has a held change", "/pinned has a held change"]
     assert all(part in warning for part, warning in zip(parts, found.warnings, strict=True)), found
     site.core(GATE_ON)
     assert f"ignores the pin of Cluster {api.namespace}/pinned" in (await site.diagnosis()).warnings[-1]
+
+
+async def test_a_delete_hook_needs_the_teardown_webhooks_and_a_held_deletion_is_named(site, api):
+    def register(core_namespace):
+        _, validating = webhook_configurations("topologist")
+        client = validating["webhooks"][0]["clientConfig"]
+        client = {**client, "service": {**client["service"], "path": teardown.PATH}}
+        validating["webhooks"] += [
+            {**entry, "clientConfig": client, "rules": []} for entry in teardown_entries(core_namespace)
+        ]
+        api.apply(validating)
+
+    site.handed_over()
+    site.controller("--feature-gates=RuntimeSDK=true")
+    await site.expect(Step.HANDED_OVER)
+    typed = {"apiVersion": "runtime.cluster.x-k8s.io/v1beta2", "kind": "ExtensionConfig"}
+    api.create({**typed, "metadata": {"name": "backup"}, "spec": {"clientConfig": {"url": "https://127.0.0.1"}}})
+    hook = {"apiVersion": "hooks.runtime.cluster.x-k8s.io/v1alpha1", "hook": "BeforeClusterDelete"}
+    api.status("ExtensionConfig", "backup", {"handlers": [{"name": "save.backup", "requestHook": hook}]})
+    await site.expect(Step.HANDED_OVER, "without waiting for save.backup: register topologist's teardown webhooks")
+    site.core(GATE_ON)
+    await site.expect(Step.WEBHOOKS_MOVED, "register topologist's teardown webhooks")
+    site.core(GATE_OFF)
+    register("elsewhere")
+    await site.expect(Step.HANDED_OVER, f"must match the accounts of {api.namespace}")
+    register(api.namespace)
+    await site.expect(Step.HANDED_OVER)
+
+    api.create(example.cluster())
+    start_deleting(api, Topology(api))
+    (warning,) = (await site.diagnosis()).warnings
+    assert f"deleting Cluster {api.namespace}/demo waits for BeforeClusterDelete" in warning
+    assert keys.OK_TO_DELETE in warning
+    api.merge("Cluster", "demo", {"metadata": {"annotations": {keys.OK_TO_DELETE: ""}}})
+    assert not (await site.diagnosis()).warnings
 
 
 def test_the_command_only_reads_and_tells_by_its_exit_status(site, cli, user):

@@ -81,6 +81,10 @@ def test_kustomize_and_helm_install_the_same(folder, flags):
     for (kind, _, _), obj in rendered.items():
         if kind == "CustomResourceDefinition":
             assert obj["metadata"].pop("annotations") == {"helm.sh/resource-policy": "keep"}
+    # An overlay turns gate RuntimeSDK on with a flag alone, so the base always has the entries that hold a deletion.
+    if (webhooks := ("ValidatingWebhookConfiguration", None, "topologist")) in rendered:
+        assert not any("teardown" in entry["name"] for entry in rendered[webhooks]["webhooks"])
+        rendered[webhooks] = by_identity(chart(EXTRAS))[webhooks]
     assert built == rendered
 
 

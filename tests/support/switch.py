@@ -5,11 +5,15 @@ api.create_all(webhook_configurations("capi"))                # or "topologist"
 """
 
 import base64
+from pathlib import Path
+
+import yaml
 
 GATE_ON = "--feature-gates=MachinePool=true,ClusterTopology=true"
 GATE_OFF = "--feature-gates=MachinePool=true,ClusterTopology=false"
 CORE = "capi-controller-manager"
 CORE_LABELS = {"cluster.x-k8s.io/provider": "cluster-api"}
+_SHIPPED = Path(__file__).parents[2] / "config" / "base" / "webhooks" / "webhooks.yaml"
 _ENTRIES = {
     "Mutating": [("default", "mutate", "cluster")],
     "Validating": [("validation", "validate", "cluster"), ("validation", "validate", "clusterclass")],
@@ -33,6 +37,12 @@ def core_deployment(*args, replicas=1):
 def core_pod(name, *args):
     metadata = {"name": name, "labels": CORE_LABELS}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec(*args)}
+
+
+def teardown_entries(core_namespace):
+    """The shipped webhook entries that hold a deletion, for a core manager in that namespace."""
+    _, validating = yaml.safe_load_all(_SHIPPED.read_text().replace("capi-system", core_namespace))
+    return [entry for entry in validating["webhooks"] if ".teardown." in entry["name"]]
 
 
 def webhook_configurations(owner, ca=b"certificate"):

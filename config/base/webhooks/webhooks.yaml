@@ -69,3 +69,75 @@ webhooks:
     matchPolicy: Equivalent
     sideEffects: None
     timeoutSeconds: 10
+  - name: objects.teardown.topologist.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service:
+        namespace: "topologist-system"
+        name: topologist-webhook
+        path: /validate-teardown
+    failurePolicy: Fail
+    matchPolicy: Equivalent
+    sideEffects: None
+    timeoutSeconds: 10
+    matchConditions:
+      - name: by-the-core-manager
+        expression: request.userInfo.username.startsWith('system:serviceaccount:capi-system:')
+      - name: owned-by-a-cluster
+        expression: >-
+          has(oldObject.metadata.ownerReferences)
+          && oldObject.metadata.ownerReferences.exists(owner, owner.kind == 'Cluster')
+          && !oldObject.metadata.ownerReferences.exists(owner, owner.kind in ['Machine', 'MachinePool'])
+    objectSelector:
+      matchExpressions:
+        - key: cluster.x-k8s.io/cluster-name
+          operator: Exists
+    # A provider's control plane and infrastructure cluster may be in any group.
+    rules:
+      - apiGroups: ["*"]
+        apiVersions: ["*"]
+        resources: ["*"]
+        operations: [DELETE]
+        scope: Namespaced
+  - name: bindings.teardown.topologist.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service:
+        namespace: "topologist-system"
+        name: topologist-webhook
+        path: /validate-teardown
+    failurePolicy: Fail
+    matchPolicy: Equivalent
+    sideEffects: None
+    timeoutSeconds: 10
+    matchConditions:
+      - name: by-the-core-manager
+        expression: request.userInfo.username.startsWith('system:serviceaccount:capi-system:')
+    rules:
+      - apiGroups: [addons.cluster.x-k8s.io]
+        apiVersions: ["*"]
+        resources: [clusterresourcesetbindings]
+        operations: [DELETE]
+  - name: finalizer.teardown.topologist.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service:
+        namespace: "topologist-system"
+        name: topologist-webhook
+        path: /validate-teardown
+    failurePolicy: Fail
+    matchPolicy: Equivalent
+    sideEffects: None
+    timeoutSeconds: 10
+    matchConditions:
+      - name: by-the-core-manager
+        expression: request.userInfo.username.startsWith('system:serviceaccount:capi-system:')
+      - name: removes-its-finalizer
+        expression: >-
+          has(oldObject.metadata.finalizers) && 'cluster.cluster.x-k8s.io' in oldObject.metadata.finalizers
+          && !(has(object.metadata.finalizers) && 'cluster.cluster.x-k8s.io' in object.metadata.finalizers)
+    rules:
+      - apiGroups: [cluster.x-k8s.io]
+        apiVersions: [v1beta2]
+        resources: [clusters]
+        operations: [UPDATE]

@@ -8,9 +8,11 @@ from api import keys, rollout
 from api.objects import Object, Ref, annotations_of, dig, labels_of
 from api.selector import parse_selector
 from reconciler.commands.doctor.survey import WEBHOOKS, Controller, Survey
+from reconciler.core.desired.hooks import BEFORE_DELETE, SKIP_DELETE_HOOK, awaits_delete_hook
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
 from reconciler.sources.managers import CORE, TOPOLOGY_GATE, ManagerProcess
+from reconciler.webhooks import teardown
 
 # Without these, we would refuse or drop what upstream's controller honours.
 _SHARED_GATES = ("MachineTaintPropagation", "RuntimeSDK")
@@ -65,6 +67,8 @@ def diagnose(found: Survey) -> Diagnosis:
         return Diagnosis(None, [f"no Deployment has the label {CORE}: install Cluster API's core manager"], [])
     step = _step(found)
     faults = [*_core_faults(found), *_webhook_faults(found), *_controller_faults(found), *_gate_faults(found)]
+    if step in (Step.WEBHOOKS_MOVED, Step.HANDED_OVER):
+        faults += _teardown_faults(found)
     if step is Step.HANDED_OVER:
         faults += _orphans(found)
     unread = (f"not checked: {each}" for each in found.unread)
@@ -105,6 +109,22 @@ def _webhook_faults(found: Survey) -> Iterator[str]:
         yield "topologist's webhooks have no ready Pod, so changes to Clusters fail: start one, or remove them"
     if untrusted := [each.name for each in ours if not each.has_ca]:
         yield f"no caBundle in {_some(untrusted)}, so the API server cannot call it: look at cert-manager's cainjector"
+
+
+def _teardown_faults(found: Survey) -> Iterator[str]:
+    """Checks that the core manager's deletions reach our webhook, if an extension may want to hold one."""
+    if not (found.delete_hooks and _calls_hooks(found)):
+        return
+    entries, namespace = [each for each in found.webhooks if each.path == teardown.PATH], found.core[0].ref.namespace
+    loss = f"with the gate off, Cluster API deletes Machines without waiting for {_some(found.delete_hooks)}"
+    if not entries:
+        yield f"{loss}: register topologist's teardown webhooks, which the chart adds with featureGates.RuntimeSDK"
+    elif not all(any(f"system:serviceaccount:{namespace}:" in text for text in each.conditions) for each in entries):
+        yield f"{loss}: the teardown webhooks must match the accounts of {namespace}, so set the chart's coreNamespace"
+
+
+def _calls_hooks(found: Survey) -> bool:
+    return any(controller.manager.has_gate("RuntimeSDK") for controller in found.controllers)
 
 
 def _controller_faults(found: Survey) -> Iterator[str]:
@@ -163,8 +183,8 @@ def _warnings(found: Survey, step: Step) -> Iterator[str]:
         yield f"{_clusters(failing)} cannot be reconciled: see `topologist status`"
     if upgrading := _with_reason(found.clusters, outcomes.UPGRADING):
         yield f"{_clusters(upgrading)} in mid-upgrade: with the gate off, a new Machine may start at the old version"
-    if found.delete_hooks:
-        yield f"with the gate off, Cluster API deletes Machines without waiting for {_some(found.delete_hooks)}"
+    if _calls_hooks(found) and (deleting := list(filter(awaits_delete_hook, found.clusters))):
+        yield f"deleting {_clusters(deleting)} waits for {BEFORE_DELETE}: see `topologist status`; {SKIP_DELETE_HOOK}"
     if found.old_stored_versions:
         who = "topologist" if step is Step.HANDED_OVER else "the core manager"
         yield (

@@ -10,6 +10,7 @@ from api.objects import Object, dig, labels_of, name_of
 from reconciler.controllers.diagnostics.access import ACCESS_REVIEWS
 from reconciler.controllers.migration import CLASS_CRD, old_stored_versions
 from reconciler.core.desired.blueprint import class_of
+from reconciler.core.desired.hooks import BEFORE_DELETE
 from reconciler.core.rollout.overview import Held
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
@@ -18,6 +19,7 @@ from reconciler.sources.caches import CLUSTERS, CRDS
 from reconciler.sources.extensions.configs import CONFIGS
 from reconciler.sources.managers import CORE, CORE_NAMESPACE, DEPLOYMENTS, PODS, PROVIDER, ManagerProcess
 from reconciler.sources.rollouts import load_rollouts
+from reconciler.webhooks import teardown
 
 T = TypeVar("T")
 
@@ -43,6 +45,7 @@ class Webhook:
     path: str
     ours: bool
     has_ca: bool
+    conditions: Sequence[str]  # The CEL expressions that select its requests.
 
 
 @dataclass(frozen=True)
@@ -158,13 +161,13 @@ def _webhooks(configuration: Object) -> Iterator[Webhook]:
     for entry in configuration.get("webhooks") or ():
         target = entry["clientConfig"]
         address = dig(target, "service", "path") or target.get("url", "")
-        is_off = any(each["expression"].strip() == "false" for each in entry.get("matchConditions") or ())
+        conditions = [each["expression"].strip() for each in entry.get("matchConditions") or ()]
         ours = name_of(configuration) == _OURS or dig(target, "service", "name") == f"{_OURS}-webhook"
-        for path in WEBHOOKS:
-            if address.endswith(path) and not is_off:
-                yield Webhook(entry["name"], path, ours, has_ca=bool(target.get("caBundle")))
+        for path in (*WEBHOOKS, teardown.PATH) if ours else WEBHOOKS:
+            if address.endswith(path) and "false" not in conditions:
+                yield Webhook(entry["name"], path, ours, bool(target.get("caBundle")), conditions)
 
 
 def _delete_hooks(extensions: Sequence[Object]) -> list[str]:
     handlers = (handler for each in extensions for handler in dig(each, "status", "handlers") or ())
-    return [each["name"] for each in handlers if dig(each, "requestHook", "hook") == "BeforeClusterDelete"]
+    return [each["name"] for each in handlers if dig(each, "requestHook", "hook") == BEFORE_DELETE]

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from api import keys
-from api.objects import Json, Object, Ref, annotations_of, present, put, without
+from api.errors import Transient, UserError
+from api.objects import Json, Object, Ref, annotations_of, dig, is_deleting, present, put, without
 from reconciler.core.desired.upgrade_plans import UpgradePlans
 from reconciler.core.questions import Asking, CallHook, HookAnswer, ask
 
@@ -17,11 +18,19 @@ AFTER_WORKERS = "AfterWorkersUpgrade"
 AFTER_UPGRADE = "AfterClusterUpgrade"
 BEFORE_DELETE = "BeforeClusterDelete"
 
+SKIP_DELETE_HOOK = f"to delete without that hook, annotate the Cluster with {keys.OK_TO_DELETE}"
+
 _ANNOTATION_RETRY_SECONDS = 1200
 
 
 def pending_hooks(cluster: Object) -> set[str]:
     return set(filter(None, annotations_of(cluster).get(keys.PENDING_HOOKS, "").split(",")))
+
+
+def awaits_delete_hook(cluster: Object) -> bool:
+    """Returns whether it has a topology and is being deleted, and `BeforeClusterDelete` has not yet allowed that."""
+    has_topology = bool(dig(cluster, "spec", "topology"))
+    return has_topology and is_deleting(cluster) and keys.OK_TO_DELETE not in annotations_of(cluster)
 
 
 def for_extension(obj: Object) -> Object:
@@ -68,6 +77,17 @@ class Hooks:
         if hook in self.pending and not (yield from self.blocks(hook, **fields)):
             self.pending.remove(hook)
         return hook in self.pending
+
+    def blocks_deletion(self) -> Asking[bool]:
+        """Calls `BeforeClusterDelete`. A block or a failure says how to go on without the hook."""
+        try:
+            if not (yield from self.blocks(BEFORE_DELETE)):
+                return False
+        except UserError as error:
+            raise (Transient if isinstance(error, Transient) else UserError)(f"{error} ({SKIP_DELETE_HOOK})") from None
+        answer = self.blocking[BEFORE_DELETE]
+        self.blocking[BEFORE_DELETE] = HookAnswer(answer.retry_after, f"{answer.message} ({SKIP_DELETE_HOOK})".lstrip())
+        return True
 
     def annotation_blocks_upgrade(self) -> bool:
         found = sorted(key for key in annotations_of(self._cluster) if key.startswith(keys.BEFORE_UPGRADE_PREFIX))

@@ -46,11 +46,7 @@ def plan_without_class(cluster: Object, gates: Gates) -> Asking[Plan | None]:
     if not is_deleting(cluster):
         return None
     hooks = Hooks(cluster, enabled=gates.runtime_sdk)
-    if (
-        not hooks.enabled
-        or keys.OK_TO_DELETE in annotations_of(cluster)
-        or (yield from hooks.blocks(hook.BEFORE_DELETE))
-    ):
+    if not (hooks.enabled and hook.awaits_delete_hook(cluster)) or (yield from hooks.blocks_deletion()):
         return Plan(outcomes.deleting(hooks), recheck_after=_retry_after(hooks))
     return Plan(outcomes.deleting(hooks), (PatchCluster(annotate(cluster, {keys.OK_TO_DELETE: ""}), cluster),))
 
@@ -132,7 +128,8 @@ def _retry_after(hooks: Hooks, *others: float) -> float | None:
 
 def _annotated(cluster: Object, now: UpgradeState, decision: Decision, hooks: Hooks) -> Object:
     """Records the upgrade step, which Cluster API's controllers read to allow Machines at an intermediate version."""
-    under_way = hook.AFTER_UPGRADE in hooks.pending if hooks.enabled else bool(now.plans)
+    # The brake stops an upgrade before its first hook, and kubeadm's provider must go on scaling and remediating.
+    under_way = hook.AFTER_UPGRADE in hooks.pending or (bool(now.plans) and (now.braked or not hooks.enabled))
     step = decision.versions[CONTROL_PLANE] if under_way else None
     cluster = hooks.marked(cluster)
     return (

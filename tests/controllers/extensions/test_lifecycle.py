@@ -269,3 +269,27 @@ def test_a_handler_that_came_unseen_is_not_missed(api, controller, topology, ext
     controller(GATE)
     demo.wait_for("Deleting", "BeforeClusterDelete")
     assert not may_be_deleted(demo)
+
+
+def test_a_braked_upgrade_names_the_current_version_as_its_step(api, controller, topology, extension):
+    """Otherwise kubeadm's provider sees an upgrade that is about to start, and neither scales nor remediates."""
+    extension.serve("BeforeClusterUpgrade")
+    api.create_all([extension.config(), *example.class_objects(), example.cluster(annotations={keys.BRAKE: ""})])
+    controller(GATE)
+    demo = topology()
+    demo.reconciled()
+    initialize(api, demo)
+    eventually(lambda: not pending(demo))
+    assert keys.UPGRADE_STEP not in annotations_of(demo.cluster)
+
+    demo.edit(version="v1.34.0")
+    demo.wait_for("ChangesHeld")
+    assert annotations_of(demo.cluster)[keys.UPGRADE_STEP] == "v1.33.0"
+    assert _versions(demo) == ("v1.33.0", "v1.33.0")
+    assert not pending(demo)
+    assert not extension.requests("BeforeClusterUpgrade")
+
+    api.merge("Cluster", "demo", {"metadata": {"annotations": {keys.BRAKE: None}}})
+    eventually(lambda: _versions(demo)[0] == "v1.34.0")
+    assert annotations_of(demo.cluster)[keys.UPGRADE_STEP] == "v1.34.0"
+    assert extension.requests("BeforeClusterUpgrade")
