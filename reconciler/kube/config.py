@@ -1,6 +1,7 @@
 """Finds the cluster as kubectl does."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from ipaddress import ip_address, ip_network
@@ -39,7 +40,8 @@ class Connection:
 
 async def load(kubeconfig: str | None, context: str | None) -> Connection:
     """Loads the given file, else those in KUBECONFIG, else ~/.kube/config, else the Pod's service account."""
-    connection = _connect(_find_target(kubeconfig, context))
+    target = _find_target(kubeconfig, context)
+    connection = _connect(target, lambda: _find_target(kubeconfig, target.context))
     await connection.credentials.current()
     return connection
 
@@ -89,7 +91,7 @@ def _in_cluster() -> Target:
     )
 
 
-def _connect(target: Target) -> Connection:
+def _connect(target: Target, reread: Callable[[], Target] | None = None) -> Connection:
     server = _url(target.source, "server", target.cluster.server, "https")
     host = server.host or ""
     if server.scheme == "http" and not _is_loopback(host):
@@ -98,7 +100,7 @@ def _connect(target: Target) -> Connection:
     return Connection(
         server=str(server.with_user(None).with_query(None).with_fragment(None)).rstrip("/"),
         namespace=target.namespace,
-        credentials=Credentials(target),
+        credentials=Credentials(target, reread),
         server_name=(target.cluster.tls_server_name or None) if server.scheme == "https" else None,
         proxy=_url(target.source, "proxy", proxy, "http") if proxy else None,
     )

@@ -5,6 +5,7 @@ import math
 import ssl
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import quote
@@ -15,7 +16,7 @@ from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 from api.errors import UserError
 from api.objects import present
-from reconciler.kube import exec_plugin, metrics
+from reconciler.kube import exec_plugin, metrics, oidc
 from reconciler.kube.kubeconfig import Target, User, read_file
 
 REREAD_SECONDS = 60.0
@@ -33,8 +34,9 @@ class Identity:
 
 
 class Credentials:
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, reread: Callable[[], Target] | None = None) -> None:
+        """Keeps the target's credentials. `reread` loads its kubeconfig again, where kubectl saves an OIDC token."""
+        self._target, self._reread = target, reread
         self._tls = lru_cache(maxsize=1)(self._build_tls)
         self._identity: Identity | None = None
         self._due = self._refreshed = -math.inf
@@ -93,23 +95,38 @@ class Credentials:
 
     async def _configured_authorization(self) -> str:
         user = self._target.user
-        token = read_file(user.token_file).decode(errors="replace").strip() if user.token_file else user.token
-        if user.token_file and not token:
-            raise UserError(f"the token file {user.token_file} is empty")
-        if user.auth_provider and (provider := user.auth_provider.get("name")) != "oidc":
-            raise UserError(f"{self._target.source}: auth-provider {provider!r} is not supported; use an exec plugin")
-        fields = {"token": token, "username": user.username, "password": user.password}
+        # The library gets no auth-provider: it would send the refresh token to an issuer that it has not verified.
+        fields = {"token": self._token(), "username": user.username, "password": user.password}
         config = {
             "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
             "clusters": [{"name": "it", "cluster": {"server": self._target.cluster.server}}],
-            "users": [{"name": "it", "user": present(**fields, **{"auth-provider": user.auth_provider})}],
+            "users": [{"name": "it", "user": present(**fields)}],
         }
         configuration = Configuration()
         try:
             await KubeConfigLoader(config, active_context="it").load_and_set(configuration)
         except Exception as error:  # It fails in many ways, and may quote a token.
-            raise UserError(f"{self._target.source}: the auth-provider failed ({type(error).__name__})") from None
+            raise UserError(
+                f"{self._target.source}: the user's credentials cannot be read ({type(error).__name__})"
+            ) from None
         return str(configuration.api_key.get("BearerToken", ""))
+
+    def _token(self) -> str:
+        """Returns the bearer token, by kubectl's precedence: the file, the inline token, then the auth-provider."""
+        user = self._target.user
+        if user.token_file:
+            try:
+                if token := read_file(user.token_file).decode(errors="replace").strip():
+                    return token
+                raise UserError(f"the token file {user.token_file} is empty")
+            except UserError:
+                if not user.token:
+                    raise
+        if user.token or not user.auth_provider:
+            return user.token
+        if self._identity and self._reread and (saved := self._reread()).cluster == self._target.cluster:
+            return oidc.id_token(saved.source, saved.user.auth_provider or user.auth_provider)
+        return oidc.id_token(self._target.source, user.auth_provider)
 
     def _present(self, authorization: str, tls: ssl.SSLContext) -> Identity:
         headers = [("Authorization", authorization.strip()), *_impersonation(self._target.user)]
@@ -126,7 +143,11 @@ class Credentials:
         except (ssl.SSLError, ValueError):
             raise UserError(f"{self._target.source}: the certificate authority is not a PEM certificate") from None
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Go accepts, and older clusters have, authorities that fail it.
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As in Go, the authority need not be a root.
         if self._target.cluster.insecure_skip_tls_verify:
+            if authority:  # kubectl refuses this too: whoever names an authority expects it to be checked.
+                cause = "insecure-skip-tls-verify cannot be set beside a certificate authority; remove one of them"
+                raise UserError(f"{self._target.source}: {cause}")
             tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
         if certificate or key:
             self._add_certificate(tls, certificate + b"\n" + key)

@@ -15,6 +15,7 @@ from api.objects import Object, present
 from reconciler.kube.kubeconfig import Cluster, Exec
 
 TIMEOUT = 120.0  # Time enough for a person to log in with a browser.
+_STDIN = 0
 
 
 class Issued(BaseModel):
@@ -31,17 +32,25 @@ class _ExecCredential(BaseModel):
 
 
 async def run(plugin: Exec, cluster: Cluster, authority: bytes) -> Issued:
-    spec: Object = {"interactive": False}
+    interactive = _is_interactive(plugin)
+    spec: Object = {"interactive": interactive}
     if plugin.provide_cluster_info:
         spec["cluster"] = _cluster_info(cluster, authority)
     request = to_json({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}).decode()
     env = {**os.environ, **{entry.name: entry.value for entry in plugin.env}, "KUBERNETES_EXEC_INFO": request}
-    output = await _output(plugin, env)
+    output = await _output(plugin, env, interactive)
     with suppress(ValidationError):
         issued = _ExecCredential.model_validate_json(output).status
         if issued.token or issued.client_certificate_data:
             return issued
     raise _failure(plugin, "did not print an ExecCredential with a token or a certificate")
+
+
+def _is_interactive(plugin: Exec) -> bool:
+    """Returns whether the plugin gets our standard input. As with kubectl, only a terminal is passed on."""
+    if plugin.interactive_mode == "Always" and not os.isatty(_STDIN):
+        raise _failure(plugin, "has interactiveMode Always, but standard input is not a terminal")
+    return plugin.interactive_mode != "Never" and os.isatty(_STDIN)
 
 
 def _cluster_info(cluster: Cluster, authority: bytes) -> Object:
@@ -57,16 +66,17 @@ def _cluster_info(cluster: Cluster, authority: bytes) -> Object:
     return present(**fields)
 
 
-async def _output(plugin: Exec, env: dict[str, str]) -> bytes:
+async def _output(plugin: Exec, env: dict[str, str], interactive: bool) -> bytes:
     try:
         # It shares our stderr, as it does kubectl's, to tell the user how to log in.
         process = await asyncio.create_subprocess_exec(
-            plugin.command, *plugin.args, env=env, stdin=DEVNULL, stdout=PIPE
+            plugin.command, *plugin.args, env=env, stdin=None if interactive else DEVNULL, stdout=PIPE
         )
     except OSError as error:
-        raise _failure(plugin, f"cannot be run: {error.strerror}") from None
+        hint = " ".join(plugin.install_hint.split())
+        raise _failure(plugin, ". ".join(filter(None, (f"cannot be run: {error.strerror}", hint)))) from None
     try:
-        output, _ = await asyncio.wait_for(process.communicate(), TIMEOUT)
+        output, _ = await asyncio.wait_for(process.communicate(), None if interactive else TIMEOUT)
     except TimeoutError:
         raise _failure(plugin, f"did not finish in {TIMEOUT:g} seconds") from None
     finally:

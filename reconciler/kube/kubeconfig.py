@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import yaml
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -46,6 +46,8 @@ class Exec(_Section):
     env: list[_Variable] = []
     api_version: str = Field(alias="apiVersion")
     provide_cluster_info: bool = Field(False, alias="provideClusterInfo")
+    interactive_mode: Literal["", "Never", "IfAvailable", "Always"] = Field("IfAvailable", alias="interactiveMode")
+    install_hint: str = Field("", alias="installHint")
 
 
 class Cluster(_Section):
@@ -108,6 +110,7 @@ class Target:
     cluster: Cluster
     user: User
     namespace: str
+    context: str = ""
 
 
 _S = TypeVar("_S", bound=_Section)
@@ -180,7 +183,7 @@ def select(source: str, config: Kubeconfig, context_name: str | None) -> Target:
     context = _find(source, "context", config.contexts, name).context
     cluster = _find(source, "cluster", config.clusters, context.cluster).cluster
     user = _find(source, "user", config.users, context.user).user if context.user else User()
-    return Target(source, cluster, user, context.namespace or "default")
+    return Target(source, cluster, user, context.namespace or "default", name)
 
 
 def _find(source: str, what: str, entries: list[_N], name: str) -> _N:
