@@ -44,7 +44,9 @@ class _Compiled:
             return self.inputs, str(found)
         return (
             self.inputs,
-            list(map(identity_inputs, found.templates.values())),
+            # After a restore from a backup, a generation is given out a second time.
+            found.cls.spec,
+            [(identity_inputs(each), each.get("spec")) for each in found.templates.values()],
             to_json(found.variables),
             found.contract,
         )
@@ -61,6 +63,7 @@ class ClassReconciler(Reconciler[Ref]):
         self._compiled: dict[Ref, _Compiled] = {}
         self._users: dict[Ref, set[Ref]] = defaultdict(set)  # The classes that refer to each template.
         self._quiet_at: dict[Ref, float] = {}
+        self._outdated: set[Ref] = set()  # Compiled before the caches were last listed again.
         self._listeners: list[Callable[[Ref], None]] = []
         caches.subscribe(self._on_change)
         caches.on_crd_change(self.resync)
@@ -79,6 +82,10 @@ class ClassReconciler(Reconciler[Ref]):
     async def lead(self) -> None:
         self.resync()
 
+    def after_relist(self) -> None:
+        self._outdated = set(self._compiled)
+        self.resync()
+
     def resync(self) -> None:
         for obj in self._caches.all(CLUSTER_CLASS):
             self.queue.add(Ref.of(obj))
@@ -95,7 +102,7 @@ class ClassReconciler(Reconciler[Ref]):
     def blueprint(self, ref: Ref) -> Blueprint | None:
         """Returns the class's blueprint, or None until it is compiled. Raises UserError if it cannot be used."""
         obj, compiled = self._caches.get(*CLUSTER_CLASS, ref.namespace, ref.name), self._compiled.get(ref)
-        if not obj or not compiled or compiled.inputs != identity_inputs(obj):
+        if not obj or not compiled or ref in self._outdated or compiled.inputs != identity_inputs(obj):
             return None
         if isinstance(compiled.result, UserError):
             raise UserError(str(compiled.result))  # Of no special type: no reconcile of a Cluster can cure it.
@@ -183,9 +190,13 @@ class ClassReconciler(Reconciler[Ref]):
         """Tells the subscribers, unless nothing has changed. They compare blueprints by identity."""
         if isinstance(result, Blueprint):
             await self._caches.load_everywhere(result.kinds)
+        if self._caches.relists.under_way:
+            raise Transient("the caches are being listed again")
         ref, compiled = Ref.of(obj), _Compiled(identity_inputs(obj), result)
-        if ref not in self._compiled or self._compiled[ref].version != compiled.version:
+        if is_changed := ref not in self._compiled or self._compiled[ref].version != compiled.version:
             self._compiled[ref] = compiled
+        if is_changed or ref in self._outdated:
+            self._outdated.discard(ref)
             self._announce(ref)
 
     def _is_ours_to_write(self, obj: Object) -> bool:
@@ -199,6 +210,7 @@ class ClassReconciler(Reconciler[Ref]):
     def _forget(self, ref: Ref) -> None:
         self._compiled.pop(ref, None)
         self._quiet_at.pop(ref, None)
+        self._outdated.discard(ref)
         self.queue.forget(ref)
         self._index(ref, [])
         self._announce(ref)

@@ -61,7 +61,7 @@ class CleanupReconciler(Reconciler[Ref]):
         obj = self._caches.get(keys.API_VERSION, *key[1:])
         assert obj
         namespace, name = obj["metadata"]["namespace"], cluster_of(obj) or ""
-        cluster = self._caches.cluster(namespace, name)
+        cluster = self._caches.cluster(namespace, name) and self._caches.get(*CLUSTER, namespace, name)
         if not is_deleting(obj):
             if cluster:
                 await self._writer.edit(obj, with_finalizer)

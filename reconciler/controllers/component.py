@@ -32,6 +32,9 @@ class Component:
     async def lead(self) -> None:
         """Runs while this process is the leader."""
 
+    def after_relist(self) -> None:
+        """Is called when every kind has been listed again. What was derived from the caches may predate a restore."""
+
     def resync(self) -> None:
         """Is called at each sync period, and when writes may go on after a stop."""
 

@@ -39,6 +39,7 @@ class Manager:
         self._queues = [each.queue for each in components if isinstance(each, Reconciler)]
         self._stopping = asyncio.Event()
         self._is_prepared = False
+        caches.relists.subscribe(self._pause)
 
     def stop(self) -> None:
         """Lets the reconciles under way finish, then ends `run`."""
@@ -61,6 +62,7 @@ class Manager:
             async with self._tasks.running():
                 for service in (*services, *(each.serve for each in self._components)):
                     self._tasks.spawn(service())
+                self._tasks.spawn(self.caches.relists.run(self._resume))
                 main = self._tasks.spawn(self._main())
                 await self._stopping.wait()
                 if self._writer.leading:
@@ -107,8 +109,19 @@ class Manager:
             for task in tasks:
                 task.cancel()
 
+    def _pause(self) -> None:
+        """Starts no reconcile while the caches are listed again. The writer refuses the writes of those under way."""
+        for queue in self._queues:
+            queue.pause()
+
+    def _resume(self) -> None:
+        for queue in self._queues:
+            queue.restart()
+        for each in self._components:
+            each.after_relist()
+
     def _is_busy(self) -> bool:
-        return any(map(len, self._queues)) and not self._stopping.is_set()
+        return (self.caches.relists.under_way or any(map(len, self._queues))) and not self._stopping.is_set()
 
     async def _resync(self) -> None:
         while True:

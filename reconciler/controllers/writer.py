@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 from api import keys
-from api.errors import UserError
+from api.errors import Transient, UserError
 from api.objects import Object, Ref, name_of, put
 from reconciler.controllers import metrics
 from reconciler.core.plan.compare import update_request
@@ -42,6 +42,8 @@ class Writer:
     def _check(self) -> None:
         if not self.enabled:
             raise UserError(self.stopped_by or "this process does not write: it observes, stands by or is stopping")
+        if self._caches.relists.under_way:
+            raise Transient("nothing is written while the caches are listed again")
         if self.elector:
             self.elector.check()
 
@@ -54,13 +56,12 @@ class Writer:
         # The server ignores the resourceVersion of an object that it creates, and no stored object has this one.
         request = put(obj, ("metadata", "resourceVersion"), "1")
         async with self._writing("create", obj) as resource:
-            return self._record(await self._client.apply(resource, request, manager=keys.FIELD_MANAGER))
+            return await self._send(obj, self._client.apply(resource, request, manager=keys.FIELD_MANAGER))
 
     async def update(self, obj: Object, current: Object) -> Object:
         async with self._writing("update", obj) as resource:
-            return self._record(
-                await self._client.apply(resource, update_request(obj, current), manager=keys.FIELD_MANAGER)
-            )
+            request = update_request(obj, current)
+            return await self._send(obj, self._client.apply(resource, request, manager=keys.FIELD_MANAGER))
 
     async def delete(self, obj: Object, *, if_unchanged: bool = False) -> None:
         meta, lingering = obj["metadata"], None
@@ -80,10 +81,8 @@ class Writer:
         meta = obj["metadata"]
         patch = put(patch, ("metadata", "resourceVersion"), meta["resourceVersion"])
         async with self._writing(subresource or "patch", obj) as resource:
-            return self._record(
-                await self._client.merge_patch(
-                    resource, meta["namespace"], meta["name"], patch, subresource=subresource
-                )
+            return await self._send(
+                obj, self._client.merge_patch(resource, meta["namespace"], meta["name"], patch, subresource=subresource)
             )
 
     async def edit(
@@ -127,6 +126,14 @@ class Writer:
         """Tells the cache of the objects with these labels that the server has now."""
         for obj in await self._client.list(self._caches.resource(api_version, kind), namespace, selector=selector):
             self._record(obj)
+
+    async def _send(self, obj: Object, write: Awaitable[Object]) -> Object:
+        """Awaits a write to `obj`, and has its cache check the response for a version that went back."""
+        if not (informer := self._caches.find_informer(obj)):
+            return await write
+        mark = informer.mark(obj["metadata"]["namespace"], name_of(obj))
+        informer.check(stored := await write, mark)
+        return self._record(stored)
 
     def _record(self, obj: Object) -> Object:
         """Caches the server's response and returns it, since the cache may already have someone else's later write."""

@@ -39,6 +39,13 @@ class _Tombstone(NamedTuple):
         return version <= self.version or uid == self.uid
 
 
+class Mark(NamedTuple):
+    """An object's cached version, and the version up to which the cache has had every change. 0 is none."""
+
+    version: int
+    position: int
+
+
 class _Table:
     """Entries and their indexes."""
 
@@ -119,6 +126,21 @@ class Cache:
                 self._delete_orphans(key, _Tombstone(version, None))
         return self._table.object(key) or self._trimmed(key, obj)
 
+    def mark(self, namespace: str, name: str) -> Mark:
+        """Notes how far the cache has come with one object. Call it before a request, to `check` the response."""
+        key = (namespace if self.resource.namespaced else "", name)
+        entry = self._table.entries.get(key)
+        return Mark(entry.version if entry else 0, 0 if key in self._tombstones else self._position)
+
+    def check(self, obj: Object, mark: Mark) -> None:
+        """Notices a response that only a server whose history was rewritten could give."""
+        _, version, _ = _identify(obj)
+        if version < mark.version or (mark.version < version <= mark.position and self._selects(obj)):
+            self._went_back()
+
+    def _went_back(self) -> None:
+        """Is called when the server contradicts what it said earlier, before the cache changes."""
+
     def forget(self, obj: Object) -> None:
         """Removes an object that no longer exists, but not a successor with the same name."""
         key, version, uid = _identify(obj)
@@ -184,9 +206,14 @@ class Cache:
                 table.set(key, None)
                 tombstones[key] = tombstone
         before = self._table if self.synced else _Table({}, self._report)
+        went_back = position < self._position
         for key in table.entries | before.entries:
             if (old := before.object(key)) is not table.object(key):
                 self._unannounced.setdefault(key, old)
+                ours, listed = before.entries.get(key), table.entries.get(key)
+                went_back |= bool(ours and listed and listed.version < ours.version)
+        if went_back:
+            self._went_back()
         self._table, self._position, self._tombstones, self.synced = table, position, tombstones, True
 
     def _is_news(self, key: Key, version: int, uid: str) -> bool:

@@ -16,6 +16,7 @@ from reconciler.kube.transport import NETWORK_ERRORS, Request, Transport
 
 PAGE_SIZE = 500
 IDLE_TIMEOUT = 90.0
+SHORTEST_WATCH, _LONGEST_WATCH = 0.7, 0.85  # As shares of the idle timeout.
 
 _WRITES = {  # Each one's method, content type, and verb in metrics and errors.
     "create": ("POST", "application/json", "create"),
@@ -114,7 +115,7 @@ class Client:
     ) -> AsyncIterator[AsyncIterator[WatchEvent]]:
         """Streams the changes after the version `since`, until the server ends the stream."""
         # A quiet kind may get no bookmarks. Having the server hang up first tells a quiet stream from a dead one.
-        lifetime = max(1, int(idle_timeout * random.uniform(0.7, 0.85)))
+        lifetime = max(1, int(idle_timeout * random.uniform(SHORTEST_WATCH, _LONGEST_WATCH)))
         query = present(
             watch="true",
             resourceVersion=since,

@@ -13,7 +13,7 @@ from api.errors import UserError
 from api.objects import Object
 from reconciler.kube import metrics
 from reconciler.kube.cache import Cache, Indexer
-from reconciler.kube.client import IDLE_TIMEOUT, PAGE_SIZE, Client
+from reconciler.kube.client import IDLE_TIMEOUT, PAGE_SIZE, SHORTEST_WATCH, Client
 from reconciler.kube.errors import ApiError, NotFound, Unreachable, redacted
 from reconciler.kube.pacing import TimeSlice, backoff
 from reconciler.kube.resource import Resource
@@ -43,6 +43,14 @@ class Ending(StrEnum):
     NOT_FOUND = auto()
     UNREACHABLE = auto()
     ERROR = auto()
+
+
+class Sign(StrEnum):
+    """A reason to think that the server was restored from a backup."""
+
+    BROKEN_WATCH = auto()  # It ended before its time, and is resumed. One alone means little.
+    LOST_WATCH = auto()  # It cannot be resumed.
+    OLDER_VERSION = auto()
 
 
 _ENDING_BY_STATUS = {
@@ -84,6 +92,11 @@ class Informer(Cache):
     ) -> None:
         super().__init__(resource, namespace, selector, trim, indexes)
         self.error: Exception | None = None
+        self.on_sign: Callable[[Sign], None] = lambda _: None
+        self.up_to_date = asyncio.Event()  # Clear from `invalidate` until a list that began after it has ended.
+        self.up_to_date.set()
+        self._invalidations = 0
+        self._is_failing = False  # A lost watch has been reported, and none has lasted since.
         self._client, self._page_size, self._idle_timeout = client, page_size, idle_timeout
         self._last_good = time.monotonic()
         self._failures = 0
@@ -96,6 +109,21 @@ class Informer(Cache):
         """Returns seconds since the watch was last known good. On a quiet kind it climbs towards the idle timeout."""
         return time.monotonic() - self._last_good
 
+    @property
+    def outdated(self) -> bool:
+        return not self.up_to_date.is_set()
+
+    def invalidate(self) -> None:
+        """Marks the contents as outdated, and lists again."""
+        self._invalidations += 1
+        self.up_to_date.clear()
+        self.interrupt()
+
+    def interrupt(self) -> None:
+        """Ends the watch or the back-off, and lists again. A list that is under way goes on."""
+        if self._interruption and not self._interruption.expired():
+            self._interruption.reschedule(0)
+
     async def wait_synced(self) -> None:
         """Waits for the first list, and raises the latest error if it has failed so far."""
         await self._first_list_ended.wait()
@@ -106,16 +134,17 @@ class Informer(Cache):
         """Waits for a list that begins after this call, and raises its error if it fails."""
         listed = asyncio.get_running_loop().create_future()
         self._awaiting_list.append(listed)
-        if self._interruption and not self._interruption.expired():
-            self._interruption.reschedule(0)
+        self.interrupt()
         await listed
 
     async def refresh(self, namespace: str, name: str) -> Object | None:
         """Asks the server about one object. None if it is gone, or outside this cache's namespace or selector."""
         key = (namespace if self.resource.namespaced else "", name)
-        known = self._table.entries.get(key)
+        known, mark = self._table.entries.get(key), self.mark(namespace, name)
         try:
-            self.record(await self._client.get(self.resource, namespace, name))
+            obj = await self._client.get(self.resource, namespace, name)
+            self.check(obj, mark)
+            self.record(obj)
         except NotFound:
             if known:  # One that has appeared since may be newer than the answer.
                 self.forget({"metadata": {"namespace": key[0], "name": name, "uid": known.uid}})
@@ -128,7 +157,7 @@ class Informer(Cache):
         ):
             state = State.LISTING
             while True:
-                state = await self._step(State.LISTING if self._awaiting_list else state)
+                state = await self._step(State.LISTING if self._awaiting_list or self.outdated else state)
 
     async def _step(self, state: State) -> State:
         ending = None
@@ -142,12 +171,14 @@ class Informer(Cache):
 
     async def _list(self) -> Ending | None:
         waiters, self._awaiting_list = self._awaiting_list, []
-        ending = None
+        ending, invalidations = None, self._invalidations
         try:
             await self.replace(
                 self._client.pages(self.resource, self.namespace, selector=self.selector, size=self._page_size)
             )
             self._is_good()
+            if invalidations == self._invalidations:
+                self.up_to_date.set()
         except Exception as error:
             ending = self._failed(error, streaming=False)
         except asyncio.CancelledError:
@@ -181,12 +212,31 @@ class Informer(Cache):
                     if time_slice.spent:
                         await time_slice.renew()
         except Exception as error:
-            return self._failed(error, streaming=opened is not None)
+            ending = self._failed(error, streaming=opened is not None)
+        else:
+            ending = Ending.CLOSED
+            self._is_good()
         finally:
-            if opened and time.monotonic() - opened >= HEALTHY_SECONDS:
-                self._failures = 0
-        self._is_good()
-        return Ending.CLOSED
+            lasted = time.monotonic() - opened if opened else 0
+            if lasted >= HEALTHY_SECONDS:
+                self._failures, self._is_failing = 0, False
+        self._report_sign(ending, lasted)
+        return ending
+
+    def _report_sign(self, ending: Ending, lasted: float) -> None:
+        """Reports a watch's end if a restore could be behind it. A kind whose watches keep failing does so once."""
+        is_on_time = ending is Ending.CLOSED and lasted >= SHORTEST_WATCH * self._idle_timeout - 1
+        if is_on_time or ending in (Ending.THROTTLED, Ending.FORBIDDEN, Ending.NOT_FOUND):
+            return
+        if ending in (Ending.CLOSED, Ending.CUT):
+            self.on_sign(Sign.BROKEN_WATCH)
+        elif ending is Ending.UNREACHABLE or not self._is_failing:
+            self._is_failing = True
+            self.on_sign(Sign.LOST_WATCH)
+
+    def _went_back(self) -> None:
+        if not self.outdated:
+            self.on_sign(Sign.OLDER_VERSION)
 
     async def _back_off(self) -> None:
         self._failures += 1

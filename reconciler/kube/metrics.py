@@ -52,6 +52,9 @@ CREDENTIAL_REFRESHES = Counter(
 WATCH_RESTARTS = Counter(
     "topologist_watch_restarts_total", "Times that a watch ended, or it or its list failed.", ["resource", "reason"]
 )
+RELISTS = Counter(
+    "topologist_relists_total", "Times that every kind was listed again, in case of a restore.", ["reason"]
+)
 WATCH_STALENESS = SampledGauge(
     "topologist_watch_staleness_seconds", "Time since a watch was last known to be good.", "resource", max
 )

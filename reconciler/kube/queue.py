@@ -76,7 +76,7 @@ class WorkQueue(Generic[K]):
         self._returning: deque[tuple[_Turn, asyncio.Future[None]]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
         self._wake = asyncio.Event()
-        self._draining = False
+        self._draining = self._paused = False
         self._turn: ContextVar[_Turn | None] = ContextVar(f"turn in {name}", default=None)
 
     def __len__(self) -> int:
@@ -122,6 +122,17 @@ class WorkQueue(Generic[K]):
     def forget(self, key: K) -> None:
         """Resets the key's back-off."""
         self._failures.pop(key, None)
+
+    def pause(self) -> None:
+        """Stops starting keys. They can still be added."""
+        self._paused = True
+
+    def restart(self) -> None:
+        """Ends a pause. Handlers that began before it are cancelled, and their keys retried."""
+        for task in self._tasks if self._paused else ():
+            task.cancel()
+        self._paused = False
+        self._wake.set()
 
     async def run(self, handler: Callable[[K], Awaitable[None]]) -> None:
         """Runs until cancelled, and then cancels the handlers."""
@@ -212,7 +223,7 @@ class WorkQueue(Generic[K]):
 
     def _start_one(self, handler: Callable[[K], Awaitable[None]]) -> bool:
         lane = next(filter(None, self._lanes), None)
-        if self._draining or not lane or not self._has_slot(self._due[next(iter(lane))]):
+        if self._draining or self._paused or not lane or not self._has_slot(self._due[next(iter(lane))]):
             return False
         key, _ = lane.popitem(last=False)
         for timer in self._timers.pop(key, {}).values():

@@ -16,6 +16,7 @@ from reconciler.kube.cache import Indexer
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden, NotFound
 from reconciler.kube.informer import Informer
+from reconciler.kube.relists import Relists
 from reconciler.kube.resource import Resource
 from reconciler.kube.tasks import Spawn
 from reconciler.sources import trim
@@ -56,6 +57,7 @@ class Caches:
         self.crd_index = CrdIndex()
         self.crds = Informer(client, CRDS, trim=trim.trim_crd, page_size=CRD_PAGE_SIZE)
         self.crds.subscribe(self._on_crd)
+        self.relists = Relists(self.crds)
         self._client, self._settings, self._spawn = client, settings, spawn
         self._informers: dict[tuple[str, str, str | None], Informer] = {}
         self._tasks: dict[Informer, asyncio.Task[None]] = {}
@@ -111,8 +113,12 @@ class Caches:
         if informer is None:
             self.resource(api_version, kind)
             raise Unreadable(f"{kind} is not being watched yet")
-        if not informer.synced or isinstance(informer.error, Forbidden | NotFound):
-            cause = informer.error if isinstance(informer.error, UserError) else "its first list has not finished"
+        if (
+            not informer.synced
+            or isinstance(informer.error, Forbidden | NotFound)
+            or self.relists.left_behind(informer)
+        ):
+            cause = informer.error if isinstance(informer.error, UserError) else "its list has not finished"
             raise Unreadable(f"cannot read {kind}: {cause}")
         return informer
 
@@ -175,6 +181,7 @@ class Caches:
             self._client, resource, namespace=namespace, selector=selector, trim=trim.trimmer(*kind), indexes=indexes
         )
         informer.subscribe(self._announce)
+        self.relists.add(informer)
         self._tasks[informer] = self._spawn(informer.run())
         return informer
 
@@ -194,6 +201,7 @@ class Caches:
                 self.resource(*key[:2])
             except Unreadable:
                 self._tasks.pop(informer).cancel()
+                self.relists.remove(informer)
                 del self._informers[key]
         for namespace in self._settings.namespaces or [""]:
             self.watch([CLUSTER, CLUSTER_CLASS, *CHILD_KINDS], namespace)

@@ -21,6 +21,7 @@ from reconciler.core.validation import cluster_updates as updates
 from reconciler.core.validation.class_updates import check_compatible
 from reconciler.core.validation.clusters import CLASS_REF, check_cluster, check_variables
 from reconciler.core.validation.finding import Finding, unparsable
+from reconciler.core.validation.stored_values import with_advice
 from reconciler.sources.answers import LiveAnswerer
 from reconciler.webhooks.lookups import Basis, Lookups
 from reconciler.webhooks.review import Response, Review
@@ -42,6 +43,7 @@ class ClusterWebhooks:
             # A transition rule such as `self == oldSelf` must not keep a class's new default out.
             if not (old and class_of(old) == class_of(cluster) and _only_defaults(old, cluster, basis)):
                 findings = list(check_variables(cluster, basis.definitions, old, basis.ignored_variables))
+                findings = with_advice(findings, cluster, old) if old else findings
         return Response(findings, topology=None if cluster is review.subject else dig(cluster, *TOPOLOGY))
 
     async def validate(self, review: Review) -> Response:
@@ -77,16 +79,20 @@ class ClusterWebhooks:
         findings = [*standing, *updates.check_fields_kept(old, new)]
         if basis and old.spec.topology:
             step = list(updates.check_version_step(old, new, basis.cls))
-            findings += step or (await self._check_at_rest(before) if updates.changes_version(old, new) else [])
+            findings += await self._check_version(before, step) if updates.changes_version(old, new) else step
             if class_of(before) != class_of(after):  # A pin may still be on a revision of the class that it leaves.
                 findings += await self._check_rebase(before, parse(ClusterClass, basis.live_class))
         return findings
 
-    async def _check_at_rest(self, old: Object) -> list[Finding]:
+    async def _check_version(self, old: Object, step: list[Finding]) -> list[Finding]:
         try:
             running = await self._lookups.running(old)
         except UserError as error:
-            return [updates.unknown_progress(str(error))]
+            return step or [updates.unknown_progress(str(error))]
+        findings = step or await self._check_at_rest(old, running)
+        return [updates.with_way_out(each, old, running.control_plane) for each in findings]
+
+    async def _check_at_rest(self, old: Object, running: updates.Running) -> list[Finding]:
         try:
             async with asyncio.timeout(_NODES_SECONDS):
                 return await drive(updates.check_at_rest(old, running), LiveAnswerer(self._lookups.servers, old))

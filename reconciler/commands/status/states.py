@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from api.objects import Object, Ref, dig
 from reconciler.core.plan import outcomes
-from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find, is_error
+from reconciler.core.plan.conditions import BULLET, TOPOLOGY_RECONCILED, find, is_error
 
 
 class State(StrEnum):
@@ -21,6 +21,7 @@ class State(StrEnum):
     IN_ROLLOUT = "in rollout"
     CREATING = "creating"
     DELETING = "deleting"
+    TO_CHECK = "to check"
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,12 @@ _BY_REASON = {
 
 
 def rows(clusters: Iterable[Object], rollout_of: Callable[[Object], str | None]) -> list[Row]:
-    found = []
+    found: list[Row] = []
     for cluster in clusters:
-        if row := row_of(cluster):
-            found.append(row)
-        elif cause := rollout_of(cluster):
-            found.append(Row(Ref.of(cluster), State.IN_ROLLOUT, cause, since=None))
+        row = row_of(cluster)
+        if (not row or row.state is State.TO_CHECK) and (cause := rollout_of(cluster)):
+            row = Row(Ref.of(cluster), State.IN_ROLLOUT, f"{cause}; {row.cause}" if row else cause, since=None)
+        found += filter(None, [row])
     return sorted(found, key=lambda row: (list(State).index(row.state), row.ref))
 
 
@@ -63,11 +64,13 @@ def row_of(cluster: Object) -> Row | None:
     if condition.get("observedGeneration", 0) < meta.get("generation", 0):
         edits = (entry.get("time", "") for entry in meta.get("managedFields") or () if dig(entry, "fieldsV1", "f:spec"))
         return Row(ref, State.UNRECONCILED, "its latest edit has not been reconciled", _time(max(edits, default=None)))
+    if note := condition.get("message"):
+        return Row(ref, State.TO_CHECK, one_line(note), since=None)
     return None
 
 
 def one_line(message: str) -> str:
-    head, *bullets = (" ".join(part.split()) for part in message.split("\n  * "))
+    head, *bullets = (" ".join(part.split()) for part in message.split(BULLET))
     return f"{head}: {'; '.join(bullets)}" if bullets else head
 
 

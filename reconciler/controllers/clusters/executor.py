@@ -14,6 +14,8 @@ from reconciler.controllers.writer import Writer
 from reconciler.core import references
 from reconciler.core.plan.compare import is_futile, with_learnt
 from reconciler.core.plan.describe import describe
+from reconciler.core.plan.refused import Refused, with_fields
+from reconciler.core.plan.scaling import is_scaling, scaling_steps
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Plan, Repair, Step, Update
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, HEALTH_CHECK, INFRASTRUCTURE_CLUSTER, Role
 from reconciler.kube.errors import ApiError, is_final
@@ -142,4 +144,14 @@ class Executor:
             return error
         parent, cause = step.role.parent, refusals.explain(error, step.object, self.cluster)
         is_new_worker = parent.is_worker and parent not in self.plan.observed
-        return UserError(f"failed to {f'create worker {parent}' if is_new_worker else f'write {step.role}'}: {cause}")
+        message = f"failed to {f'create worker {parent}' if is_new_worker else f'write {step.role}'}: {cause}"
+        changes = step.changes if isinstance(step, Create | Update) else ()
+        return Refused(with_fields(message, self.plan.desired.get(step.role), changes), self._scaling_after(step))
+
+    def _scaling_after(self, refused: Step) -> list[Update]:
+        """Returns the scaling that is still to do, unless it is the very thing that was refused."""
+        settled = {step.role for step in self.done}
+        if isinstance(refused, Update) and all(map(is_scaling, refused.changes)):
+            settled.add(refused.role)
+        roles = (role for role in self.plan.scalable if role not in settled)
+        return scaling_steps(roles, self.plan.desired, self.plan.observed)

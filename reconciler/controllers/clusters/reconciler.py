@@ -24,6 +24,7 @@ from reconciler.core.plan.compare import Confirm
 from reconciler.core.plan.conditions import Outcome
 from reconciler.core.plan.describe import event_for
 from reconciler.core.plan.planner import Options, plan_cluster, plan_without_class
+from reconciler.core.plan.refused import Refused
 from reconciler.core.plan.steps import Create, Plan, Repair
 from reconciler.core.questions import drive
 from reconciler.core.reader import Missing, Unreadable
@@ -40,6 +41,7 @@ from reconciler.sources.settings import Settings
 # More requests at once than this only wait in the API server, ahead of the edit that a person is waiting for.
 FAN_OUT_CONCURRENCY = 16
 _QUIET_FAILURES = 3
+_SCALING_RETRY_SECONDS = 5
 _MOST_SHARED_NO_OPS = 4096
 _DISTRUST_SECONDS = 2 * IDLE_TIMEOUT  # By then a watch that lagged or was silent has caught up.
 log = structlog.get_logger()
@@ -94,6 +96,7 @@ class ClusterReconciler(Reconciler[Key]):
         if memory and memory.uid != dig(cluster, "metadata", "uid"):
             await self._delete_orphans(key, memory)
         if cluster and class_of(cluster):
+            self._caches.informer(*CLUSTER, key.namespace)  # Raises if the cached Cluster cannot be trusted.
             memory = self.memories.get(key) or self.memories.setdefault(key, Memory(cluster["metadata"]["uid"]))
             async with memory.lock:
                 await self._reconcile_cluster(cluster, memory)
@@ -114,14 +117,29 @@ class ClusterReconciler(Reconciler[Key]):
         except Exception as error:
             memory.failures += 1
             cause = error if isinstance(error, UserError) else _internal(error)
+            also = await self._scale(cluster, memory, cause) if isinstance(cause, Refused) else []
             # A conflict or a lost answer is gone by the next try, and the condition feeds the Cluster's Available.
             if not isinstance(cause, Transient) or memory.failures > _QUIET_FAILURES:
-                await self._report(executor.cluster if executor else cluster, outcomes.failed(cause), None)
+                await self._report(executor.cluster if executor else cluster, outcomes.failed(cause, *also), None)
             raise cause from None
         memory.failures, plan = 0, executor.plan
         if not any(isinstance(step, Repair) for step in plan.steps):
             await self._report(executor.cluster, plan.outcome, plan.upgrade_plans)
         self._schedule(Key.of(cluster), plan, memory, again=executor.calls_for_another())
+
+    async def _scale(self, cluster: Object, memory: Memory, refused: Refused) -> list[str]:
+        """Takes each scaling step that a refusal leaves possible, and returns why any of those was refused too."""
+        refusals = []
+        for step in refused.scaling:
+            plan = Plan(outcomes.failed(refused), (step,), observed={step.role: step.current})
+            try:
+                with self.triggers.during_reconcile(Key.of(cluster)) as written:
+                    await self._execute(Executor(self._writer, memory, cluster, plan, written), memory)
+            except Refused as error:
+                refusals.append(str(error))
+            except UserError:  # The refusal's back-off may have grown to minutes.
+                self.queue.add(Key.of(cluster), after=_SCALING_RETRY_SECONDS)
+        return refusals
 
     async def _execute(self, executor: Executor, memory: Memory) -> None:
         try:
@@ -133,7 +151,7 @@ class ClusterReconciler(Reconciler[Key]):
 
     async def _plan(self, cluster: Object, memory: Memory) -> Plan | None:
         """Plans from the caches, and again whenever the server shows that they were behind. None means wait."""
-        sought: set[Ref] = set()
+        sought, reread = set[Ref](), set[Ref]()
         while True:
             try:
                 plan = await self._plan_from_caches(cluster, memory)
@@ -141,18 +159,29 @@ class ClusterReconciler(Reconciler[Key]):
                     await self._verifies(plan, memory) or await self._finds_unseen_workers(cluster, plan)
                 ):
                     return plan
+            except Refused as refused:
+                # Scaling applies the rest of an object as it is cached, which must not undo the last leader's write.
+                unread = [step.current for step in refused.scaling if Ref.of(step.current) not in reread]
+                if not unread or self._is_trusted(memory):
+                    raise
+                for obj in unread:
+                    await self._writer.refresh(obj)
+                    reread.add(Ref.of(obj))
             except Missing as missing:
                 if not await self._caches.look_for(missing, sought):
                     raise
 
     async def _verifies(self, plan: Plan, memory: Memory) -> bool:
         """Rereads the objects that the plan depends on if that is needed, and returns whether it was."""
-        if memory.verified or not plan.steps or time.monotonic() > self._distrust_until:
+        if not plan.steps or self._is_trusted(memory):
             return False
         for obj in plan.observed.values():
             await self._writer.refresh(obj)
         memory.verified = True
         return bool(plan.observed)
+
+    def _is_trusted(self, memory: Memory) -> bool:
+        return memory.verified or time.monotonic() > self._distrust_until
 
     async def _finds_unseen_workers(self, cluster: Object, plan: Plan) -> bool:
         """Looks for uncached workers. A moved or restored one has a name we cannot derive, so no conflict shows it."""
@@ -178,8 +207,13 @@ class ClusterReconciler(Reconciler[Key]):
         inputs = cluster["metadata"]["generation"], labels_of(cluster), annotations_of(cluster), upgrade, blueprint
         while True:
             known = ChainMap(dict(memory.known_no_ops), self._shared_no_ops)
-            options = Options(gates, self.confirm, known, memory.churn.stopped(inputs, time.monotonic()))
-            plan = await drive(plan_cluster(cluster, blueprint, self._caches, options), answerer)
+            options = Options(gates, self.confirm, known, memory.churn.stopped(inputs, time.monotonic()), time.time())
+            try:
+                plan = await drive(plan_cluster(cluster, blueprint, self._caches, options), answerer)
+            except Refused as refused:
+                if not memory.churn.should_stop(refused.scaling, time.monotonic()):
+                    raise
+                continue
             memory.known_no_ops = {key: digests for key, digests in plan.known_no_ops.items() if digests}
             if len(self._shared_no_ops) > _MOST_SHARED_NO_OPS:
                 self._shared_no_ops.clear()

@@ -112,7 +112,8 @@ class Observed:
                 if not identity or not identity.worker or identity.worker.kind != kind:
                     raise InvalidObject(Ref.of(obj), ("metadata", "labels", NAME_LABELS[kind]), "is required")
                 if twin := self.objects.get(identity.worker):
-                    raise InvalidObject(Ref.of(obj), (), f"is {identity.worker}, and so is {name_of(twin)}")
+                    cause = f"is {identity.worker}, and so is {name_of(twin)}; delete the one whose Machines should go"
+                    raise InvalidObject(Ref.of(obj), (), cause)
                 self._take(identity.worker, obj)
 
     def _read_machine_template(self) -> None:

@@ -15,6 +15,7 @@ TOPOLOGY = ("spec", "topology")
 VARIABLES = (*TOPOLOGY, "variables")
 _OVERRIDES = ("variables", "overrides")
 _FAULTS_SHOWN = 5
+_MAY_BE_STORED = "if your file does not have it, it is a default stored in the Cluster: remove it with kubectl edit"
 
 
 def with_defaults(cluster: Object, definitions: Mapping[str, Definition]) -> Object:
@@ -70,6 +71,8 @@ def check(cluster: Object, definitions: Mapping[str, Definition], ignored: Colle
         further = [f"{format_path(each.path)}: {each.message}" for each in found[1:_FAULTS_SHOWN]]
         if len(found) > _FAULTS_SHOWN:
             further.append(f"and {len(found) - _FAULTS_SHOWN} more")
+        if dig(cluster, "spec", "infrastructureRef") and found[0].path[: len(VARIABLES) + 1][:-1] == VARIABLES:
+            further.append(_MAY_BE_STORED)
         raise InvalidObject(Ref.of(cluster), found[0].path, "; ".join([found[0].message, *further]))
 
 

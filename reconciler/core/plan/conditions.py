@@ -1,12 +1,13 @@
 """Conditions, in both of Cluster API's lists."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from api.objects import Object, dig, present, put
 
 TOPOLOGY_RECONCILED = "TopologyReconciled"
 MAX_MESSAGE = 8192
+BULLET = "\n  * "
 
 _CURRENT = ("conditions",)
 _DEPRECATED = ("deprecated", "v1beta1", "conditions")
@@ -34,6 +35,8 @@ class Outcome:
     reason: str
     message: str = ""
     is_error: bool = False  # Gives it severity Error, for a failure under a reason that does not say so.
+    # Further lines of the message, which leave the outcome what it is.
+    notes: tuple[str, ...] = field(default=(), compare=False)
 
 
 def find(obj: Object, condition_type: str) -> Object | None:
@@ -47,7 +50,8 @@ def is_error(obj: Object, condition_type: str) -> bool:
 
 def with_condition(status: Object, condition_type: str, outcome: Outcome, generation: int, now: str) -> Object:
     """Returns `status` with that condition set, and all others unchanged."""
-    message = outcome.message if len(outcome.message) <= MAX_MESSAGE else outcome.message[: MAX_MESSAGE - 3] + "..."
+    message = BULLET.join(filter(None, (outcome.message, *outcome.notes)))
+    message = message if len(message) <= MAX_MESSAGE else message[: MAX_MESSAGE - 3] + "..."
     fields = {"type": condition_type, "status": outcome.status, "reason": outcome.reason, "message": message}
     listed = _set(dig(status, *_CURRENT) or [], fields | {"observedGeneration": generation}, ("status",), now)
     status = put(status, _CURRENT, sorted(listed, key=lambda each: (_RANKS.get(each["type"], 100), each["type"])))

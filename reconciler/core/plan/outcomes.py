@@ -8,9 +8,10 @@ from api.objects import Object, annotations_of, dig, drop, format_path, put, sam
 from reconciler.core.desired.hooks import AFTER_UPGRADE, Hooks
 from reconciler.core.desired.observed import Observed
 from reconciler.core.desired.upgrade_plans import UpgradePlans
+from reconciler.core.desired.upgrade_state import misspelt_version
 from reconciler.core.desired.upgrades import Decision, Mark, UpgradeState
 from reconciler.core.plan import conditions
-from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, Outcome
+from reconciler.core.plan.conditions import BULLET, TOPOLOGY_RECONCILED, Outcome
 from reconciler.core.plan.steps import Create, Delete, Hold
 from reconciler.core.roles import CONTROL_PLANE, WORKER_KINDS, Role
 
@@ -20,12 +21,11 @@ UPGRADING = "ClusterUpgrading"
 SUCCEEDED = Outcome("True", "ReconcileSucceeded")
 # Cluster API words a blocking hook this way too, and reports it nowhere else, so this text is part of its interface.
 HOOKS_BLOCK = "Following hooks are blocking"
-_BULLET = "\n  * "
 _NAMES_SHOWN = 3
 
 
-def failed(cause: object) -> Outcome:
-    return Outcome("False", FAILED, str(cause))
+def failed(cause: object, *notes: str) -> Outcome:
+    return Outcome("False", FAILED, str(cause), notes=notes)
 
 
 def paused(cluster: Object) -> Outcome | None:
@@ -57,7 +57,7 @@ def held(holds: Iterable[Hold]) -> Outcome | None:
         if not hold.by_upgrade:
             by_cause[hold.cause].append(_describe(hold))
     lines = [f"{cause}: {_some(what, most=10)}" for cause, what in by_cause.items()]
-    return Outcome("False", HELD, _BULLET.join(["Changes are held", *lines])) if lines else None
+    return Outcome("False", HELD, BULLET.join(["Changes are held", *lines])) if lines else None
 
 
 def progress(
@@ -72,6 +72,7 @@ def progress(
     lines = _blocking(hooks, "upgrade")
     if plane_moves:
         lines.append(f"{plane} upgrading to version {step}{_rest(now.plans.control_plane, step)}")
+        lines += filter(None, [misspelt_version(observed.objects[CONTROL_PLANE])])
     elif now.plans.control_plane:
         lines.append(f"{plane} pending upgrade to version {', '.join(now.plans.control_plane)}")
     for kind in WORKER_KINDS:
@@ -82,7 +83,7 @@ def progress(
         if only_deferred and reason == UPGRADING and not (hooks.blocking or plane_moves):
             reason = f"{kind}sUpgradeDeferred"
     lines += [f"cannot tell whether {role} has finished: {cause}" for role, cause in unknown.items()]
-    message = _BULLET.join([f"Cluster is upgrading to {now.target}", *lines, *filter(None, [refusal])])
+    message = BULLET.join([f"Cluster is upgrading to {now.target}", *lines, *filter(None, [refusal])])
     return Outcome("False", reason, message, is_error=bool(refusal))
 
 

@@ -1,5 +1,6 @@
 """Plans one reconcile of one Cluster, without writing. Every command uses it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,11 +16,13 @@ from reconciler.core.desired.scope import build_scope
 from reconciler.core.desired.upgrade_state import WORKER_VERSION, read_upgrade_state
 from reconciler.core.desired.upgrades import Decision, Mark, UpgradeState, decide
 from reconciler.core.gates import Gates
-from reconciler.core.plan import conditions, outcomes
+from reconciler.core.plan import conditions, outcomes, restores
 from reconciler.core.plan.changes import Change
 from reconciler.core.plan.compare import Comparer, Confirm, KnownNoOps
 from reconciler.core.plan.impact import worst
+from reconciler.core.plan.refused import Refused
 from reconciler.core.plan.repair import needs_repair
+from reconciler.core.plan.scaling import outside_range, scaling_steps
 from reconciler.core.plan.steps import Create, Delete, Hold, PatchCluster, Plan, Repair, Step, Update
 from reconciler.core.plan.writes import Restriction, Writes
 from reconciler.core.questions import Asking, DryRun, ask
@@ -37,6 +40,7 @@ class Options:
     confirm: Confirm = Confirm.ROTATIONS
     known_no_ops: KnownNoOps = field(default_factory=dict)  # From the last plan, and from writes since.
     stopped: Mapping[Role, str] = field(default_factory=dict)  # Objects to leave alone, to end a loop, and why.
+    now: float = math.inf  # The Unix time. By default, every wait for a restore is over.
 
 
 def plan_without_class(cluster: Object, gates: Gates) -> Asking[Plan | None]:
@@ -62,8 +66,10 @@ def plan_cluster(cluster: Object, blueprint: Blueprint, reader: Reader, options:
     if scope.is_new and (yield from hooks.blocks(hook.BEFORE_CREATE)):
         defaults = _patch(cluster, scope.object)
         return Plan(outcomes.creation_blocked(hooks), defaults, recheck_after=_retry_after(hooks))
+    awaited = restores.awaited_workers(observed, options.now)
     try:
         state, unknown = yield from read_upgrade_state(observed, hooks)
+        state = replace(state, rolling=state.rolling.union(awaited))  # One may come back at an earlier version.
         decision = yield from decide(state, hooks)
     except VersionError as error:
         raise InvalidObject(scope.ref, ("spec", "topology", "version"), str(error)) from None
@@ -75,32 +81,42 @@ def plan_cluster(cluster: Object, blueprint: Blueprint, reader: Reader, options:
     desired = replace(desired, cluster=_annotated(desired.cluster, state, decision, hooks))
 
     restrictions = _restrictions(observed, state, decision, hooks, stuck=bool(unknown))
+    restrictions |= {role: Restriction(restores.wait_cause(until), total=True) for role, until in awaited.items()}
+    scalable = tuple(
+        role for role in scope.members if role not in options.stopped and decision.marks.get(role) is not Mark.DEFERRED
+    )
     comparer = Comparer(options.known_no_ops, reader.crd_index)
     writes = Writes(observed, desired, comparer, options.confirm, restrictions, options.stopped)
     # Pending hooks and the current upgrade step are written to the Cluster before the write that they belong to.
     linked = scope.cluster.spec.infrastructure_ref and scope.cluster.spec.control_plane_ref
     writes.steps += _patch(cluster, desired.cluster) if linked else ()
-    yield from writes.single(INFRASTRUCTURE_CLUSTER)
-    yield from writes.member(CONTROL_PLANE)
-    writes.steps += () if linked else _patch(cluster, desired.cluster)
-    yield from writes.workers()
+    try:
+        yield from writes.single(INFRASTRUCTURE_CLUSTER)
+        yield from writes.member(CONTROL_PLANE)
+        writes.steps += () if linked else _patch(cluster, desired.cluster)
+        yield from writes.workers()
+    except Refused as error:
+        raise Refused(str(error), scaling_steps(scalable, desired.drafts, observed.objects)) from None
 
     holds = (*_held_versions(observed, state, decision, hooks), *writes.holds)
     repairs = [Repair(role, obj) for role, obj in {CLUSTER: cluster, **observed.objects}.items() if needs_repair(obj)]
     polls = any(role.kind == POOL for role in state.rolling)
     refusal = (yield from _refused_worker(holds)) if state.control_plane and state.control_plane.provisioning else ""
     outcome = outcomes.held(holds) or outcomes.progress(observed, state, decision, hooks, unknown, refusal)
+    workers = {role: observed.objects[role] for role in observed.workers()}
+    waits = [until - options.now for until in awaited.values()]
     at_rest = outcome == outcomes.SUCCEEDED and not (holds or repairs or hooks.enabled)
     return Plan(
-        outcome=outcome,
+        outcome=replace(outcome, notes=tuple(outside_range(workers, writes.steps))),
         is_final=at_rest and not any(_changes_inputs(step, blueprint) for step in writes.steps),
         # Nothing else is decided on managedFields that are known to be wrong.
         steps=tuple(repairs or writes.steps),
         holds=holds,
         upgrade_plans=state.plans,
-        recheck_after=_retry_after(hooks, *([_NODE_POLL_SECONDS] if polls else [])),
+        recheck_after=_retry_after(hooks, *waits, *([_NODE_POLL_SECONDS] if polls else [])),
         desired=desired.drafts,
         observed=observed.objects,
+        scalable=() if repairs else scalable,
         known_no_ops=comparer.known_no_ops,
     )
 

@@ -75,5 +75,6 @@ class Plan:
     recheck_after: float | None = None  # Seconds, if it waits on something that sends no event.
     desired: Mapping[Role, Draft] = field(default_factory=dict)
     observed: Mapping[Role, Object] = field(default_factory=dict)
+    scalable: tuple[Role, ...] = ()  # The control plane and workers that may still scale if a step is refused.
     # By `memory_key`, digests of differences that the server has shown to be no-ops. The next reconcile reuses them.
     known_no_ops: Mapping[str, frozenset[bytes]] = field(default_factory=dict)

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 
 from pydantic_core import to_json
 
-from api.errors import InvalidObject
+from api.errors import InvalidObject, Unavailable, UserError
 from api.objects import Object, Ref, is_deleting, name_of, put
 from reconciler.core import references
 from reconciler.core.desired import names
 from reconciler.core.desired.observed import Observed
 from reconciler.core.desired.state import Desired
 from reconciler.core.identity import is_ours, whose
-from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, revert
+from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, differences, revert
 from reconciler.core.plan.compare import Comparer, Confirm
 from reconciler.core.plan.impact import impact
+from reconciler.core.plan.refused import Refused, ignores_dry_run, refuses_present, with_fields
 from reconciler.core.plan.steps import Create, Delete, Hold, Step, Update
-from reconciler.core.questions import Asking
+from reconciler.core.questions import Asking, DryRun, ask
 from reconciler.core.roles import CONTROL_PLANE, CONTROL_PLANE_MACHINES, HEALTH_CHECK, WORKER_KINDS, Role
 
 _OWN_NAME = "a patch puts the template's own name into it, so it would rotate for ever"
@@ -96,7 +97,7 @@ class Writes:
             else:
                 self.steps.append(Create(role, obj))
             return
-        changes = yield from self.comparer.changes(role, obj, current, self._confirm_level(restriction))
+        changes = yield from self._changes(role, obj, current, self._confirm_level(restriction))
         if restriction and (waiting := _waiting(role, obj, changes, restriction)):
             self._hold(Update(role, obj, current, tuple(waiting)), restriction)
             changes = [change for change in changes if change not in waiting]
@@ -104,6 +105,28 @@ class Writes:
                 obj = revert(obj, change)
         if changes:
             self.steps.append(Update(role, obj, current, tuple(changes)))
+
+    def _changes(self, role: Role, obj: Object, current: Object, confirm: Confirm) -> Asking[list[Change]]:
+        """Compares an object with the stored one. Raises Refused, naming the fields, if a dry run is refused."""
+        try:
+            return (yield from self.comparer.changes(role, obj, current, confirm))
+        except Unavailable:
+            raise
+        except UserError as error:
+            message = str(error)
+            if role.is_copy and (yield from self._could_create(role, obj, current)):
+                if not (yield from self._could_create(role, {**obj, "spec": current.get("spec")}, current)):
+                    raise Refused(refuses_present(role, current, error)) from None
+                message = ignores_dry_run(role, obj, error)
+            raise Refused(with_fields(message, self.desired.drafts[role], differences(obj, current))) from None
+
+    def _could_create(self, role: Role, obj: Object, current: Object) -> Asking[bool]:
+        """Returns whether the server would accept the template as a successor of `current`."""
+        name = next(name for name, taken in self.observed.available_names(role, name_of(current)) if not taken)
+        try:
+            return (yield from ask(DryRun(put(obj, ("metadata", "name"), name), current))) is not None
+        except UserError:
+            return False
 
     def _confirm_level(self, restriction: Restriction | None) -> Confirm:
         """Picks the dry-run level. Braked changes are confirmed to avoid false holds; `run` skips it if all wait."""
@@ -118,7 +141,7 @@ class Writes:
         if old := self.observed.other_kinds.get(role):
             forced = [Change(("kind",), old.kind, obj["kind"])]
         elif current and role.is_copy:
-            changes = yield from self.comparer.changes(role, obj, current, self._confirm_level(restriction))
+            changes = yield from self._changes(role, obj, current, self._confirm_level(restriction))
             if not (forced := [change for change in changes if change.in_spec and change.alters_value]):
                 update = Update(role, obj, current, tuple(changes))
                 if changes and restriction and restriction.total:
@@ -144,7 +167,7 @@ class Writes:
             if leftover is None:
                 self.steps.append(Create(role, successor, name_of(obj), tuple(forced)))
                 break
-            changes = yield from self.comparer.changes(role, successor, leftover, Confirm.ROTATIONS)
+            changes = yield from self._changes(role, successor, leftover, Confirm.ROTATIONS)
             if not any(change.in_spec and change.alters_value for change in changes):
                 self.steps += [Update(role, successor, leftover, tuple(changes))] if changes else []
                 break

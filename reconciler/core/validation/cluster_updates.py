@@ -1,7 +1,7 @@
 """The rules for an edit to a Cluster."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from api import keys
 from api.cluster import Cluster
@@ -11,14 +11,20 @@ from api.objects import Object, Ref, dig, name_of
 from reconciler.compat.schema.violation import FORBIDDEN
 from reconciler.core.desired.hooks import AFTER_UPGRADE
 from reconciler.core.desired.normalise import VERSION
-from reconciler.core.desired.upgrade_state import WORKER_VERSION, control_plane_state, deployment_rolls, pool_rolls
+from reconciler.core.desired.upgrade_state import (
+    WORKER_VERSION,
+    control_plane_state,
+    deployment_rolls,
+    pool_rolls,
+    way_out_of_upgrade,
+)
 from reconciler.core.questions import Asking, KubeletVersions, ask
 from reconciler.core.validation.clusters import CLASS_REF
 from reconciler.core.validation.finding import Finding, some_of
 from reconciler.core.versions import Version, VersionError, parse_version
 
 SKIP_CLASS_CHECK = "unsafe.topology.cluster.x-k8s.io/disable-update-class-name-check"
-SKIP_VERSION_CHECK = "unsafe.topology.cluster.x-k8s.io/disable-update-version-check"
+SKIP_VERSION_CHECK = keys.SKIP_VERSION_CHECK
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,19 @@ def check_at_rest(old: Object, running: Running) -> Asking[list[Finding]]:
         names = [f"{each['kind']} {name_of(each)}" for each in behind]
         causes.append(f"these have not reached {version}: {some_of(names)}")
     return [Finding("upgrade-under-way", VERSION, f"cannot be changed yet: {'; '.join(causes)}")] if causes else []
+
+
+def with_way_out(finding: Finding, old: Object, plane: Object | None) -> Finding:
+    """Adds to a refused change of version how to leave one that the control plane has not reached."""
+    try:
+        if not plane:
+            return finding
+        advice, current = way_out_of_upgrade(plane), dig(plane, "spec", "version")
+        if not advice and parse_version(current) != parse_version(dig(old, *VERSION)):
+            advice = f"To stay at {current}, annotate the Cluster with {SKIP_VERSION_CHECK} for this one change"
+    except (UserError, VersionError):
+        return finding
+    return replace(finding, message=f"{finding.message}. {advice}") if advice else finding
 
 
 def unknown_progress(cause: str) -> Finding:
