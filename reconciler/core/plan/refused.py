@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from api import keys
 from api.errors import UserError
-from api.objects import FieldPath, Object, Ref, format_path
-from reconciler.core.desired.draft import Draft, Layer, Source
+from api.objects import Object, Ref
+from reconciler.core.desired.draft import Draft, Source
 from reconciler.core.plan import provenance
 from reconciler.core.plan.changes import ABSENT, API_VERSION, Change
 from reconciler.core.plan.steps import Update
@@ -53,18 +53,11 @@ def refuses_present(role: Role, template: Object, error: UserError) -> str:
 
 
 def _field(draft: Draft, change: Change) -> str:
-    path = _without_computed_keys(draft, change.path)
-    if change.after is ABSENT and path == change.path:
-        return f"{format_path(path)} (which the class and the topology no longer set)"
-    links = provenance.in_force(provenance.chain(draft, path))
+    if change.after is ABSENT:
+        return f"{change.field} (which the class and the topology no longer set)"
+    links = provenance.in_force(provenance.chain(draft, change.path))
     sources = dict.fromkeys(_source(link.write.source) for link in links)
-    return f"{format_path(path)} (from {' and '.join(sources)})" if sources else format_path(path)
-
-
-def _without_computed_keys(draft: Draft, path: tuple[str, ...]) -> FieldPath:
-    """Cuts a path where a patch put a value that it computed from variables, since a key in it may be one's value."""
-    computed = (write.path for write in draft.writes if write.source.layer is Layer.PATCH and write.source.reads)
-    return min((each for each in computed if path[: len(each)] == each), key=len, default=path)
+    return f"{change.field} (from {' and '.join(sources)})" if sources else change.field
 
 
 def _source(source: Source) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from api import keys
 from api.objects import Json, Object, dig, is_deleting, name_of
 from reconciler.core.desired.draft import Draft
-from reconciler.core.plan.changes import API_VERSION, Change, differences, revert
+from reconciler.core.plan.changes import API_VERSION, Change, differences, with_value
 from reconciler.core.plan.steps import Step, Update
 from reconciler.core.roles import Role
 
@@ -31,7 +31,7 @@ def scaling_steps(
         # At another apiVersion we cannot tell which fields an apply would take away.
         if scaling and not any(change.path == API_VERSION for change in changes):
             for change in changes:
-                obj = obj if change in scaling else revert(obj, change)
+                obj = obj if change in scaling else with_value(obj, change.path, change.before)
             steps.append(Update(role, obj, current, scaling))
     return steps
 

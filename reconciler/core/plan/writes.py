@@ -12,9 +12,9 @@ from reconciler.core.desired import names
 from reconciler.core.desired.observed import Observed
 from reconciler.core.desired.state import Desired
 from reconciler.core.identity import is_ours, whose
-from reconciler.core.plan.changes import ABSENT, API_VERSION, Change, differences, revert
+from reconciler.core.plan.changes import ABSENT, Change, differences, moves_version, with_value
 from reconciler.core.plan.compare import Comparer, Confirm
-from reconciler.core.plan.impact import impact
+from reconciler.core.plan.privacy import masked_path
 from reconciler.core.plan.refused import Refused, ignores_dry_run, refuses_present, with_fields
 from reconciler.core.plan.steps import Create, Delete, Hold, Step, Update
 from reconciler.core.questions import Asking, DryRun, ask
@@ -82,7 +82,8 @@ class Writes:
         if cause := self.stopped.get(role) or self.stopped.get(role.parent):
             return Restriction(cause, total=True)
         if role.part == HEALTH_CHECK and role.parent in self.observed.objects:
-            return None
+            restriction = self.restrictions.get(role.parent)
+            return None if restriction and restriction.by_upgrade else restriction
         return self.restrictions.get(role.parent)
 
     def _hold(self, step: Create | Update | Delete, restriction: Restriction) -> None:
@@ -92,24 +93,25 @@ class Writes:
         """Plans an object that changes in place."""
         current, restriction = self.observed.objects.get(role), self._restriction(role)
         if current is None:
-            if restriction and restriction.total:
-                self._hold(Create(role, obj), restriction)
+            creation = Create(role, obj, ruling=self.comparer.rules.of_creation(role))
+            if restriction and (restriction.total or creation.ruling.impact):
+                self._hold(creation, restriction)
             else:
-                self.steps.append(Create(role, obj))
+                self.steps.append(creation)
             return
         changes = yield from self._changes(role, obj, current, self._confirm_level(restriction))
-        if restriction and (waiting := _waiting(role, obj, changes, restriction)):
+        if restriction and (waiting := _waiting(changes, restriction)):
             self._hold(Update(role, obj, current, tuple(waiting)), restriction)
             changes = [change for change in changes if change not in waiting]
             for change in waiting if changes else ():
-                obj = revert(obj, change)
+                obj = with_value(obj, change.path, change.before)
         if changes:
             self.steps.append(Update(role, obj, current, tuple(changes)))
 
     def _changes(self, role: Role, obj: Object, current: Object, confirm: Confirm) -> Asking[list[Change]]:
         """Compares an object with the stored one. Raises Refused, naming the fields, if a dry run is refused."""
         try:
-            return (yield from self.comparer.changes(role, obj, current, confirm))
+            return self._masked(role, (yield from self.comparer.changes(role, obj, current, confirm)))
         except Unavailable:
             raise
         except UserError as error:
@@ -118,7 +120,14 @@ class Writes:
                 if not (yield from self._could_create(role, {**obj, "spec": current.get("spec")}, current)):
                     raise Refused(refuses_present(role, current, error)) from None
                 message = ignores_dry_run(role, obj, error)
-            raise Refused(with_fields(message, self.desired.drafts[role], differences(obj, current))) from None
+            changes = self._masked(role, differences(obj, current))
+            raise Refused(with_fields(message, self.desired.drafts[role], changes)) from None
+
+    def _masked(self, role: Role, changes: list[Change]) -> list[Change]:
+        draft, scope = self.desired.drafts[role], self.observed.scope
+        return [
+            each._replace(masked_path=masked_path(each.path, draft, scope.blueprint, scope.object)) for each in changes
+        ]
 
     def _could_create(self, role: Role, obj: Object, current: Object) -> Asking[bool]:
         """Returns whether the server would accept the template as a successor of `current`."""
@@ -139,7 +148,7 @@ class Writes:
         obj, current = self.desired.drafts[role].object, self.observed.objects.get(role)
         restriction = self._restriction(role)
         if old := self.observed.other_kinds.get(role):
-            forced = [Change(("kind",), old.kind, obj["kind"])]
+            forced = self.comparer.rules.ruled(role, [Change(("kind",), old.kind, obj["kind"])], confirmed=True)
         elif current and role.is_copy:
             changes = yield from self._changes(role, obj, current, self._confirm_level(restriction))
             if not (forced := [change for change in changes if change.in_spec and change.alters_value]):
@@ -217,12 +226,10 @@ class Writes:
                 self.steps.append(Delete(role, current))
 
 
-def _waiting(role: Role, obj: Object, changes: list[Change], restriction: Restriction) -> list[Change]:
-    # At a new apiVersion we cannot tell which fields an apply would take away, so all of it waits.
-    moves = any(change.path == API_VERSION and change.before is not ABSENT for change in changes)
-    if restriction.total or (moves and not role.is_worker):
-        return changes
-    return [change for change in changes if impact(role, obj, change)]
+def _waiting(changes: list[Change], restriction: Restriction) -> list[Change]:
+    disruptive = [change for change in changes if change.ruling.impact]
+    # At a new apiVersion the rest cannot be applied without them, since an old field may have no new name.
+    return changes if restriction.total or (disruptive and moves_version(changes)) else disruptive
 
 
 def _is_about_own_name(changes: Sequence[Change], name: str) -> bool:
