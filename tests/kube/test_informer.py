@@ -8,7 +8,7 @@ import pytest
 from api.objects import labels_of, name_of
 from api.selector import parse_selector
 from reconciler.kube.errors import ApiError, Forbidden, NotFound
-from reconciler.kube.informer import Informer
+from reconciler.kube.informer import Informer, Sign
 from tests.kube.helpers import CONFIG_MAPS, config_map, growth, metric, widget, widget_kind
 from tests.support.waiting import eventually_async
 
@@ -187,6 +187,23 @@ async def test_it_survives_a_restart_that_takes_versions_back(bare_server, conne
     assert informer.get("default", "kept")["data"] == {"count": "restored"}
     api.create(config_map("default", "new"))
     assert await holds(informer, "kept", "new")
+
+
+async def test_only_an_answer_that_contradicts_the_cache_is_a_sign_of_a_restore(start, api, namespace):
+    first = api.create(config_map(namespace, "a"))
+    gone = api.create(config_map(namespace, "gone"))
+    api.delete("ConfigMap", "gone")
+    api.merge("ConfigMap", "a", {"data": {"a": "b"}})
+    informer, signs = await start(), []
+    informer.on_sign = signs.append
+    api.create(config_map(namespace, "new"))
+    for name in "a", "gone", "new":
+        await informer.refresh(namespace, name)
+    await informer.relist()
+    assert not signs
+    for restored in first, gone:
+        informer.check(restored, informer.mark(namespace, name_of(restored)))
+    assert signs == [Sign.OLDER_VERSION] * 2
 
 
 async def test_our_own_writes_show_at_once_and_a_late_watch_undoes_none(start, client, proxy, api, namespace):

@@ -22,6 +22,7 @@ class ExtensionService(Component):
         self._registry.namespaces.subscribe(self._on_namespace)
 
     async def serve(self) -> None:
+        self._caches.relists.add(self._registry.configs)
         async with self._answers.caller.transport:
             await self._registry.configs.run()
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from api import keys
 from api.errors import InvalidObject, UserError
-from api.objects import Json, Object, Ref, dig, labels_of, name_of, present
+from api.objects import Json, Object, Ref, dig, labels_of, present
 from reconciler.core.desired import upgrade_plans
 from reconciler.core.desired.hooks import Hooks, for_extension
 from reconciler.core.desired.observed import Observed
@@ -66,7 +66,7 @@ def control_plane_state(plane: Object) -> ControlPlaneState:
     version = dig(plane, "spec", "version")
     if not version or not isinstance(version, str):
         raise InvalidObject(Ref.of(plane), ("spec", "version"), "is not set")
-    running = _reported_versions(plane)
+    running = reported_versions(plane)
     if not running[0]:
         return ControlPlaneState(version, provisioning=True)
     try:
@@ -78,38 +78,8 @@ def control_plane_state(plane: Object) -> ControlPlaneState:
     return ControlPlaneState(version, upgrading=any(map(wanted.is_later_than, parsed)))
 
 
-def misspelt_version(plane: Object) -> str:
-    """Explains an upgrade that never ends, as the control plane reports its version with another suffix. Or ""."""
-    if not control_plane_state(plane).upgrading:
-        return ""
-    wanted, reported = parse_version(plane["spec"]["version"]), list(map(parse_version, _reported_versions(plane)))
-    if len(reported) > 1 or reported[0].precedence[:3] != wanted.precedence[:3]:
-        return ""
-    return (
-        f"{plane['kind']} reports {reported[0]}, which counts as earlier than {wanted}. If it means the same release, "
-        f"the upgrade never ends; {_way_back(plane, str(reported[0]))}"
-    )
-
-
-def _way_back(plane: Object, version: str) -> str:
-    """Says how to give up an upgrade that the control plane has been given and cannot finish."""
-    return (
-        f"annotate the Cluster with {keys.SKIP_VERSION_CHECK}, set spec.topology.version to {version}, set "
-        f"spec.version of {plane['kind']} {name_of(plane)} to the same by hand, and remove the annotation"
-    )
-
-
-def way_out_of_upgrade(plane: Object) -> str:
-    """Says how to leave a version that the control plane has not reached. Returns "" if it has."""
-    state = control_plane_state(plane)
-    if not (state.provisioning or state.upgrading):
-        return ""
-    version = "one that does" if state.provisioning else f"{_reported_versions(plane)[0]} or one that does"
-    lead = f"If {state.version} does not exist, so that no Machine has come up with it"
-    return misspelt_version(plane) or f"{lead}, {_way_back(plane, version)}"
-
-
-def _reported_versions(plane: Object) -> list[str]:
+def reported_versions(plane: Object) -> list[str]:
+    """Returns the versions that the control plane reports, lowest first."""
     entries = dig(plane, "status", "versions") or [{"version": dig(plane, "status", "version")}]
     return [str(dig(entry, "version") or "") for entry in entries]
 

@@ -7,8 +7,8 @@ from api import keys
 from api.objects import Object, annotations_of, dig, drop, put, same
 from reconciler.core.desired.hooks import AFTER_UPGRADE, Hooks
 from reconciler.core.desired.observed import Observed
+from reconciler.core.desired.stuck_upgrades import misspelt_by_nodes, misspelt_version
 from reconciler.core.desired.upgrade_plans import UpgradePlans
-from reconciler.core.desired.upgrade_state import misspelt_version
 from reconciler.core.desired.upgrades import Decision, Mark, UpgradeState
 from reconciler.core.plan import conditions
 from reconciler.core.plan.conditions import BULLET, TOPOLOGY_RECONCILED, Outcome
@@ -82,6 +82,7 @@ def progress(
         only_deferred = set(marks.values()) - {Mark.PENDING_CREATE} == {Mark.DEFERRED}
         if only_deferred and reason == UPGRADING and not (hooks.blocking or plane_moves):
             reason = f"{kind}sUpgradeDeferred"
+    lines += misspelt_by_nodes(observed, now.rolling)
     lines += [f"cannot tell whether {role} has finished: {cause}" for role, cause in unknown.items()]
     message = BULLET.join([f"Cluster is upgrading to {now.target}", *lines, *filter(None, [refusal])])
     return Outcome("False", reason, message, is_error=bool(refusal))

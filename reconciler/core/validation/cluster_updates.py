@@ -11,13 +11,8 @@ from api.objects import Object, Ref, dig, name_of
 from reconciler.compat.schema.violation import FORBIDDEN
 from reconciler.core.desired.hooks import AFTER_UPGRADE
 from reconciler.core.desired.normalise import VERSION
-from reconciler.core.desired.upgrade_state import (
-    WORKER_VERSION,
-    control_plane_state,
-    deployment_rolls,
-    pool_rolls,
-    way_out_of_upgrade,
-)
+from reconciler.core.desired.stuck_upgrades import way_out_of_upgrade
+from reconciler.core.desired.upgrade_state import WORKER_VERSION, control_plane_state, deployment_rolls, pool_rolls
 from reconciler.core.questions import Asking, KubeletVersions, ask
 from reconciler.core.validation.clusters import CLASS_REF
 from reconciler.core.validation.finding import Finding, some_of

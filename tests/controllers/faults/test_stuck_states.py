@@ -103,6 +103,15 @@ def test_a_template_s_webhook_that_ignores_the_annotation_is_named(start, webhoo
     assert scales(demo, WORKER, 5)
 
 
+def test_nodes_that_spell_the_version_another_way_are_named(api, start):
+    demo = start()
+    machine = demo.add_machine("general")
+    required = "machineID systemUUID bootID kernelVersion osImage containerRuntimeVersion kubeProxyVersion"
+    info = dict.fromkeys([*required.split(), "operatingSystem", "architecture"], "")
+    api.status("Machine", machine["metadata"]["name"], {"nodeInfo": {**info, "kubeletVersion": "v1.33.0+k0s"}})
+    demo.wait_for("ClusterUpgrading", "report v1.33.0+k0s for v1.33.0")
+
+
 def test_replicas_outside_the_autoscaler_s_range_are_shown_until_they_are_within(api, server, start, cli):
     def autoscaled(low):
         annotations = {keys.AUTOSCALER_MIN: str(low), keys.AUTOSCALER_MAX: "9"}
