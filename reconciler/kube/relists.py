@@ -16,7 +16,7 @@ from reconciler.kube import metrics
 from reconciler.kube.informer import Informer, Sign
 from reconciler.kube.pacing import backoff
 
-PATIENCE = 10.0  # Seconds for which a kind that cannot be listed holds up the others.
+PATIENCE = 20.0  # Seconds after the last list that succeeded, for which a kind that fails holds up the others.
 _RETRY_SECONDS = 1.0
 _TOGETHER_SECONDS = 2.0  # Two watches that break within this time have lost their server.
 _CALM_SECONDS = 10.0
@@ -42,6 +42,7 @@ class Relists:
         self._listeners: list[Callable[[], None]] = []
         self._last_break: tuple[Informer | None, float] = None, -math.inf
         self._due = asyncio.Event()
+        self._last_listed = 0.0
         self.add(probe)
 
     def add(self, informer: Informer) -> None:
@@ -68,9 +69,8 @@ class Relists:
             while self._due.is_set():
                 self._due.clear()
                 await self._wait_for(self._probe, math.inf)
-                deadline = time.monotonic() + PATIENCE
                 readable = [each for each in self._members if each.synced or not each.error]
-                await asyncio.gather(*(self._wait_for(each, deadline) for each in readable))
+                await asyncio.gather(*(self._wait_for(each, PATIENCE) for each in readable))
                 if repeats:  # A server that keeps contradicting itself must not be listed without a pause.
                     await asyncio.sleep(backoff(repeats, 0.05, _CALM_SECONDS))
             self.under_way, ended = False, time.monotonic()
@@ -78,14 +78,15 @@ class Relists:
             log.info("Caches are synced again", unreadable=behind)
             finish()
 
-    async def _wait_for(self, informer: Informer, deadline: float) -> None:
+    async def _wait_for(self, informer: Informer, patience: float) -> None:
         while informer.outdated and informer in self._members:
             if informer.error:
-                if time.monotonic() > deadline:
+                if time.monotonic() - self._last_listed > patience:
                     return
                 informer.interrupt()  # Ends its back-off, which grew while the server was away.
             with suppress(TimeoutError):
                 await asyncio.wait_for(informer.up_to_date.wait(), _RETRY_SECONDS)
+        self._last_listed = time.monotonic()
 
     def _note(self, informer: Informer, sign: Sign) -> None:
         if sign is Sign.BROKEN_WATCH:
