@@ -9,10 +9,10 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from api import keys
-from api.errors import UserError
 from api.objects import Json, Object, Ref, annotations_of, dig, drop, name_of, put, same, without
 from reconciler.core.identity import applied_entry
 from reconciler.core.plan.changes import ABSENT, Change, value_differences
+from reconciler.core.plan.refused import Refused
 from reconciler.core.questions import Answerer, CallExtension, DryRun, KubeletVersions, MachineConfigs
 from reconciler.core.simulate.overlay import applied
 from reconciler.kube.errors import ApiError, Conflict, NotFound, RbacDenied, TryAgain
@@ -22,10 +22,6 @@ from reconciler.sources.snapshot import Snapshot
 MAX_DRY_RUNS = 300
 _NO_PERMISSION = "these credentials may not dry-run {kind}"
 _OVER_LIMIT = f"{{kind}} needs more than the {MAX_DRY_RUNS} dry runs that one plan makes"
-
-
-class Refused(UserError):
-    """The API server refused a dry run."""
 
 
 class _Reply(NamedTuple):

@@ -1,5 +1,6 @@
 """What an object becomes when a file is applied over it."""
 
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -31,8 +32,8 @@ def authored(obj: Object) -> Object:
 
 def server_side_entry(stored: Object) -> Object | None:
     """Returns the managedFields entry of the main manager that applies the object server-side, if that is its way."""
-    entries = [each for each in ownership.other_entries(stored, applied_entry(stored)) if "f:spec" in each["fieldsV1"]]
-    applies = (each for each in entries if each.get("operation") == "Apply")
+    entries = ownership.other_entries(stored, applied_entry(stored))
+    applies = (each for each in entries if each.get("operation") == "Apply" and "f:spec" in each["fieldsV1"])
     main = max(applies, key=lambda each: len(to_json(each["fieldsV1"])), default=None)
     if not main or keys.LAST_APPLIED not in annotations_of(stored) or main["manager"] == "kubectl":
         return main
@@ -40,9 +41,10 @@ def server_side_entry(stored: Object) -> Object | None:
     writers = (
         each
         for each in entries
-        if dig(each, "fieldsV1", "f:metadata", "f:annotations", f"f:{keys.LAST_APPLIED}") is not None
+        if each is not main
+        and dig(each, "fieldsV1", "f:metadata", "f:annotations", f"f:{keys.LAST_APPLIED}") is not None
     )
-    return None if any(each.get("time", "") > main.get("time", "") for each in writers) else main
+    return None if any(each.get("time", "") >= main.get("time", "") for each in writers) else main
 
 
 def is_client_side(stored: Object) -> bool:
@@ -64,7 +66,7 @@ def apply_stored(stored: Object, given: Object, defaulted: Collection[str] = ())
     if entry and entry.get("apiVersion") == stored["apiVersion"]:
         others = [each["fieldsV1"] for each in ownership.other_entries(stored, entry)]
         result: Object = ownership.merged(stored, apply_over({}, given, None), entry["fieldsV1"], others)
-        return result
+        return functools.reduce(drop, _nulls(authored(given), ()), result)
     if given["kind"] == "Cluster":
         return apply_cluster(stored, given, last_applied(stored), defaulted)
     return apply_over(stored, given, last_applied(stored))
@@ -144,6 +146,12 @@ def _three_way(stored: Json, given: Json, previous: Json) -> Json:
         elif isinstance(value, dict) and (rest := _three_way(value, {}, previous[key])):
             result[key] = rest
     return result
+
+
+def _nulls(given: Json, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """Yields the fields that a file sets to null, which removes them whoever owns them."""
+    for key, value in given.items() if isinstance(given, dict) else ():
+        yield from [(*path, key)] if value is None else _nulls(value, (*path, key))
 
 
 def _counterpart(path: FieldPath, stored: Json, given: Json) -> tuple[FieldPath, Json]:

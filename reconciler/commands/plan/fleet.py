@@ -13,11 +13,12 @@ from reconciler.commands.plan.overlay import FileOverlay
 from reconciler.commands.plan.report import ClusterReport, Report
 from reconciler.core.desired.blueprint import TOLERATED, Blueprint, class_of
 from reconciler.core.gates import Gates
+from reconciler.core.plan.refused import Refused
 from reconciler.core.questions import drive
 from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
-from reconciler.sources.dryruns import DryRuns, Refused
+from reconciler.sources.dryruns import DryRuns
 from reconciler.sources.files.fileset import FileSet
 from reconciler.sources.managers import gates_beside, list_managers
 from reconciler.sources.rollouts import load_rollouts

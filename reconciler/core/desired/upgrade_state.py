@@ -35,7 +35,15 @@ def read_upgrade_state(observed: Observed, hooks: Hooks) -> Asking[tuple[Upgrade
     if CONTROL_PLANE in observed.objects:
         plane = control_plane_state(observed.objects[CONTROL_PLANE])
         lowest = upgrade_plans.lowest(filter(None, versions.values()), plane.version)
-        plans = yield from _plans(scope, Span(plane.version, lowest, scope.topology.version))
+        try:
+            plans = yield from _plans(scope, Span(plane.version, lowest, scope.topology.version))
+        except VersionError as error:
+            if not (plane.provisioning or plane.upgrading) or plane.version == scope.topology.version:
+                raise
+            raise VersionError(
+                f"{error}. It has not reached {plane.version}; if no Machine has come up with that, set spec.version "
+                f"of {Ref.of(observed.objects[CONTROL_PLANE])} to {scope.topology.version} by hand"
+            ) from None
     rolling, unknown = yield from _rolling(
         observed, upgrading=bool(plans or hooks.pending) or _was_upgrading(scope.object)
     )
@@ -58,8 +66,7 @@ def control_plane_state(plane: Object) -> ControlPlaneState:
     version = dig(plane, "spec", "version")
     if not version or not isinstance(version, str):
         raise InvalidObject(Ref.of(plane), ("spec", "version"), "is not set")
-    entries = dig(plane, "status", "versions") or [{"version": dig(plane, "status", "version")}]
-    running = [str(dig(entry, "version") or "") for entry in entries]
+    running = reported_versions(plane)
     if not running[0]:
         return ControlPlaneState(version, provisioning=True)
     try:
@@ -69,6 +76,12 @@ def control_plane_state(plane: Object) -> ControlPlaneState:
     if any(first.precedence > second.precedence for first, second in itertools.pairwise(parsed)):
         raise InvalidObject(Ref.of(plane), ("status", "versions"), "is not in ascending order")
     return ControlPlaneState(version, upgrading=any(map(wanted.is_later_than, parsed)))
+
+
+def reported_versions(plane: Object) -> list[str]:
+    """Returns the versions that the control plane reports, lowest first."""
+    entries = dig(plane, "status", "versions") or [{"version": dig(plane, "status", "version")}]
+    return [str(dig(entry, "version") or "") for entry in entries]
 
 
 def deployment_rolls(deployment: Object, machines: Sequence[Object]) -> bool:

@@ -18,6 +18,7 @@ _OVERRIDES = ("variables", "overrides")
 _FAULTS_SHOWN = 5
 _VALUE_UNITS = 20
 _REMEDY = "use fewer or smaller values, or simpler schemas and rules"
+_MAY_BE_STORED = "if your file does not have it, it is a default stored in the Cluster: remove it with kubectl edit"
 
 
 def with_defaults(cluster: Object, definitions: Mapping[str, Definition], budget: Budget | None = None) -> Object:
@@ -94,6 +95,8 @@ def check(
         further = [f"{format_path(each.path)}: {each.message}" for each in found[1:_FAULTS_SHOWN]]
         if len(found) > _FAULTS_SHOWN:
             further.append(f"and {len(found) - _FAULTS_SHOWN} more")
+        if dig(cluster, "spec", "infrastructureRef") and found[0].path[: len(VARIABLES) + 1][:-1] == VARIABLES:
+            further.append(_MAY_BE_STORED)
         raise InvalidObject(Ref.of(cluster), found[0].path, "; ".join([found[0].message, *further]))
 
 

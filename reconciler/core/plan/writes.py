@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 
 from pydantic_core import to_json
 
-from api.errors import InvalidObject
+from api.errors import InvalidObject, Unavailable, UserError
 from api.objects import Object, Ref, is_deleting, name_of, put
 from reconciler.core import references
 from reconciler.core.desired import names
 from reconciler.core.desired.observed import Observed
 from reconciler.core.desired.state import Desired
 from reconciler.core.identity import is_ours, whose
-from reconciler.core.plan.changes import ABSENT, Change, moves_version, with_value
+from reconciler.core.plan.changes import ABSENT, Change, differences, moves_version, with_value
 from reconciler.core.plan.compare import Comparer, Confirm
 from reconciler.core.plan.privacy import masked_path
+from reconciler.core.plan.refused import Refused, ignores_dry_run, refuses_present, with_fields
 from reconciler.core.plan.steps import Create, Delete, Hold, Step, Update
-from reconciler.core.questions import Asking, Checkpoint, ask
+from reconciler.core.questions import Asking, Checkpoint, DryRun, ask
 from reconciler.core.roles import CONTROL_PLANE, CONTROL_PLANE_MACHINES, HEALTH_CHECK, WORKER_KINDS, Role
 
 _OWN_NAME = "a patch puts the template's own name into it, so it would rotate for ever"
@@ -109,11 +110,33 @@ class Writes:
             self.steps.append(Update(role, obj, current, tuple(changes)))
 
     def _changes(self, role: Role, obj: Object, current: Object, confirm: Confirm) -> Asking[list[Change]]:
-        changes = yield from self.comparer.changes(role, obj, current, confirm)
+        """Compares an object with the stored one. Raises Refused, naming the fields, if a dry run is refused."""
+        try:
+            return self._masked(role, (yield from self.comparer.changes(role, obj, current, confirm)))
+        except Unavailable:
+            raise
+        except UserError as error:
+            message = str(error)
+            if role.is_copy and (yield from self._could_create(role, obj, current)):
+                if not (yield from self._could_create(role, {**obj, "spec": current.get("spec")}, current)):
+                    raise Refused(refuses_present(role, current, error)) from None
+                message = ignores_dry_run(role, obj, error)
+            changes = self._masked(role, differences(obj, current))
+            raise Refused(with_fields(message, self.desired.drafts[role], changes)) from None
+
+    def _masked(self, role: Role, changes: list[Change]) -> list[Change]:
         draft, scope = self.desired.drafts[role], self.observed.scope
         return [
             each._replace(masked_path=masked_path(each.path, draft, scope.blueprint, scope.object)) for each in changes
         ]
+
+    def _could_create(self, role: Role, obj: Object, current: Object) -> Asking[bool]:
+        """Returns whether the server would accept the template as a successor of `current`."""
+        name = next(name for name, taken in self.observed.available_names(role, name_of(current)) if not taken)
+        try:
+            return (yield from ask(DryRun(put(obj, ("metadata", "name"), name), current))) is not None
+        except UserError:
+            return False
 
     def _confirm_level(self, restriction: Restriction | None) -> Confirm:
         """Picks the dry-run level. Braked changes are confirmed to avoid false holds; `run` skips it if all wait."""

@@ -10,6 +10,7 @@ from api.clusterclass import ClusterClass
 from api.conversion import V1BETA1, is_convertible, source_path, to_v1beta2
 from api.errors import InvalidObject
 from api.objects import FieldPath, Json, Object, dig, format_path, without
+from reconciler.compat.budget import Budget
 from reconciler.compat.schema import Schema, Violation, constraints, formats
 from reconciler.compat.schema.keywords import read_keywords
 from reconciler.compat.schema.metadata import check_metadata, is_qualified_name
@@ -86,7 +87,7 @@ def check_own_metadata(obj: Object) -> Iterator[Finding]:
     yield from from_violations("metadata", check_metadata(metadata.wire(), ("metadata",)))
     for field, schema in _METADATA_LISTS.items():
         if (value := obj["metadata"].get(field)) is not None:
-            yield from from_violations("metadata", constraints.check(schema, value, ("metadata", field)))
+            yield from from_violations("metadata", constraints.check(schema, value, ("metadata", field), Budget()))
     for index, name in entries(obj["metadata"].get("finalizers")):
         if isinstance(name, str) and not is_qualified_name(name):
             yield Finding("metadata", ("metadata", "finalizers", index), "must be a name such as example.com/cleanup")
