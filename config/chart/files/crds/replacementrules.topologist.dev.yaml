@@ -54,7 +54,7 @@ spec:
                 description: Fields that never replace a machine.
                 items:
                   maxLength: 256
-                  pattern: ^spec(\.[^.\s]+)+$
+                  pattern: ^spec(\.[^.\s\[]+)+$
                   type: string
                 maxItems: 256
                 type: array
@@ -68,7 +68,7 @@ spec:
                 description: Fields that may replace machines.
                 items:
                   maxLength: 256
-                  pattern: ^spec(\.[^.\s]+)+$
+                  pattern: ^spec(\.[^.\s\[]+)+$
                   type: string
                 maxItems: 256
                 type: array
@@ -77,7 +77,7 @@ spec:
                 description: Fields that may replace those of MachinePools.
                 items:
                   maxLength: 256
-                  pattern: ^spec(\.[^.\s]+)+$
+                  pattern: ^spec(\.[^.\s\[]+)+$
                   type: string
                 maxItems: 256
                 type: array
@@ -86,7 +86,7 @@ spec:
                 description: Fields that always replace every machine.
                 items:
                   maxLength: 256
-                  pattern: ^spec(\.[^.\s]+)+$
+                  pattern: ^spec(\.[^.\s\[]+)+$
                   type: string
                 maxItems: 256
                 type: array
