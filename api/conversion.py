@@ -41,22 +41,19 @@ _TIMEOUTS = [
     Move(name, f"deletion.{name}Seconds", _seconds)
     for name in ("nodeDrainTimeout", "nodeVolumeDetachTimeout", "nodeDeletionTimeout")
 ]
-_HEALTH_CHECK = [
-    *within(
-        "machineHealthCheck",
-        *within("unhealthyConditions.*", Move("timeout", "timeoutSeconds", _seconds)),
-        *within("unhealthyMachineConditions.*", Move("timeout", "timeoutSeconds", _seconds)),
-        *within("remediationTemplate", *_REF_EXTRAS),
-        Move("enable", "enabled"),
-        Move("nodeStartupTimeout", "checks.nodeStartupTimeoutSeconds", _seconds),
-        Move("unhealthyConditions", "checks.unhealthyNodeConditions"),
-        Move("unhealthyMachineConditions", "checks.unhealthyMachineConditions"),
-        Move("maxUnhealthy", "remediation.triggerIf.unhealthyLessThanOrEqualTo"),
-        Move("unhealthyRange", "remediation.triggerIf.unhealthyInRange"),
-        Move("remediationTemplate", "remediation.templateRef"),
-    ),
-    Move("machineHealthCheck", "healthCheck"),
+_CHECKS = [
+    *within("unhealthyConditions.*", Move("timeout", "timeoutSeconds", _seconds)),
+    *within("unhealthyMachineConditions.*", Move("timeout", "timeoutSeconds", _seconds)),
+    *within("remediationTemplate", *_REF_EXTRAS),
+    Move("enable", "enabled"),
+    Move("nodeStartupTimeout", "checks.nodeStartupTimeoutSeconds", _seconds),
+    Move("unhealthyConditions", "checks.unhealthyNodeConditions"),
+    Move("unhealthyMachineConditions", "checks.unhealthyMachineConditions"),
+    Move("maxUnhealthy", "remediation.triggerIf.unhealthyLessThanOrEqualTo"),
+    Move("unhealthyRange", "remediation.triggerIf.unhealthyInRange"),
+    Move("remediationTemplate", "remediation.templateRef"),
 ]
+_HEALTH_CHECK = [*within("machineHealthCheck", *_CHECKS), Move("machineHealthCheck", "healthCheck")]
 _STRATEGY = [
     Move("strategy.rollingUpdate.deletePolicy", "deletion.order"),
     Move("strategy.remediation.maxInFlight", "healthCheck.remediation.maxInFlight"),
@@ -123,6 +120,26 @@ _MOVES = {
     ],
 }
 
+_MACHINE = [*within("infrastructureRef", *_OBJECT_REF), *within("bootstrap.configRef", *_OBJECT_REF), *_TIMEOUTS]
+_WORKER = within(
+    "spec", *within("template.spec", *_MACHINE), Move("minReadySeconds", "template.spec.minReadySeconds", _unless_zero)
+)
+_MACHINE_MOVES = {
+    "MachineDeployment": [
+        *_WORKER,
+        *within(
+            "spec",
+            Move("strategy.remediation", "remediation"),
+            *_STRATEGY,
+            Move("rolloutAfter", "rollout.after"),
+        ),
+    ],
+    "MachinePool": _WORKER,
+    "MachineSet": _WORKER,
+    "Machine": within("spec", *_MACHINE),
+    "MachineHealthCheck": within("spec", *_CHECKS),
+}
+
 # These hold the user's own keys and values, where an empty string or object is a value like any other.
 _FREE_FORM = {"value", "default", "example"}
 _USER_KEYED = {"labels", "annotations", "settings", "attributes", "enum", "conditions"}
@@ -154,6 +171,13 @@ def to_v1beta2(obj: Object) -> Object:
     body = {key: moved[key] for key in ("spec", "status") if key in moved}
     consumed = drop(without(moved, body), ("metadata", "annotations", keys.CONVERSION_DATA))
     return {**consumed, "apiVersion": keys.API_VERSION, **_tidy(body, stored_copy(obj), "")}
+
+
+def machines_to_v1beta2(obj: Object) -> Object:
+    """Converts the fields of a v1beta1 worker, Machine or health check that a topology decides, and no others."""
+    if obj["apiVersion"] != V1BETA1 or obj["kind"] not in _MACHINE_MOVES:
+        return obj
+    return {**apply_moves(obj, _MACHINE_MOVES[obj["kind"]]), "apiVersion": keys.API_VERSION}
 
 
 def source_path(obj: Object, path: FieldPath) -> FieldPath:

@@ -25,6 +25,7 @@ _COMMANDS = {
     "lint": ("lint.command:lint", "Check classes and Clusters for mistakes."),
     "rollout": ("rollout.command:app", "Follow and steer the rollout of a class change."),
     "doctor": ("doctor.command:doctor", "Say how far a switch of controllers has come, and what is wrong."),
+    "adopt": ("adopt.command:adopt", "Bring Clusters that have no topology under a class, keeping every Machine."),
     "provider": ("provider.command:app", "Customise a provider's components."),
     "convert": ("convert:convert", "Convert files to another API version."),
     "sandbox": ("sandbox:sandbox", "Try it all against a throwaway API server."),

@@ -17,7 +17,7 @@ _OF_INSTANCE = tuple(((*_INNER, *path), path) for path in (("spec",), *_MAPS))
 _OF_COPY = tuple((path, path) for path in (*_MAPS, *(inner for inner, _ in _OF_INSTANCE)))
 
 _MACHINE = specs.MACHINE_TEMPLATE
-_PROTECTED_IN_CONTROL_PLANE = (
+PROTECTED_IN_CONTROL_PLANE = (
     ("spec", "version"),
     ("spec", "replicas"),
     ("spec", "rollout", "after"),
@@ -74,7 +74,7 @@ class Item:
                 draft.object = put(draft.object, to, value)
         if draft.object is before:
             return
-        for path in (*metadata.PROTECTED, *(_PROTECTED_IN_CONTROL_PLANE if draft.role == CONTROL_PLANE else ())):
+        for path in (*metadata.PROTECTED, *(PROTECTED_IN_CONTROL_PLANE if draft.role == CONTROL_PLANE else ())):
             value = dig(before, *path)
             if value is not None and not same(value, dig(draft.object, *path)):
                 draft.set(path, value, SYSTEM)

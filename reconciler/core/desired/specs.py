@@ -12,7 +12,7 @@ from reconciler.core.roles import DEPLOYMENT
 MACHINE_TEMPLATE = ("spec", "machineTemplate")
 TIMEOUTS = ("nodeDrainTimeout", "nodeVolumeDetachTimeout", "nodeDeletionTimeout")
 _MACHINE = ("spec", "template", "spec")
-_NODE_STARTUP_SECONDS = 600
+NODE_STARTUP_SECONDS = 600
 
 
 class Settings:
@@ -84,7 +84,7 @@ def health_check(settings: Settings) -> tuple[Object, Source] | None:
 def fill_health_check(draft: Draft, block: Object, source: Source, cluster: str) -> None:
     draft.set(("spec", "clusterName"), cluster)
     draft.set(("spec", "selector", "matchLabels"), metadata.health_check_selector(draft.role.parent))
-    draft.set(("spec", "checks", "nodeStartupTimeoutSeconds"), _NODE_STARTUP_SECONDS)
+    draft.set(("spec", "checks", "nodeStartupTimeoutSeconds"), NODE_STARTUP_SECONDS)
     for section in "checks", "remediation":
         for field, value in without(block.get(section, {}), ("maxInFlight",)).items():
             draft.set(("spec", section, field), value, source.below(section, field))
