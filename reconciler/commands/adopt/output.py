@@ -48,6 +48,8 @@ def show_plan(proposal: Proposal, narrator: Narrator) -> None:
         tell(
             text((f"{counted(len(refused), 'Cluster')} cannot be adopted, so nothing is written", "bold red")), *reasons
         )
+    if not proposal.generated and any(each.topology for each in refused):
+        tell(text("If a variable was missed or misread, give it with --variable NAME=VALUE."))
 
 
 def for_git(proposal: Proposal) -> str:

@@ -25,8 +25,6 @@ from reconciler.core.simulate.inventory import Inventory
 from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.core.validation.clusters import check_cluster, check_variables
 
-_GIVE_IT = "its objects do not show the value, so give it with --variable NAME=VALUE"
-
 
 @dataclass(frozen=True)
 class Adoption:
@@ -87,7 +85,7 @@ def _invalid(cluster: Object, blueprint: Blueprint, gates: Gates) -> Iterator[In
     for finding in check_cluster(parse(Cluster, cluster), blueprint.cls, gates):
         yield InvalidObject(ref, finding.path, finding.message)
     for finding in check_variables(with_defaults(cluster, definitions), definitions):
-        advice = f"; {_GIVE_IT}" if finding.path == (*TOPOLOGY, "variables") else ""
+        advice = ", and its objects do not show the value" if finding.path == (*TOPOLOGY, "variables") else ""
         yield InvalidObject(ref, finding.path, finding.message + advice)
 
 

@@ -206,6 +206,8 @@ def _check_shape(role: Role, obj: Object) -> None:
     for path in ("spec",), *inner:
         if not isinstance(dig(obj, *path), dict | None):
             raise InvalidObject(Ref.of(obj), path, "must be an object")
+    if role == CONTROL_PLANE and type(dig(obj, "spec", "replicas", default=0)) is not int:
+        raise InvalidObject(Ref.of(obj), ("spec", "replicas"), "must be an integer")
     for path in ((*at, part) for at in (("metadata",), machines) for part in ("labels", "annotations")):
         if not is_string_map(dig(obj, *path) or {}):
             raise InvalidObject(Ref.of(obj), path, "must map names to strings; quote each value")
