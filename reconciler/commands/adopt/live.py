@@ -65,15 +65,17 @@ async def propose(snapshot: Snapshot, request: Request) -> Proposal:
 
 async def _read(snapshot: Snapshot, namespaces: Collection[str], versions: Collection[tuple[str, str]]) -> Fleet:
     """Lists whole objects, and every kind that they refer to: any of them may share a template."""
-    index, chosen = snapshot.crd_index, {(group_of(version), kind): version for version, kind in versions}
+    index, own = snapshot.crd_index, (CLUSTER, CLUSTER_CLASS, *CHILD_KINDS)
+    chosen = {(group_of(version), kind): version for version, kind in (*versions, *own)}
     objects: list[Object] = []
     listed: set[tuple[str, str]] = set()
-    wanted = {(keys.GROUP, kind) for _, kind in (CLUSTER, CLUSTER_CLASS, *CHILD_KINDS)}
+    wanted = {(keys.GROUP, kind) for _, kind in own}
     while wanted := {each for each in wanted - listed if index.find(*each)}:
         for group, kind in sorted(wanted):
-            version = (
-                keys.API_VERSION if group == keys.GROUP else chosen.get((group, kind)) or index.latest(group, kind)
-            )
+            try:
+                version = chosen.get((group, kind)) or index.latest(group, kind)
+            except UserError:
+                continue  # It follows no contract, which must not stop the Clusters that don't use it.
             for namespace in namespaces:
                 objects += await snapshot.client.list(snapshot.resource(version, kind), namespace)
         listed |= wanted

@@ -15,7 +15,7 @@ from reconciler.core.adopt.proof import Adoption
 from reconciler.core.adopt.survey import descendants
 from reconciler.core.plan.conditions import find
 from reconciler.core.plan.refused import Refused
-from reconciler.kube.errors import ApiError, Conflict
+from reconciler.kube.errors import ApiError, Conflict, NotFound
 from reconciler.kube.resource import Resource
 from reconciler.sources import refusals
 from reconciler.sources.dryruns import DryRuns
@@ -96,9 +96,11 @@ class Writer:
             raise refusals.explain(error, step.object, cluster) from None
 
     async def _create(self, obj: Object) -> None:
-        with suppress(Conflict):
-            await self._client.create(self._resource(obj), obj)
-        self._proved[Ref.of(obj)] = await self._get(obj)
+        try:
+            stored = await self._get(obj)
+        except NotFound:
+            stored = await self._client.create(self._resource(obj), obj)
+        self._proved[Ref.of(obj)] = stored
 
     async def _update(self, step: Claim | Edit) -> None:
         ref = Ref.of(step.object)

@@ -10,6 +10,8 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import TypeAlias
 
+import re2
+
 from api.objects import Json, Object, same
 from reconciler.compat.budget import Budget, OverBudget
 from reconciler.compat.jsonpatch import PatchError
@@ -18,7 +20,6 @@ from reconciler.core.plan.changes import ABSENT
 from reconciler.core.plan.provenance import value_at
 
 _MARKER = re.compile(r"zqx(\d+)xqz")
-_MOST_MARKERS_IN_TEXT = 8  # Each makes a failing match slower.
 
 
 class _Depth(Enum):
@@ -106,13 +107,15 @@ class _Probe:
         if not self._markers_in(pattern):
             return [] if same(pattern, actual) else None
         parts = _MARKER.split(pattern)
-        markers, texts = [self._markers[int(each)] for each in parts[1::2]], parts[::2]
+        markers, texts = self._markers_in(pattern), parts[::2]
+        if len(markers) != len(texts) - 1:  # The class's own text looks like a marker.
+            return None
         if texts == ["", ""]:
             return [(markers[0][0], _as_type(actual, markers[0][1]))]
-        if not isinstance(actual, str) or len(markers) > _MOST_MARKERS_IN_TEXT:
+        if not isinstance(actual, str):
             return None
-        # A value within a text is taken to stay on its line, unless it is the only one.
-        found = re.fullmatch(("(?s:(.*))" if len(markers) == 1 else "(.*?)").join(map(re.escape, texts)), actual)
+        # A value within a text is taken to stay on its line, unless it is the only one. RE2 never backtracks.
+        found = re2.fullmatch(("(?s:(.*))" if len(markers) == 1 else "(.*?)").join(map(re2.escape, texts)), actual)
         pairs = zip(markers, found.groups(), strict=True) if found else ()
         return [(path, _as_type(text, schema)) for (path, schema), text in pairs] or None
 

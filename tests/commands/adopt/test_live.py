@@ -38,7 +38,7 @@ def check_machines_are_kept(api):
         assert dig(deployment, *TEMPLATE) == dig(machine_set, *TEMPLATE) or keys.PAUSED in annotations_of(deployment)
 
 
-def test_three_clusters_are_adopted_into_a_new_class_and_upgraded(api, adopt, user, controller, hooks, topology):
+def test_three_clusters_are_adopted_into_a_new_class_and_upgraded(api, adopt, proxy, controller, hooks, topology):
     objects = classless("a", replicas=1) | classless("b", version="v1.32.0", pools={"spot": 1})
     objects |= classless("c", workers={"general": 5, "gpu": 1}) | health_check("c-gpu", "c", "c-gpu")
     edits = {
@@ -49,15 +49,21 @@ def test_three_clusters_are_adopted_into_a_new_class_and_upgraded(api, adopt, us
     endpoint = {"controlPlaneEndpoint": {"host": "filled.in", "port": 6443}}
     api.merge("ExampleCluster", "a", {"spec": endpoint}, manager="status")  # The manager that writes the status.
     api.status("ExampleCluster", "a", {"ready": True})
-    manager, operator = controller(*hooks.flags), user()
+    manager = controller(*hooks.flags)
     hooks.register()
-    arguments = "a", "b", "c", "--new-class", "fleet", "--kubeconfig", operator.kubeconfig
+    arguments = "a", "b", "c", "--new-class", "fleet", "--kubeconfig", proxy.kubeconfig
 
     code, preview, plan = adopt(*arguments)
-    assert (code, operator.writes()) == (0, [])
+    assert (code, proxy.writes()) == (0, [])
     assert "no machine replaced" in plan
     assert "filled.in" not in preview
 
+    # It is killed with half of the templates made, and again with one Cluster in the class.
+    for point in {"is_write": True, "skip": 2}, {"is_write": True, "name": "b-plane"}:
+        proxy.lose_answer(**point)
+        with pytest.raises(UserError):
+            adopt(*arguments, "--apply")
+    topology("a").reconciled()
     assert adopt(*arguments, "--apply")[:2] == (0, preview)
     a, _, c = clusters = [topology(name) for name in "abc"]
     for each in clusters:
@@ -68,9 +74,9 @@ def test_three_clusters_are_adopted_into_a_new_class_and_upgraded(api, adopt, us
     assert [each for each in manager.writes() if each.code == 201 and each.resource not in ("events", "leases")] == []
     assert a["InfrastructureCluster"]["spec"] == {"region": "north", **endpoint}
     assert keys.OWNED not in labels_of(api.get("ExampleMachineTemplate", "a-general"))
-    written = len(operator.writes())
+    written = len(proxy.writes())
     assert adopt(*arguments, "--apply")[0] == 0
-    assert len(operator.writes()) == written
+    assert len(proxy.writes()) == written
 
     # Git takes over, with no conflict. No former manager keeps the variable, or the argument that it stood for.
     for cluster in (each for each in yaml.safe_load_all(preview) if each["kind"] == "Cluster"):
@@ -89,7 +95,9 @@ def test_three_clusters_are_adopted_into_a_new_class_and_upgraded(api, adopt, us
 
 
 def test_it_survives_a_kill_at_any_write(api, adopt, proxy):
-    create(api, classless("a") | classless("b"), SHARING)
+    api.create_all(example.class_objects())
+    create(api, classless("b"), {"MachineDeployment/b-general": {"/" + "/".join(TEMPLATE): "worker"}})
+    api.set("ExampleMachineTemplate", "worker", "/spec/template/spec/image", "noble")  # Shared with the class.
     done = set()
 
     def is_new(seen):
@@ -102,12 +110,12 @@ def test_it_survives_a_kill_at_any_write(api, adopt, proxy):
     while code is None:
         kills = fault.hits
         with suppress(UserError):
-            code, *_ = adopt("b", "--new-class", "fleet", "--apply", "--kubeconfig", proxy.kubeconfig)
+            code, *_ = adopt("b", "--class", "example", "--apply", "--kubeconfig", proxy.kubeconfig)
         check_machines_are_kept(api)
         assert code == 0 or fault.hits == kills + 1
-    assert fault.hits > 20
+    assert fault.hits > 15
     cluster, deployment = api.get("Cluster", "b"), api.get("MachineDeployment", "b-general")
-    assert (cluster["spec"]["topology"]["classRef"], annotations_of(cluster)) == ({"name": "fleet"}, {})
+    assert (cluster["spec"]["topology"]["classRef"], annotations_of(cluster)) == ({"name": "example"}, {})
     assert keys.PAUSED not in annotations_of(deployment)
     copies = [name_of(each) for each in api.list("ExampleMachineTemplate") if keys.COPIED_FROM in annotations_of(each)]
     assert copies == [dig(deployment, *TEMPLATE)]
