@@ -83,7 +83,10 @@ def running(objects):
         labels = spec["template"]["metadata"]["labels"]
         shared = {key: spec[key] for key in ("clusterName", "selector", "template")}
         made.append(_object(keys.GROUP, "MachineSet", name, {**shared, "replicas": 1}))
-        made.append(_object(keys.GROUP, "Machine", f"{name}-0", spec["template"]["spec"]))
+        host = {"apiGroup": INFRASTRUCTURE, "kind": "ExampleMachine", "name": f"{name}-0"}
+        made.append(
+            _object(keys.GROUP, "Machine", f"{name}-0", {**spec["template"]["spec"], "infrastructureRef": host})
+        )
         made[-2]["metadata"]["labels"], made[-1]["metadata"]["labels"] = (
             dict(labels),
             {**labels, keys.MACHINE_SET: name},

@@ -1,7 +1,7 @@
 """`adopt -f`: the Clusters, their objects and any class come from files."""
 
 from api import keys
-from api.base import parse
+from api.base import Model, ObjectMeta, parse
 from api.conversion import machines_to_v1beta2
 from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref, dig, drop, put
@@ -21,6 +21,38 @@ from reconciler.core.roles import DEPLOYMENT
 from reconciler.sources.files.fileset import FileSet
 
 _V1BETA1_REF = references.CONTROL_PLANE_PATHS["v1beta1"]
+
+
+class _Owner(Model):
+    api_version: str
+    kind: str
+    name: str
+
+
+class _Manager(Model):
+    manager: str
+    fields_v1: dict[str, Object] | None = None
+
+
+class _Metadata(ObjectMeta):
+    owner_references: list[_Owner] | None = None
+    managed_fields: list[_Manager] | None = None
+
+
+class _Condition(Model):
+    type: str
+    status: str
+
+
+class _Status(Model):
+    conditions: list[_Condition] | None = None
+
+
+class _Exported(Model):
+    """What is read of the parts that only a server writes. A file has met no server."""
+
+    metadata: _Metadata
+    status: _Status | None = None
 
 
 def propose(files: FileSet, request: Request) -> Proposal:
@@ -48,9 +80,11 @@ def _as_stored(obj: Object) -> Object:
     """Does to an object what the API server and Cluster API's webhooks would, as far as a topology can tell."""
     obj = drop(without_nulls(obj), ("metadata", "resourceVersion"))
     ref = Ref.of(obj)
+    if ref.group.endswith(keys.GROUP):
+        parse(_Exported, obj)
     if ref.group == keys.GROUP:
         obj = machines_to_v1beta2(obj)
-        obj = _defaulted(obj, ("spec", "selector"), {}) if ref.kind == DEPLOYMENT else obj
+        obj = _defaulted(obj, ("spec", "selector"), {}) if ref.kind in (DEPLOYMENT, "MachineSet") else obj
     elif ref.kind.endswith("ControlPlane") and dig(obj, *_V1BETA1_REF, "name"):
         obj = _defaulted(obj, (*_V1BETA1_REF, "namespace"), ref.namespace)
     has_prefix = ref.group == keys.GROUP or ref.kind == "KubeadmControlPlane"

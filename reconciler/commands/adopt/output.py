@@ -24,7 +24,7 @@ from reconciler.core.desired.metadata import PROTECTED
 from reconciler.core.roles import INFRASTRUCTURE_CLUSTER
 
 _SYNCING = {"kustomize-controller": "Flux", "helm-controller": "Flux", "argocd-controller": "Argo CD"}
-_BOOKKEEPING = {*(path[-1] for path in PROTECTED), keys.IDENTITY}
+_BOOKKEEPING = {*(path[-1] for path in PROTECTED), keys.IDENTITY, keys.MACHINE_SET_DEPLOYMENT}
 _ROUTINE = "not shown: each object gets the topology's labels, annotations, selectors and field manager, in place"
 _LEAVING = "The topology takes these over. Remove them from Git WITHOUT pruning: deleting one deletes machines."
 _LEFT = "Each Cluster gets its own copy of these shared templates. Keep them for as long as anything else uses them."

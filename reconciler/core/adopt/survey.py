@@ -8,7 +8,7 @@ from api import keys
 from api.base import Model, parse
 from api.cluster import Cluster
 from api.errors import InvalidObject
-from api.machines import MachineDeployment, MachineHealthCheck, MachinePool
+from api.machines import MachineDeployment, MachineHealthCheck, MachinePool, MachineSet
 from api.objects import Json, Object, Ref, annotations_of, dig, group_of, is_deleting, labels_of, name_of
 from api.selector import requirements_of
 from reconciler.core import references
@@ -98,6 +98,8 @@ class Fleet:
                 for part, path in references.WORKER_PATHS.items():
                     self._follow(found, role.with_part(part), worker, path)
         sets, machines = (self.of_cluster(kind, found.ref) for kind in ("MachineSet", "Machine"))
+        for each in sets:
+            parse(MachineSet, each)
         for role in found.members:
             found.machine_sets[role], found.machines[role] = descendants(role, found.objects[role], sets, machines)
         for machine in found.machines.get(CONTROL_PLANE, ()):
