@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from api import keys
+from api import keys, rollout
 from api.base import parse
 from api.clusterclass import ClusterClass
 from api.errors import InvalidObject, Transient, UserError
@@ -112,6 +112,8 @@ async def _as_admitted(
 async def _revisions(snapshot: Snapshot, blueprint: Blueprint) -> list[Blueprint]:
     """Returns the class, after the revision that a RolloutPolicy would pin a newcomer to if that is another."""
     cls = blueprint.cls.ref
+    if not snapshot.crd_index.find(rollout.GROUP, "RolloutPolicy"):
+        return [blueprint]
     rollouts = await load_rollouts(snapshot.client, cls.namespace)
     if rollouts.notes:
         raise UserError(f"cannot tell which revision of {cls} a Cluster would get: {rollouts.notes[0]}")

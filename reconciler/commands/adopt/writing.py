@@ -93,7 +93,8 @@ class Writer:
             else:
                 await self._update(step)
         except ApiError as error:
-            raise refusals.explain(error, step.object, cluster) from None
+            if not (isinstance(error, NotFound) and step.object["kind"] == "Machine"):  # That needs no label.
+                raise refusals.explain(error, step.object, cluster) from None
 
     async def _create(self, obj: Object) -> None:
         try:

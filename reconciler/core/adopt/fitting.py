@@ -111,7 +111,8 @@ class Fitter:
             _, classes[role], values[role] = min(fits, key=lambda each: each[0])
         trial = _Trial(classes, values)
         for name in self._definitions:
-            trial = yield from self._hoist(trial, name)
+            readers = {role for role in values if name in options[role, classes.get(role, "")]}
+            trial = yield from self._hoist(trial, name, readers)
         return self._topology(trial)
 
     def _read(self, part: Role, class_name: str) -> Asking[dict[str, list[Json]]]:
@@ -166,7 +167,7 @@ class Fitter:
                             trial, best = other, distance
         return trial, best
 
-    def _hoist(self, trial: _Trial, name: str) -> Asking[_Trial]:
+    def _hoist(self, trial: _Trial, name: str, readers: set[Role]) -> Asking[_Trial]:
         """Sets a variable for the whole Cluster, with as few overrides as come equally close."""
         parts, definition = list(trial.values), self._definitions[name]
         own = {part: trial.values[part][name] for part in parts if name in trial.values[part]}
@@ -180,6 +181,8 @@ class Fitter:
                 result = result.setting(part, name, overrides.get(part, ABSENT))
             return result.setting(INFRASTRUCTURE_CLUSTER, name, value)
 
+        if own and own.keys() == readers and len(set(map(_key, own.values()))) == 1:
+            return having(next(iter(own.values())), {})
         limit, fitting = (yield from self._distance(trial, parts))[:3], []
         if not own:  # Nothing shows it, so it is known only if one choice alone changes nothing.
             for value in self._valid(name, list(_choices(self._schemas[name], None))):

@@ -11,9 +11,9 @@ from reconciler.core.validation.cluster_updates import SKIP_CLASS_CHECK
 
 # What controllers and deployment tools put on the stored object.
 _NOT_AUTHORED = (
-    *(keys.OWNED, keys.LAST_APPLIED, keys.CONVERSION_DATA, keys.PENDING_HOOKS, keys.UPGRADE_STEP, SKIP_CLASS_CHECK),
+    *(keys.CLUSTER_NAME, keys.OWNED, keys.LAST_APPLIED, keys.CONVERSION_DATA, keys.PENDING_HOOKS, keys.UPGRADE_STEP),
     *("kustomize.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/namespace", "argocd.argoproj.io/tracking-id"),
-    PIN,
+    *(SKIP_CLASS_CHECK, PIN),
 )
 
 

@@ -32,10 +32,9 @@ class Site:
 
     @property
     def words(self) -> list[str]:
-        steps = [_WORDS.get(step, step) for step in self.field.path]
-        if self.field.argument:
-            steps[-1:] = [re.sub("[eE]xtraArgs$", "", steps[-1]), self.field.argument]
-        return [step for step in steps if step]
+        *parents, last = filter(None, (*self.field.path, self.field.argument))
+        steps = (re.sub("[eE]xtraArgs$", "", _WORDS.get(step, step)) for step in parents)
+        return [*filter(None, steps), last]
 
     @property
     def by_cluster(self) -> dict[Ref, Json] | None:

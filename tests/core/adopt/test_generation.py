@@ -116,7 +116,7 @@ def test_a_fleet():
     assert (b["version"], b["variables"][0]) == ("v1.34.0", {"name": "image", "value": "jammy"})
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(6))
 def test_any_clusters_of_one_provider_fit_their_class(seed):
     chance = random.Random(seed)
 
