@@ -112,7 +112,7 @@ def prepared(survey: Survey, steps: Sequence[Step], base: ObjectSet) -> ObjectSe
         ref = Ref.of(step.object)
         current = result.objects.get(ref) or base.objects.get(ref) or step.object
         if isinstance(step, Claim):
-            after = applied(step.object, current)
+            after = {"spec": {}, **applied(step.object, current)}  # An empty spec says the same as none.
             # A version marks it as stored, so that the simulation has the API server confirm each difference.
             current = put(after, ("metadata", "resourceVersion"), dig(survey.cluster, "metadata", "resourceVersion"))
         result.add(step.change(current) if isinstance(step, Edit) else current)

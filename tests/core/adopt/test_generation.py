@@ -9,6 +9,7 @@ from reconciler.core.adopt.factoring import factor, schema_for
 from reconciler.core.adopt.generation import MOST_VARIABLES, TooDifferent, generate_class
 from reconciler.core.plan.changes import ABSENT
 from tests.support.classless import adopt_all, classless, fleet_of, health_check, keyed, surveys_of
+from tests.support.edits import REMOVED
 from tests.support.previews import SIZE, changed
 
 SETTINGS, IMAGE = "/spec/template/spec/settings", "/spec/template/spec/image"
@@ -92,6 +93,12 @@ def test_what_differs_becomes_one_variable(settings, expected):
     assert [next((v["value"] for v in each.get("variables", ())), ABSENT) for each in topologies] == expected
     is_variable = any(each is not ABSENT for each in expected)
     assert [each["required"] for each in spec.get("variables", ())] == [ABSENT not in expected] * is_variable
+
+
+def test_objects_without_a_spec():
+    edits = {key: {"/spec": REMOVED} for key in ("ExampleCluster/demo", "ExampleMachinePool/demo-spot")}
+    spec, _ = generated(changed(classless(pools={"spot": 1}), edits))
+    assert "patches" not in spec
 
 
 def test_a_fleet():
