@@ -203,12 +203,16 @@ class LabelSelector(Model):
 class Condition(Model):
     """One aspect of an object's state."""
 
-    type: ConditionType
-    status: ConditionStatus
-    reason: Annotated[str, text(1024, r"^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$")]
-    message: Annotated[str, Field(max_length=32768)]
-    last_transition_time: Time
-    observed_generation: Annotated[int, Field(ge=0)] | None = None
+    type: ConditionType = Field(description="Which aspect it is about.")
+    status: ConditionStatus = Field(description="True, False or Unknown.")
+    reason: Annotated[str, text(1024, r"^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$")] = Field(
+        description="The cause, in one word for programs."
+    )
+    message: Annotated[str, Field(max_length=32768)] = Field(description="The cause, for people.")
+    last_transition_time: Time = Field(description="When the status last changed.")
+    observed_generation: Annotated[int, Field(ge=0)] | None = Field(
+        None, description="The generation of the object that it is about."
+    )
 
 
 Conditions = Annotated[list[Condition], Field(max_length=32), ListMap("type")]

@@ -100,6 +100,8 @@ def _structural(node: Object, definitions: Mapping[str, Object]) -> Object:
         [when_set] = [choice for choice in node["anyOf"] if choice != {"type": "null"}]
         return _structural({**without(node, ["anyOf"]), **when_set}, definitions)
     schema = {key: value for key, value in node.items() if key != "title" and value is not None}
+    if schema.get("additionalProperties") is False:  # A CRD may not say that: it prunes unknown fields.
+        del schema["additionalProperties"]
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]
     if "properties" in schema:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler, PlainValidator, WithJsonSchema
 from pydantic_core import CoreSchema, PydanticCustomError, core_schema
 
+from api.duration import parse_duration
 from api.objects import Json, Object
 
 INT32_MAX = 2**31 - 1
@@ -62,6 +63,11 @@ class InCrd:
         return {**handler(schema), **self.keywords}
 
 
+def cel_rule(rule: str, message: str) -> Object:
+    """Returns the schema keyword for one validation rule."""
+    return {"x-kubernetes-validations": [{"rule": rule, "message": message}]}
+
+
 def _int_or_string(value: Json) -> Json:
     if type(value) not in (int, str):
         raise ValueError("must be an integer or a string")
@@ -86,6 +92,29 @@ def _time(text: str) -> str:
 
 
 Time = Annotated[str, AfterValidator(_time), InCrd({"format": "date-time"})]
+
+_IS_DURATION = r"self.matches(r'^(0|([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+)$')"
+_BAD_DURATION = "must be a duration such as 90s, 10m or 1h30m"
+
+
+def _duration(value: str) -> str:
+    parse_duration(value)
+    return value
+
+
+def _positive_duration(value: str) -> str:
+    if parse_duration(value) <= 0:
+        raise ValueError(f"{_BAD_DURATION}, above 0s")
+    return value
+
+
+Duration = Annotated[str, text(32), AfterValidator(_duration), InCrd(cel_rule(_IS_DURATION, _BAD_DURATION))]
+PositiveDuration = Annotated[
+    str,
+    text(32),
+    AfterValidator(_positive_duration),
+    InCrd(cel_rule(f"{_IS_DURATION} && duration(self) > duration('0s')", f"{_BAD_DURATION}, above 0s")),
+]
 
 Text = Annotated[str, Field(min_length=1)]
 Text63 = Annotated[str, text(63)]

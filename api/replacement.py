@@ -17,8 +17,8 @@ Paths = Annotated[list[Annotated[str, Field(max_length=256, pattern=r"^spec(\.[^
 class ReplacementRuleSpec(Model):
     """A path, such as spec.serverConfig.cni, covers everything below it. The longest that matches a field decides."""
 
-    group: Name
-    kind: Kind
+    group: Name = Field(description="The API group of the provider's kind.")
+    kind: Kind = Field(description="The kind that the rule is for.")
     default: Verdict | None = Field(None, description="The verdict for a field that no path covers.")
     in_place: Paths = Field(default_factory=list, description="Fields that never replace a machine.")
     may_replace_pools: Paths = Field(default_factory=list, description="Fields that may replace those of MachinePools.")

@@ -1,4 +1,4 @@
-"""RolloutPolicy and ClassRevision: how a change to a class goes through its Clusters."""
+"""RolloutPolicy and ClassRevision: how a change goes through a fleet of Clusters."""
 
 import re
 from typing import Annotated, Literal
@@ -8,9 +8,21 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from api.base import Model, Resource, StringMap
 from api.common import Conditions
 from api.crds import Column, condition_column, crd
-from api.duration import parse_duration
-from api.fields import InCrd, IntOrString, LabelKey, ListMap, Name, Text63, items, text
+from api.fields import (
+    Duration,
+    InCrd,
+    IntOrString,
+    LabelKey,
+    ListMap,
+    Name,
+    PositiveDuration,
+    Text63,
+    Time,
+    cel_rule,
+    items,
+)
 from api.objects import Object, put
+from api.windows import Freezes, Windows
 
 GROUP = "topologist.dev"
 API_VERSION = f"{GROUP}/v1alpha1"
@@ -18,26 +30,21 @@ API_VERSION = f"{GROUP}/v1alpha1"
 # Rollout state is in annotations, as `clusterctl move` drops every status. The exception is the copy in `status.pins`.
 PIN = f"{GROUP}/revision"  # On a Cluster: the revision that it is reconciled from.
 PROGRESS = f"{GROUP}/rollout"  # On a Cluster, until it has soaked: `Rolling since <time>`.
+RELEASED = f"{GROUP}/released"  # On a Cluster whose own edits are paced: digests of the content that may go ahead.
+UNTIL = f"{GROUP}/released-until"  # On a Cluster that is rolling: when its maintenance window closes.
+APPROVALS = f"{GROUP}/approvals"  # On a revision: a JSON list of `Approval`.
 COMPLETED = f"{GROUP}/completed"  # On a revision: when every Cluster last had it.
 UNDONE_TO = f"{GROUP}/undone-to"  # On a revision: the one to run in its place.
 
-LAST_WAVE = "rest"  # The wave of the Clusters that no wave selects.
+WINDOWS = f"{GROUP}/windows"  # Set by users on a Cluster: a list of windows, in place of its wave's.
 
-_DURATION = r"^(0|([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+)$"
+LAST_WAVE = "rest"  # The wave of the Clusters that no wave selects.
+QUIET_PERIOD = "30s"
+
 _BUDGET = r"^([1-9][0-9]?|100)%$"
-_BAD_DURATION = "must be a duration such as 90s, 10m or 1h30m"
 _BAD_BUDGET = "must be a number from 1, or a percentage from 1% to 100%"
 _BAD_VALUES = "values must be given for In and NotIn, and only for those"
 _RESERVED = f"must not be {LAST_WAVE}, which is the wave of the Clusters that no wave selects"
-
-
-def _rule(rule: str, message: str) -> Object:
-    return {"x-kubernetes-validations": [{"rule": rule, "message": message}]}
-
-
-def _duration(value: str) -> str:
-    parse_duration(value)
-    return value
 
 
 def _budget(value: int | str) -> int | str:
@@ -46,25 +53,23 @@ def _budget(value: int | str) -> int | str:
     return value
 
 
-_IS_DURATION = f"self.matches(r'{_DURATION}')"
-Duration = Annotated[str, text(32), AfterValidator(_duration)]
 Budget = Annotated[
     IntOrString,
     AfterValidator(_budget),
-    InCrd(_rule(f"type(self) == int ? self >= 1 : self.matches('{_BUDGET}')", _BAD_BUDGET)),
+    InCrd(cel_rule(f"type(self) == int ? self >= 1 : self.matches('{_BUDGET}')", _BAD_BUDGET)),
 ]
 
 
 class Expression(Model):
     model_config = ConfigDict(
-        json_schema_extra=_rule(
+        json_schema_extra=cel_rule(
             "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)", _BAD_VALUES
         )
     )
 
-    key: LabelKey
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: list[str] = Field(default_factory=list)
+    key: LabelKey = Field(description="The label's key.")
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = Field(description="How the label is tested.")
+    values: list[str] = Field(default_factory=list, description="The values for In and NotIn.")
 
     @model_validator(mode="after")
     def _check_values(self) -> "Expression":
@@ -78,46 +83,90 @@ class Selector(Model):
 
     model_config = ConfigDict(json_schema_extra={"x-kubernetes-map-type": "atomic"})
 
-    match_labels: StringMap = Field(default_factory=dict)
-    match_expressions: Annotated[list[Expression], Field(max_length=32)] = Field(default_factory=list)
+    match_labels: StringMap = Field(default_factory=dict, description="Labels that a Cluster must have.")
+    match_expressions: Annotated[list[Expression], Field(max_length=32)] = Field(
+        default_factory=list, description="Tests that a Cluster's labels must pass."
+    )
 
 
 class Wave(Model):
-    name: Annotated[Text63, InCrd(_rule(f"self != '{LAST_WAVE}'", _RESERVED))]
+    name: Annotated[Text63, InCrd(cel_rule(f"self != '{LAST_WAVE}'", _RESERVED))] = Field(
+        description="Its name, in status and in `topologist rollout approve`."
+    )
     selector: Selector
+    windows: Windows = Field(
+        default_factory=list, description="When its Clusters may start to replace machines. With none, at any time."
+    )
+    approval: Literal["Automatic", "Manual"] | None = Field(
+        None, description="With Manual, it waits for `topologist rollout approve`. The default is Automatic."
+    )
+
+
+_SET = InCrd({"x-kubernetes-list-type": "set"})
 
 
 class RolloutPolicySpec(Model):
-    classes: Annotated[list[Name], items(32), InCrd({"x-kubernetes-list-type": "set"})] = Field(
+    """What the policy paces, in which order, and when."""
+
+    # The newer fields have no default in the CRD, which would add them to every policy that is stored.
+    classes: Annotated[list[Name], items(32), _SET] = Field(
         description="ClusterClasses of this namespace. They share one budget, and a rebase among them is paced too."
+    )
+    paces: Annotated[list[Literal["Class", "Cluster"]], items(2), _SET] | None = Field(
+        None,
+        description="Whose edits wait for their wave: those to a Class and its templates, and those to a Cluster "
+        "itself, such as a Kubernetes upgrade. The default is [Class].",
     )
     waves: Annotated[list[Wave], Field(max_length=32), ListMap("name")] = Field(
         default_factory=list,
         description="In order. A Cluster is in the first that selects it; those that none selects go last.",
     )
+    freezes: Freezes = Field(
+        default_factory=list, description="Periods in which no Cluster starts to replace machines."
+    )
     max_concurrent: Budget = Field(
         1, description="How many Clusters may replace machines at once: a number, or a percentage rounded down to 1."
     )
-    soak: Annotated[Duration, InCrd(_rule(_IS_DURATION, _BAD_DURATION))] = Field(
+    soak: Duration = Field(
         "5m", description="How long each Cluster of a wave must stay Available before the next wave starts."
     )
-    progress_deadline: Annotated[
-        Duration, InCrd(_rule(f"{_IS_DURATION} && duration(self) > duration('0s')", f"{_BAD_DURATION}, above 0s"))
-    ] = Field("1h", description="How long one Cluster may take before it halts the rollout.")
-    paused: bool | None = Field(None, description="While true, no Cluster takes another revision.")
+    progress_deadline: PositiveDuration = Field(
+        "1h", description="How long one Cluster may take before it halts the rollout."
+    )
+    quiet_period: Duration | None = Field(
+        None,
+        description="How long the waves after the first wait once a Cluster is edited, in case the same sync has yet "
+        f"to reach an earlier wave. The default is {QUIET_PERIOD}.",
+    )
+    paused: bool | None = Field(None, description="While true, no Cluster starts on a change.")
     revision_history_limit: Annotated[int, Field(ge=0, le=100)] = Field(
         10, description="How many unused revisions to keep of each class."
     )
 
 
 class RolloutPolicy(Resource):
-    """Paces changes to ClusterClasses through their Clusters."""
+    """Paces changes to ClusterClasses and their Clusters, in waves."""
 
     spec: RolloutPolicySpec
 
 
+class Approval(Model):
+    """What a person has allowed."""
+
+    kind: Literal["Approval", "Promotion", "Dismissal"] = Field(
+        description="An Approval is of a wave. A Promotion lets one Cluster go, and a Dismissal ends its halt."
+    )
+    subject: str = Field(description="The wave, or the Cluster as namespace/name.")
+    by: str = Field(description="Who gave it, as the API server named them to the command.")
+    at: Time = Field(description="When it was given.")
+
+
+class StoredApproval(Approval):
+    contents: list[str] = Field(default_factory=list, description="A digest of each change that it allows.")
+
+
 class ClassStatus(Model):
-    name: str
+    name: str = Field(description="The ClusterClass.")
     generation: int | None = Field(None, description="Of the class, when it was last looked at.")
     settling: bool | None = Field(None, description="An edit waits for the rest of its sync, and has no revision yet.")
     latest: str | None = Field(None, description="The revision that the class is now.")
@@ -126,48 +175,69 @@ class ClassStatus(Model):
 
 
 class WaveStatus(Model):
-    name: str
-    clusters: int
-    updated: int
+    name: str = Field(description="The wave.")
+    clusters: int = Field(description="How many Clusters it has.")
+    updated: int = Field(description="How many of them have every change, and are no longer rolling.")
+    awaiting_approval: int | None = Field(None, description="How many have their turn, and lack an approval.")
+    pending_since: Time | None = Field(None, description="Since when Clusters that have windows have been waiting.")
+    missed_window: int | None = Field(None, description="How many still wait, although a window has closed since then.")
 
 
 class ClusterProgress(Model):
     cluster: str = Field(description="namespace/name")
-    state: Literal["Rolling", "Soaking", "Failed", "Blocked"]
-    message: str
+    state: Literal["Rolling", "Soaking", "Failed", "Blocked"] = Field(description="How it is doing.")
+    message: str = Field(description="What it has yet to do, or what is wrong.")
     progress: str | None = Field(None, description=f"A copy of the Cluster's annotation {PROGRESS}.")
+    wave: str | None = Field(None, description="The wave in which it started.")
+    changes: list[str] = Field(default_factory=list, description="The revision and the digests of edits that it tries.")
+
+
+class Failure(Model):
+    cluster: str = Field(description="namespace/name")
+    message: str = Field(description="How it failed.")
+    changes: list[str] = Field(default_factory=list, description="The revision and the digests of edits that it tried.")
 
 
 class Pins(Model):
-    revision: str
-    clusters: list[str]
+    revision: str = Field(description="The ClassRevision.")
+    clusters: list[str] = Field(description="The Clusters that are pinned to it, each as namespace/name.")
+    unverified: bool | None = Field(None, description="It is not yet known whether these Clusters run the revision.")
 
 
 class RolloutPolicyStatus(Model):
-    conditions: Conditions = Field(default_factory=list)
-    observed_generation: int | None = None
+    """How far the rollout has come."""
+
+    conditions: Conditions = Field(default_factory=list, description="Ready, Progressing and Halted.")
+    observed_generation: int | None = Field(None, description="The generation of the policy that this is about.")
     share: str | None = Field(None, description="The part of the fleet whose controller runs this policy.")
-    clusters: int | None = None
-    updated: int | None = Field(None, description="Clusters that are on the target and no longer rolling.")
-    rolling: int | None = None
-    budget: int | None = None
+    clusters: int | None = Field(None, description="How many Clusters the policy has.")
+    updated: int | None = Field(None, description="Clusters that have every change, and are no longer rolling.")
+    rolling: int | None = Field(None, description="Clusters that hold a slot.")
+    budget: int | None = Field(None, description="How many slots there are.")
     wave: str | None = Field(None, description="The first wave that has not finished.")
-    classes: list[ClassStatus] = Field(default_factory=list)
-    waves: list[WaveStatus] = Field(default_factory=list)
+    classes: list[ClassStatus] = Field(default_factory=list, description="The revisions of each class.")
+    waves: list[WaveStatus] = Field(default_factory=list, description="How far each wave has come.")
     active: list[ClusterProgress] = Field(default_factory=list, description="Clusters that are not simply waiting.")
+    failures: list[Failure] = Field(
+        default_factory=list, description="Failures that still halt it, of Clusters since paused, edited or deleted."
+    )
+    approvals: list[Approval] = Field(default_factory=list, description="The approvals and promotions in force.")
+    unpaced: str | None = Field(None, description="Names the Clusters that replace machines outside the rollout.")
     pins: list[Pins] = Field(default_factory=list, description="A copy of every pin, to put back one that is lost.")
 
 
 class ClassRevisionSpec(Model):
+    """The content of the class. It cannot be changed."""
+
     model_config = ConfigDict(
-        json_schema_extra={"x-kubernetes-map-type": "atomic", **_rule("self == oldSelf", "a revision is immutable")}
+        json_schema_extra={"x-kubernetes-map-type": "atomic", **cel_rule("self == oldSelf", "a revision is immutable")}
     )
 
-    class_name: Name
-    number: Annotated[int, Field(ge=1)]
-    class_spec: Object
-    templates: list[Object]
-    variables: list[Object] = Field(default_factory=list)
+    class_name: Name = Field(description="The ClusterClass.")
+    number: Annotated[int, Field(ge=1)] = Field(description="Its place among the revisions of the class, from 1.")
+    class_spec: Object = Field(description="The spec of the class.")
+    templates: list[Object] = Field(description="The templates that the class refers to.")
+    variables: list[Object] = Field(default_factory=list, description="Its variables, with those of extensions.")
     contract: str = Field(description="The Cluster API contract of the control plane.")
 
 

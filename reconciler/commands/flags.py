@@ -59,3 +59,9 @@ class Target:
 
 
 DEFAULT_TARGET = Target()
+
+
+def qualified(name: str, namespace: str | None) -> tuple[str | None, str]:
+    """Returns the namespace and the name for an argument NAME or NAMESPACE/NAME, beside the flag --namespace."""
+    prefix, _, name = name.rpartition("/")
+    return prefix or namespace, name

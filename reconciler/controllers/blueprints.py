@@ -31,6 +31,11 @@ class Blueprints:
         awaits_pin = cls and not pin_of(cluster) and self._store.index(cls.namespace).policies_for(cls)
         return None if awaits_pin and not self._observes else blueprint
 
+    def paces_edits(self, cluster: Object) -> bool:
+        """Returns whether a policy paces the Cluster's own edits. Ask once it has a blueprint."""
+        cls = class_of(cluster)
+        return bool(cls and any(each.paces("Cluster") for each in self._store.index(cls.namespace).policies_for(cls)))
+
     async def of(self, cluster: Object) -> Blueprint | None:
         """Returns the blueprint that the Cluster has or is about to get. None while its class is being compiled."""
         cls, meta = class_of(cluster), cluster["metadata"]

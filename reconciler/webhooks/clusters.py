@@ -6,16 +6,18 @@ or missing class would block the controller's own writes, a pause, and the remov
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 
 from api.base import parse
 from api.cluster import Cluster
 from api.clusterclass import ClusterClass
 from api.errors import InvalidObject, UserError
-from api.objects import Json, Object, dig, format_path, same
+from api.objects import Json, Object, dig, format_path, put, same
 from reconciler.compat.budget import Budget
 from reconciler.compat.schema.violation import FORBIDDEN
 from reconciler.core.desired.blueprint import class_of
-from reconciler.core.desired.normalise import with_version_prefix
+from reconciler.core.desired.normalise import VERSION, with_version_prefix
+from reconciler.core.desired.release import withholds_version
 from reconciler.core.desired.variables import TOPOLOGY, with_defaults
 from reconciler.core.questions import drive, metered
 from reconciler.core.validation import cluster_updates as updates
@@ -75,11 +77,21 @@ class ClusterWebhooks:
             return [*(each for each in standing if each not in inherited), *updates.check_fields_kept(old, new)]
         findings = [*standing, *updates.check_fields_kept(old, new)]
         if basis and old.spec.topology:
+            if updates.changes_version(old, new) and withholds_version(before):
+                before = await self._as_it_runs(before)
+                old = parse(Cluster, before)
             step = list(updates.check_version_step(old, new, basis.cls))
             findings += await self._check_version(before, step) if updates.changes_version(old, new) else step
             if class_of(before) != class_of(after):  # A pin may still be on a revision of the class that it leaves.
                 findings += await self._check_rebase(before, parse(ClusterClass, basis.live_class))
         return findings
+
+    async def _as_it_runs(self, cluster: Object) -> Object:
+        """Returns the Cluster at its control plane's version. A later one that still waits may be changed or undone."""
+        with suppress(UserError):
+            if version := dig((await self._lookups.running(cluster)).control_plane, "spec", "version"):
+                return put(cluster, VERSION, version)
+        return cluster
 
     async def _check_version(self, old: Object, step: list[Finding]) -> list[Finding]:
         try:

@@ -12,7 +12,7 @@ from reconciler.commands.explain import as_text
 from reconciler.commands.explain import explanation as explanations
 from reconciler.commands.explain.explanation import Explanation
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
-from reconciler.commands.flags import DEFAULT_TARGET, NO_GATES, FeatureGates, Substitute, Target
+from reconciler.commands.flags import DEFAULT_TARGET, NO_GATES, FeatureGates, Substitute, Target, qualified
 from reconciler.core.gates import Gates
 from reconciler.sources import files
 from reconciler.sources.files.fileset import FileSet
@@ -49,8 +49,7 @@ def explain(
     show_values
         Print values that may be secret too.
     """
-    prefix, _, name = cluster.rpartition("/")
-    namespace = prefix or namespace
+    namespace, name = qualified(cluster, namespace)
     documents = files.read(
         filename or (), namespace=namespace or "default", substitute=os.environ if substitute else None
     )

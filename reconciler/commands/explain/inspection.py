@@ -44,7 +44,7 @@ async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gate
     error, plans = str(result.error or ""), result.replay.plans
     plan = plans[0] if plans else Plan(outcomes.failed(error), observed=_by_reference(cluster, members))
     strays = snapshot.strays(namespace, name, members) if blueprint else []
-    rollout = rollouts.waits_for(cluster)
+    rollout = rollouts.waits_for(cluster, snapshot.all(CLUSTER))
     waits = [*_waits_for(cluster, error), *([f"rollout: {rollout}"] if rollout else [])]
     return Explanation(cluster, plan, blueprint, error, waits, strays)
 

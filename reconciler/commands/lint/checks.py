@@ -11,6 +11,7 @@ from api.clusterclass import ClusterClass
 from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref, dig
 from reconciler.commands.lint.crds import check_template
+from reconciler.commands.lint.policies import check_policies
 from reconciler.commands.lint.problem import Problem
 from reconciler.commands.lint.report import Entry, entries_for
 from reconciler.commands.lint.samples import sample_clusters
@@ -87,6 +88,12 @@ class Linter:
             yield from self._cluster(obj)
         for blueprint in (each for ref, each in self._blueprints.items() if ref not in used):
             yield from self._samples(blueprint)
+        policies = [
+            stored[ref] for ref in sorted(subjects) if is_own(ref) and ref.kind == "RolloutPolicy" and ref in stored
+        ]
+        valid = [each for each in policies if Ref.of(each) not in self._refused and not any(check_own_kind(each))]
+        clusters = [each for each in readable if each["kind"] == "Cluster"]
+        yield from check_policies(valid, self._files.documents, clusters)
 
     def _as_written(self, ref: Ref, obj: Object) -> Iterator[Problem]:
         """Checks one object by itself, as the API server would before any webhook."""

@@ -12,11 +12,11 @@ RULES = (
     *("cluster-name", "cluster-empty", "cidr", "version", "version-not-listed", "upgrade-concurrency", "worker-class"),
     *("variable-value", "variable-definition", "template-kind", "naming-template", "version-list", "template-syntax"),
     *("patch-name", "patch-source", "patch-selector", "patch-path", "patch-value", "patch-variable"),
-    *("rule-cost", "work-budget"),
+    *("rule-cost", "work-budget", "schedule"),
     # Those that admission misses.
     *("unknown-field", "undefined-variable", "unused-variable", "unset-variable", "no-value", "null-value"),
     *("absent-list", "absent-path", "nested-list", "metadata-replaced", "endless-rotation", "crd-refuses"),
-    *("render-fails", "missing-reference", "not-checked", "duplicate"),
+    *("render-fails", "missing-reference", "not-checked", "duplicate", "policy-class", "empty-wave"),
 )
 
 

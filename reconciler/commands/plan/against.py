@@ -12,6 +12,7 @@ from reconciler.commands.plan import inputs
 from reconciler.commands.plan.applying import apply_cluster, authored
 from reconciler.commands.plan.effects import Narrator
 from reconciler.commands.plan.notes import Pair, new_rules, old_defaults, order_of_applying
+from reconciler.commands.plan.pacing import pace
 from reconciler.commands.plan.report import Action, ClusterReport, Edit, Effect, Field, Report
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import variables
@@ -23,6 +24,7 @@ from reconciler.core.plan.impact.ruling import Impact
 from reconciler.core.questions import resolve
 from reconciler.core.reader import ObjectSet, Reader, pool_key
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, LIST_FIELDS, Role
+from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate import inventory
 from reconciler.core.simulate.machines import Machines
 from reconciler.core.simulate.simulation import Simulation, Subject, simulate
@@ -39,7 +41,9 @@ def plan_files(before: FileSet, after: FileSet, gates: Gates, *, show_values: bo
     reported = {cluster.fails or cluster.not_evaluated for cluster in clusters}
     errors, warnings = _class_faults(before, after, new)
     errors = [error for error in errors if error not in reported]
+    schedules, unpaced = pace(Rollouts(inputs.policies(after)), pair.subjects, clusters)
     notes = [
+        *unpaced,
         *warnings,
         *new_rules(inputs.rules(before), inputs.rules(after)),
         *old_defaults(pair.subjects, new),
@@ -47,7 +51,7 @@ def plan_files(before: FileSet, after: FileSet, gates: Gates, *, show_values: bo
         *after.crd_index.notes,
     ]
     notes += [] if clusters else ["the files hold no Cluster, so there is nothing for a class to act on"]
-    return Report(clusters, list(_edits(old, new)), errors, notes=notes)
+    return Report(clusters, list(_edits(old, new)), errors, notes=notes, schedules=schedules)
 
 
 def subject_in(files: FileSet, cluster: Object) -> Subject:

@@ -37,9 +37,13 @@ def _ref(ref: Ref) -> Object:
 
 
 def _schedule(schedule: Schedule) -> Object:
+    turns = [
+        {**_ref(ref), "wave": turn.wave, "waitsFor": turn.waits_for, **present(earliestStart=turn.start)}
+        for ref, turn in schedule.turns.items()
+    ]
     waves = [{"name": name, "clusters": [_ref(ref) for ref in refs]} for name, refs in schedule.waves.items()]
     pace = {"maxConcurrent": schedule.budget, "soak": schedule.soak}
-    return {"policy": _ref(schedule.policy), **pace, **present(held=schedule.hold), "waves": waves}
+    return {"policy": _ref(schedule.policy), **pace, **present(held=schedule.hold), "waves": waves, "turns": turns}
 
 
 def _machines(machines: Machines) -> Object:

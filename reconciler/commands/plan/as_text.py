@@ -144,6 +144,9 @@ def _schedule(schedule: Schedule) -> Iterator[Text]:
     yield text(f"  {schedule.policy}: {pace}" if schedule.waves else f"  {schedule.policy}")
     for number, (name, refs) in enumerate(schedule.waves.items(), 1):
         yield _names(refs, f"    {number}. wave {name}, {counted(len(refs), 'Cluster')}: ")
+        sharing = by_message([(ref, str(schedule.turns[ref])) for ref in refs])
+        for turn, own in sharing:
+            yield _names(own, f"       {turn}: ") if sharing[1:] else text((f"       {turn}", "dim"))
     if schedule.hold:
         yield text((f"    nothing starts at present: {schedule.hold}", "magenta"))
 

@@ -10,11 +10,13 @@ from reconciler.commands.plan import inputs
 from reconciler.commands.plan.effects import Narrator
 from reconciler.commands.plan.notes import Pair, new_rules, old_defaults, order_of_applying
 from reconciler.commands.plan.overlay import FileOverlay
+from reconciler.commands.plan.pacing import pace
 from reconciler.commands.plan.report import ClusterReport, Report
 from reconciler.core.desired.blueprint import TOLERATED, Blueprint, class_of
 from reconciler.core.gates import Gates
 from reconciler.core.plan.refused import Refused
 from reconciler.core.questions import drive
+from reconciler.core.rollout.index import revision_name
 from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
@@ -91,8 +93,7 @@ class _FleetPlan:
         clusters, strays = self._with_strays(await self._compare_all(pairs))
         reported = {cluster.fails or cluster.not_evaluated for cluster in clusters}
         errors = [error for error in (*overlay.errors, *await self._class_errors()) if error not in reported]
-        paced = (pair[1].cluster for pair, report in zip(pairs, clusters, strict=True) if self._is_paced(pair, report))
-        schedules = self._rollouts.schedules(paced)
+        schedules, unpaced = pace(self._rollouts.with_policies(inputs.policies(self._files)), pairs, clusters)
         return Report(
             clusters,
             overlay.edits,
@@ -100,6 +101,8 @@ class _FleetPlan:
             self._unconfirmed(),
             [
                 *([_UPSTREAM] if self._options.gates.upstream else []),
+                *unpaced,
+                *await self._undone(),
                 *overlay.notes,
                 *self._warnings(pairs),
                 *new_rules(self._snapshot.rules or (), inputs.rules(self._files)),
@@ -142,9 +145,11 @@ class _FleetPlan:
         is_rebased = before is not None and class_of(before.cluster) != class_of(cluster)
         return is_rebased or self._overlay.changes_class(class_of(cluster))
 
-    def _is_paced(self, pair: Pair, report: ClusterReport) -> bool:
-        before, after = pair
-        return before is not None and self._gets_another_class(before, after.cluster) and report.needs_slot
+    async def _undone(self) -> list[str]:
+        classes = {ref: await self._after.named(ref) for ref in self._overlay.classes}
+        usable = ((ref, each) for ref, each in classes.items() if isinstance(each, Blueprint))
+        notes = (self._rollouts.index(ref.namespace).undo_of(revision_name(each)) for ref, each in usable)
+        return list(filter(None, notes))
 
     async def _class_errors(self) -> list[str]:
         found = [await self._after.named(ref) for ref in self._overlay.classes]

@@ -39,8 +39,16 @@ def relevant(files: FileSet) -> dict[Ref, Object]:
 
 
 def rules(files: FileSet) -> list[Object]:
-    """Returns the ReplacementRules. Raises UserError if a server would refuse one, or drop a field of it."""
-    found = [obj for ref, obj in files.reader.objects.items() if ref[:2] == (rollout.GROUP, "ReplacementRule")]
+    return _own(files, "ReplacementRule")
+
+
+def policies(files: FileSet) -> list[Object]:
+    return _own(files, "RolloutPolicy")
+
+
+def _own(files: FileSet, kind: str) -> list[Object]:
+    """Returns the objects of one of our kinds. Raises UserError if a server would refuse one, or drop a field of it."""
+    found = [obj for ref, obj in files.reader.objects.items() if ref[:2] == (rollout.GROUP, kind)]
     with files.locating():
         for each in found:
             for finding in check_own_kind(each):

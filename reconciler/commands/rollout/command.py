@@ -1,49 +1,53 @@
 """`topologist rollout`."""
 
 import asyncio
+import sys
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Annotated
 
 from cyclopts import App, Parameter
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
-from rich.padding import Padding
-from rich.progress_bar import ProgressBar
-from rich.table import Table
+from rich.console import Console
+from rich.prompt import Confirm
 from rich.text import Text
 
-from reconciler.commands.flags import DEFAULT_TARGET, Duration, Target
-from reconciler.commands.rollout import steering
-from reconciler.commands.rollout.steering import Rollout
+from api.errors import UserError
+from api.objects import Object, Ref
+from reconciler.commands import screen
+from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
+from reconciler.commands.flags import DEFAULT_TARGET, Duration, Target, qualified
+from reconciler.commands.plan.as_text import as_text
+from reconciler.commands.rollout import progress, steering
+from reconciler.commands.rollout.pending import plan_pending
+from reconciler.commands.rollout.steering import Rollout, named
 from reconciler.commands.terminal import printable
+from reconciler.core.desired.blueprint import class_of
+from reconciler.core.rollout.approvals import APPROVAL, PROMOTION
+from reconciler.core.rollout.member import Member
+from reconciler.core.rollout.pins import Phase
 from reconciler.core.rollout.revisions import Revision
 from reconciler.kube import config
 from reconciler.kube.client import Client
+from reconciler.sources.caches import CLUSTERS
+from reconciler.sources.snapshot import Snapshot
 
-app = App(name="rollout", help="Follow and steer the rollout of a class change.")
+app = App(name="rollout", help="Follow and steer the rollout of a change.")
 
-Class = Annotated[str, Parameter(name="CLASS", help="The ClusterClass's name.")]
+Class = Annotated[str, Parameter(name="CLASS", help="The ClusterClass's name, or NAMESPACE/NAME.")]
 ClassNamespace = Annotated[
     str | None, Parameter(name=("--namespace", "-n"), help="The class's namespace. Default: the context's.")
 ]
+Yes = Annotated[bool, Parameter(name=("--yes", "-y"), help="Don't ask, even on a terminal.")]
+DryRun = Annotated[bool, Parameter(help="Only show the change.")]
 
 _POLL_SECONDS = 1
-_CLUSTERS_SHOWN = 15
 _EXIT_STATUS = {"Complete": 0, "Halted": 1, "Held": 1}
-_STYLES = {
-    "Complete": "green",
-    "Halted": "red",
-    "Held": "red",
-    "Failed": "red",
-    "Blocked": "yellow",
-    "Paused": "yellow",
-}
 
 
 @asynccontextmanager
 async def _opened(target: Target, namespace: str | None, name: str) -> AsyncIterator[tuple[Client, Rollout]]:
+    namespace, name = qualified(name, namespace)
     async with Client(await config.load(target.kubeconfig, target.context)) as client:
         yield client, await steering.read(client, namespace or client.connection.namespace, name)
 
@@ -61,23 +65,24 @@ async def status(
     """Follow the rollout to its end. Exits with 1 if it halts, is held or outlasts --timeout."""
     deadline = time.monotonic() + timeout
     async with _opened(target, namespace, cls) as (client, current):
-        with _display() as show:
+        with progress.display() as show:
+            seen = None
             while True:
-                show(current)
-                ending = _EXIT_STATUS.get(current.state[0]) if current.is_current else None
+                show(seen := await progress.read(client, current, seen))
+                ending = _EXIT_STATUS.get(current.state[0]) if seen.is_current else None
                 if ending is not None or not watch:
                     return ending or 0
                 if timeout and time.monotonic() >= deadline:
                     break
                 await asyncio.sleep(_POLL_SECONDS)
-                current = await steering.read(client, current.cls.namespace, cls)
+                current = await steering.read(client, current.cls.namespace, current.cls.name)
     Console(stderr=True).print("The rollout did not finish within --timeout.", highlight=False)
     return 1
 
 
 @app.command(sort_key=1)
 async def history(cls: Class, /, *, namespace: ClassNamespace = None, target: Target = DEFAULT_TARGET) -> None:
-    """List the class's revisions."""
+    """List the class's revisions, and the approvals and promotions that were given."""
     async with _opened(target, namespace, cls) as (_, current):
         counts = {each.revision: len(each.clusters) for each in current.policy.status.pins}
     rows = [("REVISION", "NAME", "CREATED", "CLUSTERS", "STATE", "CHANGED")]
@@ -89,20 +94,34 @@ async def history(cls: Class, /, *, namespace: ClassNamespace = None, target: Ta
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
+    for approval in sorted((one for each in revisions for one in each.approvals), key=lambda each: each.at):
+        print(printable(steering.described(approval)))
 
 
 @app.command(sort_key=2)
 async def pause(cls: Class, /, *, namespace: ClassNamespace = None, target: Target = DEFAULT_TARGET) -> None:
-    """Give no Cluster another revision. Those that are rolling finish."""
+    """Start no Cluster on a change. Those that are rolling finish."""
     async with _opened(target, namespace, cls) as (client, current):
         for policy, changed in await steering.set_paused(client, current, paused=True):
             print(f"{policy} {'paused' if changed else 'is already paused'}")
 
 
 @app.command(sort_key=3)
-async def resume(cls: Class, /, *, namespace: ClassNamespace = None, target: Target = DEFAULT_TARGET) -> None:
+async def resume(
+    cls: Class,
+    /,
+    *,
+    namespace: ClassNamespace = None,
+    without: Annotated[
+        str | None, Parameter(help="A Cluster that failed, and was then paused, edited or deleted: end its halt.")
+    ] = None,
+    target: Target = DEFAULT_TARGET,
+) -> None:
     """Go on after a pause."""
     async with _opened(target, namespace, cls) as (client, current):
+        if without:
+            print(printable(steering.described(await steering.dismiss(client, current, without))))
+            return
         for policy, changed in await steering.set_paused(client, current, paused=False):
             print(f"{policy} {'resumed' if changed else 'is not paused'}")
     if current.state[0] == "Halted":
@@ -122,15 +141,96 @@ async def undo(
     async with _opened(target, namespace, cls) as (client, current):
         latest, wanted = await steering.undo(client, current, to_revision)
     if wanted is latest:
-        print(f"{current.cls} rolls out its latest revision, {_named(latest)}")
+        print(f"{current.cls} rolls out its latest revision, {named(latest)}")
     else:
-        print(f"{current.cls} goes back to revision {_named(wanted)}, in place of {_named(latest)}")
+        print(f"{current.cls} goes back to revision {named(wanted)}, in place of {named(latest)}")
     if current.policy.spec.paused:
         print(f"Nothing moves while the policy is paused: run `topologist rollout resume {cls}`")
 
 
-def _named(revision: Revision) -> str:
-    return f"{revision.number} ({revision.name})"
+@app.command(sort_key=5)
+async def approve(
+    cls: Class,
+    /,
+    *,
+    wave: Annotated[str, Parameter(help="A wave that has `approval: Manual`.")],
+    namespace: ClassNamespace = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    target: Target = DEFAULT_TARGET,
+    extensions: OfflineExtensions = NO_EXTENSIONS,
+) -> int:
+    """Show the change that a wave's Clusters wait with, and approve it. Any further edit needs a new approval."""
+    async with _opened(target, namespace, cls) as (client, current):
+        current.index.check(policy := current.policy)
+        manual = [name for number, name in enumerate(policy.wave_names) if policy.needs_approval(number)]
+        if wave not in manual:
+            known = f"choose from {', '.join(manual)}" if manual else "it has none"
+            raise UserError(f"--wave: {policy.ref} has no wave {wave!r} with `approval: Manual`; {known}")
+        members = await steering.read_members(client, current)
+        in_wave = [each for each in members if policy.wave_names[each[0].wave] == wave and each[0].has_change]
+        if not (waiting := [each for each in in_wave if class_of(each[1]) == current.cls]):
+            raise UserError(f"no Cluster of {current.cls} waits with a change in wave {wave}")
+        if not await _confirmed(client, current, waiting, extensions, yes=yes, dry_run=dry_run):
+            return 0 if dry_run else 1
+        approval = await steering.record(client, current, APPROVAL, wave, (each.content for each, _ in waiting))
+    print(printable(steering.described(approval)))
+    for other in sorted({str(class_of(cluster)) for each, cluster in in_wave if each.unapproved} - {str(current.cls)}):
+        print(f"The Clusters of {other} in this wave need an approval of their own")
+    return 0
+
+
+@app.command(sort_key=6)
+async def promote(
+    cluster: Annotated[str, Parameter(name="CLUSTER", help="The Cluster's name, or NAMESPACE/NAME.")],
+    /,
+    *,
+    namespace: Annotated[str | None, Parameter(name=("--namespace", "-n"), help="Default: the context's.")] = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    target: Target = DEFAULT_TARGET,
+    extensions: OfflineExtensions = NO_EXTENSIONS,
+) -> int:
+    """Let one Cluster take its change now, whatever the waves, windows, freezes, budget, a pause or a halt say."""
+    namespace, name = qualified(cluster, namespace)
+    async with Client(await config.load(target.kubeconfig, target.context)) as client:
+        obj = await client.get(CLUSTERS, namespace or client.connection.namespace, name)
+        if not (cls := class_of(obj)):
+            raise UserError(f"{Ref.of(obj)} has no spec.topology")
+        current = await steering.read(client, cls.namespace, cls.name)
+        current.index.check(current.policy)
+        found = current.rollouts.members(current.policy, [obj])
+        if not (waiting := [(each, obj) for each, _ in found if each.behind or each.phase is Phase.ROLLING]):
+            raise UserError(f"{Ref.of(obj)} has no change that waits for {current.policy.ref}")
+        if not await _confirmed(client, current, waiting, extensions, yes=yes, dry_run=dry_run):
+            return 0 if dry_run else 1
+        [(member, _)] = waiting
+        print(
+            printable(
+                steering.described(await steering.record(client, current, PROMOTION, member.name, [member.content]))
+            )
+        )
+    if (active := current.policy.active.get(member.name)) and active.state == "Blocked":
+        print(printable(f"It may still be blocked: {active.message}"))
+    return 0
+
+
+async def _confirmed(
+    client: Client,
+    current: Rollout,
+    waiting: Sequence[tuple[Member, Object]],
+    extensions: OfflineExtensions,
+    *,
+    yes: bool,
+    dry_run: bool,
+) -> bool:
+    """Shows the plan of what is to be allowed. On a terminal, it then asks."""
+    print(f"{current.cls}, revision {named(current.index.target(current.latest.name) or current.latest)}\n", flush=True)
+    async with extensions.live(client) as answerer:
+        report = await plan_pending(Snapshot(client, answerer), current.rollouts.roster(current.policy), waiting)
+    screen.show([*as_text(report), Text()])
+    sys.stdout.flush()
+    return not dry_run and (yes or not sys.stdin.isatty() or Confirm.ask("Go ahead?", default=False))
 
 
 def _roles(current: Rollout, revision: Revision) -> Iterator[str]:
@@ -141,61 +241,3 @@ def _roles(current: Rollout, revision: Revision) -> Iterator[str]:
         yield "undone"
     elif revision.completed and not (status and status.stable == revision.name):
         yield "completed"
-
-
-@contextmanager
-def _display() -> Iterator[Callable[[Rollout], None]]:
-    """Shows progress: one redrawn view on a terminal, and elsewhere each line when it is new."""
-    console = Console()
-    if console.is_terminal:
-        with Live(console=console, auto_refresh=False) as live:
-            yield lambda current: live.update(_view(current), refresh=True)
-        return
-    shown: list[str] = []
-
-    def show(current: Rollout) -> None:
-        clusters = [": ".join(filter(None, row)) for row in _cluster_rows(current)]
-        lines = [_heading(current), *clusters, ": ".join(_summary(current))]
-        for line in lines:
-            if line not in shown:
-                print(printable(line), flush=True)
-        shown[:] = lines
-
-    yield show
-
-
-def _view(current: Rollout) -> RenderableType:
-    status, waves, clusters = current.policy.status, Table.grid(padding=(0, 2)), Table.grid(padding=(0, 2))
-    for wave in filter(lambda each: each.clusters, status.waves):
-        label = Text(printable(wave.name), style="bold" if wave.name == status.wave else "")
-        waves.add_row(label, ProgressBar(wave.clusters, wave.updated, width=30), f"{wave.updated}/{wave.clusters}")
-    for name, state, message in _cluster_rows(current):
-        clusters.add_row(Text(name), Text(state, style=_STYLES.get(state, "")), Text(printable(message)))
-    state, message = _summary(current)
-    summary = Text.assemble((state, f"bold {_STYLES.get(state, '')}"), f": {printable(message)}")
-    tables = [Padding(table, (1, 0, 0, 2), expand=False) for table in (waves, clusters) if table.row_count]
-    return Group(Text(_heading(current)), *tables, "", summary)
-
-
-def _heading(current: Rollout) -> str:
-    status = current.policy.class_status(current.cls)
-    latest = current.index.revisions.get(status.latest or "") if status else None
-    if not latest or not (target := current.index.target(latest.name)):
-        return str(current.cls)
-    undone = f", in place of {latest.number}, which was undone" if target is not latest else ""
-    return f"{current.cls}, revision {_named(target)}{undone}"
-
-
-def _cluster_rows(current: Rollout) -> list[tuple[str, str, str]]:
-    active = sorted(current.policy.status.active, key=lambda each: each.state == "Soaking")
-    rows = [(each.cluster, str(each.state), each.message) for each in active[:_CLUSTERS_SHOWN]]
-    return [*rows, *([(f"and {len(active) - len(rows)} more", "", "")] if len(active) > len(rows) else [])]
-
-
-def _summary(current: Rollout) -> tuple[str, str]:
-    if not current.is_current:
-        return "Waiting", "the controller has not seen the last change yet"
-    status, (state, message) = current.policy.status, current.state
-    if state in ("Rolling", "Soaking", "Paused"):
-        message += f"; wave {status.wave}, {status.rolling} of {status.budget} slots in use"
-    return state, message

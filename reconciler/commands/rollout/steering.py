@@ -1,21 +1,31 @@
 """What `topologist rollout` reads and writes. It only records the request: the controller moves the pins."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from urllib.parse import quote
 
 from api import keys, rollout
 from api.errors import UserError
-from api.objects import Object, Ref, name_of, same
+from api.objects import Object, Ref, name_of, put, same
+from api.rollout import Approval, StoredApproval
 from reconciler.core.plan.conditions import find
+from reconciler.core.rollout.approvals import APPROVAL, DISMISSAL, PROMOTION, adding
 from reconciler.core.rollout.index import RevisionIndex
+from reconciler.core.rollout.member import Member
+from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.rollout.policy import Policy
-from reconciler.core.rollout.revisions import Compiler, Revision
+from reconciler.core.rollout.revisions import Revision, template_content
 from reconciler.kube.client import Client
-from reconciler.kube.errors import NotFound
+from reconciler.kube.errors import Conflict, NotFound
 from reconciler.kube.resource import Resource
+from reconciler.kube.wire import now
+from reconciler.sources.caches import CLUSTERS
 from reconciler.sources.rollouts import POLICIES, REVISIONS
 
 _CLASSES = Resource(keys.API_VERSION, "ClusterClass", "clusterclasses")
+_WHO = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", namespaced=False)
+_TRIES = 5
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,19 @@ class Rollout:
     generation: int
     policy: Policy
     index: RevisionIndex
+    rollouts: Rollouts
+
+    @property
+    def latest(self) -> Revision:
+        """Returns the revision that the class is now. Raises UserError if it has none yet, or the policy is held."""
+        self.index.check(self.policy)
+        status = self.policy.class_status(self.cls)
+        latest = self.index.revisions.get(status.latest or "") if status else None
+        if not status or not latest or status.settling or status.generation != self.generation:
+            raise UserError(
+                f"the last edit to {self.cls} has no revision yet; try again once the controller has made it"
+            )
+        return latest
 
     @property
     def is_current(self) -> bool:
@@ -64,10 +87,60 @@ async def read(client: Client, namespace: str, name: str) -> Rollout:
         policies, revisions = await client.list(POLICIES, namespace), await client.list(REVISIONS, namespace)
     except NotFound:
         raise UserError(f"the CRDs {POLICIES} and {REVISIONS} are not installed") from None
-    index = RevisionIndex(policies, revisions, Compiler())
+    index = (rollouts := Rollouts(policies, revisions)).index(namespace)
     if not (named_by := index.policies_for(cls)):
         raise UserError(f"no RolloutPolicy names {cls}")
-    return Rollout(cls, generation, named_by[0], index)
+    return Rollout(cls, generation, named_by[0], index, rollouts)
+
+
+async def read_members(client: Client, current: Rollout) -> list[tuple[Member, Object]]:
+    """Reads the policy's Clusters, with one list."""
+    namespaces = {current.cls.namespace, *(name.partition("/")[0] for name in current.policy.ledger)}
+    clusters = await client.list(CLUSTERS, None if len(namespaces) > 1 else current.cls.namespace)
+    return current.rollouts.members(current.policy, clusters)
+
+
+async def has_newer_template(client: Client, revision: Revision) -> bool:
+    """Returns whether one of the revision's templates has been edited since it was taken."""
+    plurals: dict[str, dict[str, str]] = {}
+    for recorded in revision.object["spec"]["templates"]:
+        version, kind = recorded["apiVersion"], recorded["kind"]
+        if version not in plurals:
+            served = (await client.request("GET", f"/apis/{quote(version)}"))["resources"]
+            plurals[version] = {each["kind"]: each["name"] for each in served if "/" not in each["name"]}
+        resource = Resource(version, kind, plurals[version].get(kind, kind))
+        if not same(template_content(await client.get(resource, revision.cls.namespace, name_of(recorded))), recorded):
+            return True
+    return False
+
+
+async def record(client: Client, current: Rollout, kind: str, subject: str, contents: Iterable[str]) -> StoredApproval:
+    """Records an approval, a promotion or a dismissal on the target revision, with who gave it and when."""
+    if not (target := current.index.target(current.latest.name)):
+        raise UserError(f"{current.cls} has no revision to roll out")
+    review = await client.create(_WHO, {"apiVersion": _WHO.api_version, "kind": _WHO.kind})
+    fields = {"kind": kind, "subject": subject, "by": review["status"]["userInfo"]["username"], "at": now()}
+    approval = StoredApproval.model_validate(fields | {"contents": sorted(contents)})
+    for tries_left in reversed(range(_TRIES)):
+        stored = await client.get(REVISIONS, current.cls.namespace, target.name)
+        patch = put(adding(stored, approval), ("metadata", "resourceVersion"), stored["metadata"]["resourceVersion"])
+        with suppress(*([Conflict] if tries_left else [])):
+            await client.merge_patch(REVISIONS, current.cls.namespace, target.name, patch)
+            break
+    return approval
+
+
+async def dismiss(client: Client, current: Rollout, cluster: str) -> StoredApproval:
+    """Sets aside the failure of a Cluster that no longer shows it."""
+    name = cluster if "/" in cluster else f"{current.cls.namespace}/{cluster}"
+    kept = {each.name: each for each in current.policy.trials if each.is_kept}
+    if name not in kept:
+        known = f"choose from {', '.join(kept)}" if kept else "there is none"
+        raise UserError(
+            f"--without: {name} is not a Cluster that failed and was then paused, edited or deleted; {known}. To go on "
+            f"without one that is failing now, remove its annotation {rollout.PROGRESS}"
+        )
+    return await record(client, current, DISMISSAL, name, [kept[name].content])
 
 
 async def set_paused(client: Client, current: Rollout, *, paused: bool) -> list[tuple[Ref, bool]]:
@@ -86,13 +159,7 @@ async def undo(client: Client, current: Rollout, to_revision: str | None) -> tup
 
     The record is on the revision, so it holds whatever a sync does to the class or the policy, until the class changes.
     """
-    current.index.check(current.policy)
-    status = current.policy.class_status(current.cls)
-    latest = current.index.revisions.get(status.latest or "") if status else None
-    if not status or not latest or status.settling or status.generation != current.generation:
-        raise UserError(
-            f"the last edit to {current.cls} has no revision yet; try again once the controller has made it"
-        )
+    latest = current.latest
     wanted = current.revision(to_revision) if to_revision else _previous(current, latest)
     annotations = {rollout.UNDONE_TO: None if wanted is latest else wanted.name}
     await client.merge_patch(REVISIONS, current.cls.namespace, latest.name, {"metadata": {"annotations": annotations}})
@@ -122,3 +189,16 @@ def changes(before: Revision, after: Revision) -> Iterator[str]:
     for each in new["templates"]:
         if not same(templates.get((each["kind"], name_of(each))), each):
             yield f"{each['kind']}/{name_of(each)}"
+
+
+def named(revision: Revision) -> str:
+    return f"{revision.number} ({revision.name})"
+
+
+def described(approval: Approval) -> str:
+    what = {
+        APPROVAL: "Wave {} was approved",
+        PROMOTION: "Cluster {} was promoted",
+        DISMISSAL: "The failure of {} was set aside",
+    }
+    return f"{what[approval.kind].format(approval.subject)} by {approval.by} at {approval.at}"

@@ -207,7 +207,8 @@ class ClusterReconciler(Reconciler[Key]):
         inputs = cluster["metadata"]["generation"], labels_of(cluster), annotations_of(cluster), upgrade, blueprint
         while True:
             known = ChainMap(dict(memory.known_no_ops), self._shared_no_ops)
-            options = Options(gates, self.confirm, known, memory.churn.stopped(inputs, time.monotonic()), time.time())
+            stopped, paced = memory.churn.stopped(inputs, time.monotonic()), self._blueprints.paces_edits(cluster)
+            options = Options(gates, self.confirm, known, stopped, time.time(), paced)
             try:
                 with memory.cooldown.budget_for(inputs) as budget:
                     plan = await drive(plan_cluster(cluster, blueprint, self._caches, options, budget), answerer)

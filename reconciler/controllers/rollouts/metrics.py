@@ -27,6 +27,13 @@ class RolloutCollector(Collector):
         clusters = GaugeMetricFamily(
             "topologist_rollout_clusters", "A policy's Clusters by how far they are.", labels=[*_LABELS, "state"]
         )
+        approval, missed = (
+            GaugeMetricFamily(f"topologist_rollout_{name}", text, labels=[*_LABELS, "wave"])
+            for name, text in (
+                ("awaiting_approval", "Clusters that have their turn, and lack an approval."),
+                ("missed_window", "Clusters that still wait, although a maintenance window has closed meanwhile."),
+            )
+        )
         policies = list(map(Policy, self._caches.all(POLICY)))
         for policy in policies:
             labels = [policy.ref.namespace, policy.ref.name]
@@ -37,7 +44,10 @@ class RolloutCollector(Collector):
             )
             for state, count in ("updated", updated), ("rolling", rolling), ("waiting", total - updated - rolling):
                 clusters.add_metric([*labels, state], count)
+            for wave in dig(policy.object, "status", "waves") or ():
+                for family, field in (approval, "awaitingApproval"), (missed, "missedWindow"):
+                    family.add_metric([*labels, wave["name"]], wave.get(field, 0))
         governed = {cls for policy in policies for cls in policy.classes}
         orphans = sum(class_of(each) not in governed for each in self._caches.all(CLUSTER) if pin_of(each))
-        yield from (halted, ready, clusters)
+        yield from (halted, ready, clusters, approval, missed)
         yield GaugeMetricFamily("topologist_rollout_orphaned_clusters", "Pinned Clusters with no policy.", orphans)

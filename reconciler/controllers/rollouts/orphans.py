@@ -1,5 +1,6 @@
 """Removes pins that no policy manages, if that changes nothing. Otherwise they stay until a person acts."""
 
+import math
 from contextlib import suppress
 
 from api import rollout
@@ -9,7 +10,10 @@ from reconciler.compat.jsonpatch import merge_patch
 from reconciler.controllers.rollouts.revisions import RevisionManager
 from reconciler.controllers.rollouts.store import Store
 from reconciler.controllers.writer import Writer
+from reconciler.core.desired import release
+from reconciler.core.desired.variables import with_defaults
 from reconciler.core.plan import outcomes
+from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.pins import pin_of, with_pin
 from reconciler.kube.events import EventRecorder
 from reconciler.sources.caches import CLUSTER_CLASS, Caches
@@ -19,13 +23,8 @@ class Orphans:
     def __init__(
         self, caches: Caches, writer: Writer, events: EventRecorder, store: Store, revisions: RevisionManager
     ) -> None:
-        self._caches, self._writer, self._events, self._store, self._revisions = (
-            caches,
-            writer,
-            events,
-            store,
-            revisions,
-        )
+        self._caches, self._writer, self._events = caches, writer, events
+        self._store, self._revisions = store, revisions
         self._warned: dict[Ref, set[tuple[str, str]]] = {}
 
     async def settle(self, cls: Ref) -> None:
@@ -36,7 +35,7 @@ class Orphans:
         if index.policies_for(cls) or not current:
             return
         pinned = [each for each in self._caches.clusters_of(cls) if pin_of(each) and not is_deleting(each)]
-        held = [each for each in pinned if (pin := index.binding_pin(each)) and pin.revision != current]
+        held = [each for each in pinned if self._is_held(each, index, current)]
         self._warn(cls, held, current)
         # While one is held they all stay, so that a new policy can go on from where the last one stopped.
         if held or not pinned or not await self._revisions.is_current(cls, current):
@@ -45,9 +44,20 @@ class Orphans:
             if not outcomes.paused(cluster):
                 await self._writer.patch(cluster, merge_patch(cluster, with_pin(cluster, None)))
 
+    def _is_held(self, cluster: Object, index: RevisionIndex, current: str) -> bool:
+        """Returns whether its pin keeps it from another revision, or from an edit of its own."""
+        if (pin := index.binding_pin(cluster)) and pin.revision != current:
+            return True
+        if not release.released(cluster) and release.released_until(cluster) == math.inf:
+            return False
+        if not pin or pin.until < math.inf or current not in index.revisions:
+            return True
+        blueprint = index.blueprint(cluster, current, None)
+        return release.is_withheld(with_defaults(cluster, blueprint.definitions), blueprint, paced=True)
+
     def _warn(self, cls: Ref, held: list[Object], current: str) -> None:
         message = (
-            f"A change to {cls} is held, and no RolloutPolicy will roll it out. "
+            f"A change to {cls} or to this Cluster is held, and no RolloutPolicy will roll it out. "
             f"Create one, or remove annotation {rollout.PIN} to take the change now"
         )
         warned = self._warned.pop(cls, set())

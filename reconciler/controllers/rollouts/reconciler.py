@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import structlog
 
@@ -21,12 +23,16 @@ from reconciler.controllers.writer import Writer
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.identity import cluster_of
 from reconciler.core.plan.conditions import find
+from reconciler.core.roles import DEPLOYMENT
+from reconciler.core.rollout import approvals, health
 from reconciler.core.rollout import status as report
 from reconciler.core.rollout.class_state import ClassState
-from reconciler.core.rollout.decision import Decision, Member, decide
+from reconciler.core.rollout.decision import Decision, decide
 from reconciler.core.rollout.index import RevisionIndex
+from reconciler.core.rollout.member import Member, Pace
 from reconciler.core.rollout.pins import Pin, key_of, pin_of
 from reconciler.core.rollout.policy import Policy
+from reconciler.core.rollout.roster import Edits, Roster
 from reconciler.kube.errors import ApiError, Conflict, NotFound, is_final
 from reconciler.kube.events import EventRecorder
 from reconciler.kube.queue import WorkQueue
@@ -61,6 +67,7 @@ class RolloutReconciler(Reconciler[Ref]):
         self._caches, self._writer, self._events, self._store = servers.caches, writer, events, store
         self._revisions = RevisionManager(servers.client, self._caches, writer, classes, store, settings)
         self._verdicts = Verdicts(servers, settings.gates, self.queue.release_slot)
+        self._edits, self._settings = Edits(), settings
         self._orphans = Orphans(self._caches, writer, events, store, self._revisions)
         self._caches.subscribe(self._on_change)
         classes.subscribe(self._add_class)
@@ -111,27 +118,41 @@ class RolloutReconciler(Reconciler[Ref]):
     async def _roll(self, policy: Policy, states: Mapping[Ref, ClassState]) -> None:
         clusters = await self._clusters(policy)
         index = self._store.index(policy.ref.namespace)
-        survey = Survey(policy, index, states, self._caches, self._verdicts)
+        roster = Roster(policy, index, states, time.time(), self._edits)
+        survey = Survey(roster, self._caches, self._verdicts)
         members = await survey.members(list(clusters.values()))
-        pace = policy.pace(len(members))
-        decision = decide(members, pace, time.time())
+        pace, roster.now = self._pace(policy, states, len(members)), time.time()
+        decision = decide(members, pace, roster.now, roster.trials())
         if self._is_overtaken(policy, index):
             self.queue.add(policy.ref)
             return
-        await self._complete(policy, states, members, clusters)
-        index = self._store.index(policy.ref.namespace)
+        if not decision.kept:
+            await self._complete(policy, states, members, clusters)
+        roster.index = self._store.index(policy.ref.namespace)
+        unpaced = survey.unpaced(members, clusters)
         # The ledger goes first. Then a pin that is lost is put back as it was last meant to be, and a pin whose
         # write has no known outcome shows as a difference, in this process or the next.
-        status = report.running_status(policy, index, states, members, decision, pace, self._store.share, now())
+        status = report.running_status(roster, states, members, decision, pace, self._store.share, unpaced)
         if not (recorded := await self._record(policy, status)):
             return
         if decision.due is not None:
             self.queue.add(policy.ref, after=decision.due - time.time())
         if survey.is_partial or survey.has_errors:
             self.queue.add(policy.ref, after=0 if survey.is_partial else RETRY_SECONDS)
-        await self._move(survey, members, decision, clusters)
+        await self._move(roster, members, decision, clusters)
+        pending = {*(each.content for each in members), *(each.content for each in decision.kept)}
+        for cls in (cls for cls, state in states.items() if state.is_active):
+            for revision in (each for each in roster.index.history(cls) if each.allowed):
+                if patch := approvals.lapsing(revision.object, pending):
+                    with suppress(Conflict):  # A new approval has queued another reconcile.
+                        await self._writer.patch(revision.object, patch)
         if _history_inputs(recorded) != _history_inputs(policy):
             await self._revisions.prune(recorded)
+
+    def _pace(self, policy: Policy, states: Mapping[Ref, ClassState], clusters: int) -> Pace:
+        pace = policy.pace(clusters)
+        settling = policy.paces("Cluster") and any(each.settling for each in states.values())
+        return replace(pace, first_quiet=min(pace.quiet, self._settings.template_quiet_period), settling=settling)
 
     def _is_overtaken(self, policy: Policy, index: RevisionIndex) -> bool:
         """Returns whether the decision is out of date: a pause or an undo may have come while the planner worked."""
@@ -152,7 +173,7 @@ class RolloutReconciler(Reconciler[Ref]):
             return {key_of(cluster): cluster for cluster in every if not is_deleting(cluster)}
 
         for name, cluster in cached().items():
-            if name in policy.ledger and pin_of(cluster) not in (None, policy.ledger[name]):
+            if name in policy.ledger and (pin := pin_of(cluster)) and pin.recorded != policy.ledger[name]:
                 await self._writer.refresh(cluster)
         return cached()
 
@@ -163,7 +184,7 @@ class RolloutReconciler(Reconciler[Ref]):
         members: Sequence[Member],
         clusters: Mapping[str, Object],
     ) -> None:
-        unfinished = {class_of(clusters[each.name]) for each in members if not each.done}
+        unfinished = {class_of(clusters[each.name]) for each in members if not each.has_revision}
         for cls, state in states.items():
             target = self._store.index(cls.namespace).target(state.latest)
             if target and state.is_active and cls not in unfinished and await self._revisions.complete(cls, target):
@@ -183,17 +204,20 @@ class RolloutReconciler(Reconciler[Ref]):
         if halted.get("status") == "True" != was.get("status"):
             self._events.emit(written, "RolloutHalted", halted["message"], "Warning")
             log.warning("The rollout is halted", policy=key_of(written), cause=halted["message"])
+        for each in Policy(written).status.approvals:
+            if each not in policy.status.approvals:
+                self._events.emit(written, each.kind, f"{each.kind} for {each.subject}, by {each.by} at {each.at}")
         return Policy(written)
 
     async def _move(
-        self, survey: Survey, members: Sequence[Member], decision: Decision, clusters: Mapping[str, Object]
+        self, roster: Roster, members: Sequence[Member], decision: Decision, clusters: Mapping[str, Object]
     ) -> None:
         slots, failures = asyncio.Semaphore(_WRITES_AT_ONCE), list[UserError]()
 
         async def move(member: Member) -> None:
             try:
                 async with slots:
-                    await self._pin(survey, clusters[member.name], member.pin, decision.pins[member.name])
+                    await self._pin(roster, clusters[member.name], member.pin, decision.pins[member.name])
             except UserError as error:
                 failures.append(error)
 
@@ -202,12 +226,12 @@ class RolloutReconciler(Reconciler[Ref]):
         if failures:
             raise failures[0]
 
-    async def _pin(self, survey: Survey, cluster: Object, before: Pin, after: Pin) -> None:
+    async def _pin(self, roster: Roster, cluster: Object, before: Pin, after: Pin) -> None:
         def patch_for(latest: Object) -> Object | None:
             """Builds the pin patch, only for the Cluster as it was simulated. An edit has queued another reconcile."""
             return patch if identity_inputs(latest) == identity_inputs(cluster) else None
 
-        patch = merge_patch(cluster, survey.moved(cluster, before, after))
+        patch = merge_patch(cluster, roster.moved(cluster, before, after))
         try:
             written = await self._writer.edit(cluster, patch_for)
         except ApiError as error:
@@ -233,12 +257,14 @@ class RolloutReconciler(Reconciler[Ref]):
         kind, namespace = (obj["apiVersion"], obj["kind"]), obj["metadata"]["namespace"]
         if kind == CLUSTER:
             self._verdicts.note_change(old, new)
+            if not new:
+                self._edits.forget(obj)
             if not old or not new or _inputs(old) != _inputs(new) or _is_under_way(new):
                 for version in filter(None, (old, new)):
                     self._add_cluster(version)
         elif name := cluster_of(obj):
             ends_verdict, cluster = self._verdicts.note_change(old, new), self._caches.cluster(namespace, name)
-            if cluster and (ends_verdict or _is_under_way(cluster)):
+            if cluster and (ends_verdict or _is_under_way(cluster) or _starts_or_ends_replacing(old, new)):
                 self._add_cluster(cluster)
         elif kind[0] == rollout.API_VERSION or kind == CLUSTER_CLASS or kind[1].endswith("Template"):
             self._add(*(each.ref for each in self._store.index(namespace).policies))
@@ -252,7 +278,12 @@ class RolloutReconciler(Reconciler[Ref]):
 
 
 def _inputs(cluster: Object) -> object:
-    return identity_inputs(cluster), is_deleting(cluster)
+    states = health.is_paused(cluster), health.unavailability(cluster), health.disruption(cluster, ())
+    return identity_inputs(cluster), is_deleting(cluster), states
+
+
+def _starts_or_ends_replacing(old: Object | None, new: Object | None) -> bool:
+    return dig(new or old, "kind") == DEPLOYMENT and health.is_replacing(old) != health.is_replacing(new)
 
 
 def _history_inputs(policy: Policy) -> object:

@@ -75,8 +75,8 @@ class RevisionManager:
         if state.paused:
             return replace(state, problem=f"{cls} is paused")
         # A class that the policy takes on is recorded as its Clusters have it, without an edit that came alongside.
-        is_new = not status and not any(map(pin_of, self._caches.clusters_of(cls)))
-        followed = self._followed.get(cls) if is_new else None
+        pins = [pin_of(each) for each in self._caches.clusters_of(cls)] if not status else []
+        followed = self._followed.get(cls) if not status and not (pins and all(pins)) else None
         try:
             if not (candidate := followed or self._candidate(cls)):
                 return replace(state, settling=True)
@@ -88,9 +88,9 @@ class RevisionManager:
             if isinstance(error, Transient):
                 raise
             return replace(state, problem=str(error))
-        if is_new:
+        if followed and not any(pins):
             await self.complete(cls, self._store.index(cls.namespace).revisions[candidate.name])
-        return ClassState(live, candidate.name, settling=followed is not None)
+        return ClassState(live, candidate.name, settling=followed is not None, is_followed=followed is not None)
 
     async def share_ownership(self, policy: Policy, classes: Sequence[Object]) -> None:
         """Shares revisions among classes: one may be deleted while its former Clusters still use its revisions."""

@@ -1,30 +1,29 @@
-"""Turns the Clusters of one policy into the members that the decision is about."""
+"""Adds to each member of a policy what its change would do, and how far it has come with it."""
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref
 from reconciler.controllers.rollouts.verdicts import Verdict, Verdicts
-from reconciler.core.desired.blueprint import Blueprint, class_of
-from reconciler.core.plan import outcomes
-from reconciler.core.roles import CONTROL_PLANE
+from reconciler.core.reader import Unreadable
+from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT
 from reconciler.core.rollout import health
-from reconciler.core.rollout.class_state import ClassState
-from reconciler.core.rollout.decision import Effect, Member
-from reconciler.core.rollout.index import RevisionIndex
-from reconciler.core.rollout.pins import Phase, Pin, key_of
-from reconciler.core.rollout.policy import Policy
+from reconciler.core.rollout.member import Effect, Member
+from reconciler.core.rollout.pins import Phase, Pin
+from reconciler.core.rollout.roster import Roster
+from reconciler.kube.pacing import TimeSlice
 from reconciler.sources.caches import Caches
 
 # A reconcile that planned a whole fleet, or waited on a slow extension for each Cluster, would delay a halt, a pause or
 # a new Cluster.
 VERDICTS_PER_RECONCILE = 50
 SECONDS_PER_RECONCILE = 5.0
+_UNAPPLIED = "the change has not been applied yet"
 _PENDING = Verdict(Effect.UNKNOWN)
 
 
@@ -51,88 +50,82 @@ class _Budget:
 class Survey:
     """Surveys Clusters for one reconcile. `is_partial` asks for another at once, and `has_errors` for one later."""
 
-    def __init__(
-        self, policy: Policy, index: RevisionIndex, states: Mapping[Ref, ClassState], caches: Caches, verdicts: Verdicts
-    ) -> None:
+    def __init__(self, roster: Roster, caches: Caches, verdicts: Verdicts) -> None:
         self.is_partial = self.has_errors = False
-        self._policy, self._index, self._states = policy, index, states
-        self._caches, self._verdicts = caches, verdicts
+        self._roster, self._caches, self._verdicts = roster, caches, verdicts
         # Separate, so that Clusters which keep failing cannot keep the others from their first simulation.
         self._first_tries, self._retries = _Budget(), _Budget()
-        self._blueprints: dict[tuple[Ref, str], Blueprint] = {}
 
     async def members(self, clusters: Sequence[Object]) -> list[Member]:
         """Returns the policy's members, leaving out any Cluster for which there is no revision yet."""
-        found = [(member, cluster) for cluster in clusters if (member := self._member(cluster))]
-        found.sort(key=lambda each: (not each[0].pin.progress, not each[0].promised, each[0].wave, each[0].name))
+        found, time_slice = [], TimeSlice()
+        for cluster in clusters:
+            found += [(member, cluster)] if (member := self._roster.member(cluster)) else []
+            if time_slice.spent:
+                await time_slice.renew()
+        found.sort(key=lambda each: _urgency(each[0]))
         return [member if member.frozen else await self._with_verdict(member, cluster) for member, cluster in found]
 
-    def moved(self, cluster: Object, before: Pin, after: Pin) -> Object:
-        cls = class_of(cluster)
-        assert cls
-        return self._index.moved(cluster, before, after, self._states[cls].live)
-
-    def blueprint(self, cluster: Object, revision: str) -> Blueprint:
-        cls = class_of(cluster)
-        assert cls
-        if (cls, revision) not in self._blueprints:
-            self._blueprints[cls, revision] = self._index.blueprint(cluster, revision, self._states[cls].live)
-        return self._blueprints[cls, revision]
-
-    def _member(self, cluster: Object) -> Member | None:
-        cls, name = class_of(cluster), key_of(cluster)
-        assert cls
-        state = self._states[cls]
-        if not (pin := self._index.pin_for(cluster, state.latest)):
-            return None
-        target, recorded = self._index.target(state.latest), self._policy.ledger.get(name)
-        return Member(
-            name,
-            self._policy.wave_of(cluster),
-            pin,
-            target.name if target else None,
-            returning=bool(target and target.name != state.latest and target.completed),
-            promised=bool(recorded and recorded.progress and recorded.revision != pin.revision),
-            frozen=self._frozen(cluster, pin, state),
-        )
-
-    def _frozen(self, cluster: Object, pin: Pin, state: ClassState) -> str:
-        if outcomes.paused(cluster):
-            return "the Cluster is paused"
-        if state.paused:
-            return "its class is paused"
-        return "" if pin.revision in self._index.revisions else f"its revision {pin.revision} is missing"
+    def unpaced(self, members: Sequence[Member], clusters: Mapping[str, Object]) -> dict[str, str]:
+        """Says how each Cluster that holds no slot is replacing machines."""
+        found = {}
+        for name in sorted(each.name for each in members if each.phase is not Phase.ROLLING):
+            deployments: Collection[Object] = ()
+            with suppress(Unreadable):  # The Cluster reconciler reports that.
+                deployments = self._children(clusters[name], DEPLOYMENT)
+            if how := health.disruption(clusters[name], deployments):
+                found[name] = how
+        return found
 
     async def _with_verdict(self, member: Member, cluster: Object) -> Member:
-        progress, fault = member.pin.progress, health.failure(cluster)
-        if progress and progress.phase is not Phase.ROLLING:
-            member = replace(member, fault=fault or health.unavailability(cluster))
-        elif progress and fault and health.may_be_stale(cluster, progress.since, time.time()):
-            member, self.has_errors = replace(member, unfinished=fault), True
-        elif progress:
-            member = replace(member, fault=fault, unfinished=await self._unfinished(cluster, member.pin))
-        if member.behind and member.target:
-            verdict = await self._verdict(cluster, member.pin, member.target)
-            return replace(member, effect=verdict.effect, obstacle=verdict.obstacle)
-        if not member.pin.progress:
+        if member.done:
             self._verdicts.forget(cluster)
-        return member
+            return replace(member, available=False) if health.unavailability(cluster) else member
+        verdict = await self._verdict(cluster, member.pin, member.target) if member.behind and member.target else None
+        if verdict:
+            # A policy for Clusters alone lets a revision go at once, unless it would take an edit with it.
+            is_free = not (self._roster.policy.paces("Class") or member.edited or member.stopped)
+            effect = Effect.IN_PLACE if is_free and verdict.effect is Effect.REPLACES else verdict.effect
+            member = replace(member, effect=effect, obstacle=verdict.obstacle)
+        progress, fault, down = member.pin.progress, health.failure(cluster), health.unavailability(cluster)
+        member = replace(member, available=not down)
+        if not progress:
+            return member
+        if progress.phase is not Phase.ROLLING:
+            return replace(member, fault=fault or down, healthy_since=health.healthy_since(cluster))
+        if fault and health.may_be_stale(cluster, progress.since, self._roster.now):
+            self.has_errors = True
+            return replace(member, unfinished=fault)
+        if verdict and verdict.parents and (member.edited or member.stopped):
+            # It is held, so it only has to finish the step that it is in.
+            stopping = verdict.effect is Effect.REPLACES and not health.is_held(cluster)
+            return replace(member, fault=fault, stopping=stopping, unfinished=await self._lag(cluster, verdict))
+        return replace(member, fault=fault, unfinished=await self._unfinished(cluster, member.pin))
 
     async def _unfinished(self, cluster: Object, pin: Pin) -> str:
         """Says what the Cluster has yet to do. A pin changes no generation, so only the planner can tell."""
-        verdict, meta = await self._verdict(cluster, pin, pin.revision), cluster["metadata"]
+        verdict = await self._verdict(cluster, pin, pin.revision)
+        if verdict.effect is Effect.REPLACES and not verdict.obstacle:
+            return await self._lag(cluster, verdict) or _UNAPPLIED
         if verdict.effect is not Effect.IN_PLACE:
-            return verdict.obstacle or "the change has not been applied yet"
+            return verdict.obstacle or _UNAPPLIED
+        return await self._lag(cluster, verdict)
+
+    async def _lag(self, cluster: Object, verdict: Verdict) -> str:
+        meta = cluster["metadata"]
         parents = {
             role: self._caches.get(api_version, kind, meta["namespace"], name)
             for role, (api_version, kind, name) in verdict.parents.items()
         }
         if (plane := parents.get(CONTROL_PLANE)) and health.needs_conditions(plane):  # The caches keep none.
             parents[CONTROL_PLANE] = await self._read(plane)
-        machine_sets = self._caches.of_cluster(keys.API_VERSION, "MachineSet", meta["namespace"], meta["name"])
         if gone := next((role for role, parent in parents.items() if not parent), None):
             return f"{gone} is gone"
-        return health.unfinished(cluster, {role: each for role, each in parents.items() if each}, machine_sets)
+        found = {role: each for role, each in parents.items() if each}
+        return health.unfinished(cluster, found, *(self._children(cluster, kind) for kind in ("MachineSet", "Machine")))
+
+    def _children(self, cluster: Object, kind: str) -> Collection[Object]:
+        return self._caches.of_cluster(keys.API_VERSION, kind, *Ref.of(cluster)[2:])
 
     async def _read(self, cached: Object) -> Object | None:
         try:
@@ -143,18 +136,26 @@ class Survey:
 
     async def _verdict(self, cluster: Object, pin: Pin, revision: str) -> Verdict:
         try:
-            blueprint = self.blueprint(cluster, revision)
+            blueprint = self._roster.blueprint(cluster, revision)
             last, is_due = self._verdicts.known(cluster, blueprint)
             if last and not is_due:
                 verdict = last
             elif (budget := self._retries if last else self._first_tries).covers(pin):
                 await asyncio.sleep(0)  # Planning may never wait for anything, and admission shares this event loop.
                 with budget.spending():
-                    verdict = await self._verdicts.ask(cluster, self.moved(cluster, pin, Pin(revision)), blueprint)
+                    moved = self._roster.moved(cluster, pin, Pin(revision))
+                    verdict = await self._verdicts.ask(cluster, moved, blueprint)
             else:
                 self.is_partial = True
                 return last or _PENDING
+            # Where edits are paced, the one that ends a deferral waits for a turn of its own.
+            if self._roster.policy.paces("Cluster"):
+                verdict = verdict.without_deferred or verdict
         except UserError as error:
             verdict = Verdict(Effect.REFUSED, str(error))
         self.has_errors |= verdict.is_error
         return verdict
+
+
+def _urgency(member: Member) -> tuple[object, ...]:
+    return not member.pin.progress, not (member.promised or member.promoted), member.wave, member.name

@@ -1,8 +1,8 @@
-"""Asks the planner what a revision would do to a Cluster, and remembers the answer until an input changes."""
+"""Simulates each Cluster's pending change, and remembers the answer until an input changes."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import structlog
 
@@ -14,9 +14,10 @@ from reconciler.core.gates import Gates
 from reconciler.core.identity import cluster_of
 from reconciler.core.questions import ExtensionFailed
 from reconciler.core.roles import Role
-from reconciler.core.rollout.decision import Effect
+from reconciler.core.rollout.member import Effect
 from reconciler.core.rollout.pins import key_of
 from reconciler.core.simulate.inventory import has_machines
+from reconciler.core.simulate.operations import Operation
 from reconciler.core.simulate.simulation import Simulation, Subject
 from reconciler.kube.errors import ApiError, is_final, redacted
 from reconciler.sources import refusals, trim
@@ -33,6 +34,7 @@ class Verdict:
     obstacle: str = ""
     # The apiVersion, kind and name of the control plane and of each worker.
     parents: Mapping[Role, tuple[str, str, str]] = field(default_factory=dict)
+    without_deferred: "Verdict | None" = None  # Set if an annotation defers the upgrade of a worker.
 
     @property
     def is_error(self) -> bool:
@@ -44,10 +46,16 @@ def verdict_of(result: Simulation) -> Verdict:
         # An extension that gives no answer halts the rollout too, so that someone hears of it.
         waits = result.is_unknown and not isinstance(result.error, ExtensionFailed)
         return Verdict(Effect.UNKNOWN if waits else Effect.REFUSED, str(result.error))
-    held = next((f"{each.step.role.parent} is held: {each.held}" for each in result.disruptions if each.held), "")
     existing = result.replay.existing.items()
     parents = {role: (obj["apiVersion"], obj["kind"], name_of(obj)) for role, obj in existing if has_machines(role)}
-    return Verdict(Effect.REPLACES if result.disruptions else Effect.IN_PLACE, held, parents)
+
+    def of(disruptions: Sequence[Operation]) -> Verdict:
+        held = next((f"{each.step.role.parent} is held: {each.held}" for each in disruptions if each.held), "")
+        return Verdict(Effect.REPLACES if disruptions else Effect.IN_PLACE, held, parents)
+
+    deferred = result.replay.plans[-1].deferred if result.replay.plans else frozenset()
+    others = [each for each in result.disruptions if each.step.role.parent not in deferred]
+    return replace(of(result.disruptions), without_deferred=of(others) if deferred else None)
 
 
 class Verdicts:

@@ -54,9 +54,16 @@ class Blueprint:
     @functools.cached_property
     def reads_template_names(self) -> bool:
         """Returns whether a patch may put the name of one template into another."""
-        reads = [path for patch in self.patches for path in patch.reads]
-        overlaps = (overlap(path, name) for path in reads for name in _TEMPLATE_NAMES)
-        return any(patch.external for patch in self.cls.spec.patches) or any(overlaps)
+        return self.may_read(*_TEMPLATE_NAMES)
+
+    def may_read(self, *paths: tuple[str, ...]) -> bool:
+        """Returns whether a patch may read any of these variables. An extension may read them all."""
+        return any(overlap(path, read) for read in self._reads for path in paths)
+
+    @functools.cached_property
+    def _reads(self) -> set[tuple[str, ...]]:
+        is_external = any(patch.external for patch in self.cls.spec.patches)
+        return {()} if is_external else {path for patch in self.patches for path in patch.reads}
 
     @functools.cached_property
     def kinds(self) -> set[tuple[str, str]]:

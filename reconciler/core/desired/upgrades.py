@@ -36,7 +36,8 @@ class UpgradeState:
     plans: UpgradePlans = UpgradePlans()  # noqa: RUF009 (frozen)
     concurrency: int = 1
     recorded_step: str | None = None  # The upgrade-step annotation.
-    braked: bool = False
+    braked: bool = False  # By the brake, or by a rollout.
+    awaits_turn: bool = False  # It is a rollout, which may take days.
     creating: bool = False  # The Cluster does not refer to its control plane yet.
 
 
@@ -79,6 +80,8 @@ def decide(now: UpgradeState, hooks: Hooks) -> Asking[Decision]:
     for worker in now.workers:
         role = worker.role
         versions[role], mark = _worker(now, worker, may_create, may_upgrade and slots[role.kind] > 0)
+        if mark is Mark.PENDING_CREATE and plane and now.awaits_turn and not (busy or blocked):
+            versions[role], mark = plane.version, None  # It is upgraded with the others.
         if mark:
             marks[role] = mark
         if mark is Mark.STARTING and role not in now.rolling:

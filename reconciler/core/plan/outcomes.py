@@ -17,6 +17,7 @@ from reconciler.core.roles import CONTROL_PLANE, WORKER_KINDS, Role
 
 FAILED = "ReconcileFailed"
 HELD = "ChangesHeld"
+PAUSED = "Paused"
 UPGRADING = "ClusterUpgrading"
 SUCCEEDED = Outcome("True", "ReconcileSucceeded")
 # Cluster API words a blocking hook this way too, and reports it nowhere else, so this text is part of its interface.
@@ -34,7 +35,7 @@ def paused(cluster: Object) -> Outcome | None:
         causes.append("Cluster spec.paused is set to true")
     if keys.PAUSED in annotations_of(cluster):
         causes.append(f"Cluster has the {keys.PAUSED} annotation")
-    return Outcome("False", "Paused", ", ".join(causes)) if causes else None
+    return Outcome("False", PAUSED, ", ".join(causes)) if causes else None
 
 
 def deleting(hooks: Hooks) -> Outcome:

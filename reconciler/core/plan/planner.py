@@ -9,6 +9,7 @@ from api.errors import InvalidObject, Unavailable, UserError
 from api.objects import Object, annotations_of, dig, is_deleting, same
 from reconciler.compat.budget import Budget
 from reconciler.core.desired import hooks as hook
+from reconciler.core.desired import release
 from reconciler.core.desired import state as desired_state
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.hooks import Hooks, annotate
@@ -20,6 +21,7 @@ from reconciler.core.gates import Gates
 from reconciler.core.plan import conditions, outcomes, restores
 from reconciler.core.plan.changes import Change
 from reconciler.core.plan.compare import Comparer, Confirm, KnownNoOps
+from reconciler.core.plan.holds import BRAKE, by_rollout
 from reconciler.core.plan.impact.rules import Rules, worst
 from reconciler.core.plan.refused import Refused
 from reconciler.core.plan.repair import needs_repair
@@ -31,7 +33,6 @@ from reconciler.core.reader import Reader
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, INFRASTRUCTURE_CLUSTER, POOL, Role
 from reconciler.core.versions import VersionError
 
-_BRAKE = Restriction(f"annotation {keys.BRAKE} holds what would replace or delete machines", total=False)
 _NODE_POLL_SECONDS = 30
 
 
@@ -41,7 +42,8 @@ class Options:
     confirm: Confirm = Confirm.ROTATIONS
     known_no_ops: KnownNoOps = field(default_factory=dict)  # From the last plan, and from writes since.
     stopped: Mapping[Role, str] = field(default_factory=dict)  # Objects to leave alone, to end a loop, and why.
-    now: float = math.inf  # The Unix time. By default, every wait for a restore is over.
+    now: float = math.inf  # The Unix time. By default, every wait for a restore is over, and so is any window.
+    paced: bool = False  # A RolloutPolicy paces the edits to this Cluster.
 
 
 def plan_without_class(cluster: Object, gates: Gates) -> Asking[Plan | None]:
@@ -70,6 +72,8 @@ def plan_cluster(
     try:
         state, unknown = yield from read_upgrade_state(observed, hooks)
         state = replace(state, rolling=state.rolling.union(awaited))  # One may come back at an earlier version.
+        held = BRAKE if state.braked else by_rollout(observed, state, options.now, paced=options.paced)
+        state = replace(state, braked=bool(held), awaits_turn=bool(held) and not state.braked)
         decision = yield from decide(state, hooks)
     except VersionError as error:
         raise InvalidObject(scope.ref, ("spec", "topology", "version"), str(error)) from None
@@ -80,7 +84,7 @@ def plan_cluster(
     yield from _late_hooks(observed, state, decision, hooks)
     desired = replace(desired, cluster=_annotated(desired.cluster, state, decision, hooks))
 
-    restrictions = _restrictions(observed, state, decision, hooks, stuck=bool(unknown))
+    restrictions = _restrictions(observed, held, decision, hooks, stuck=bool(unknown))
     restrictions |= {role: Restriction(restores.wait_cause(until), total=True) for role, until in awaited.items()}
     scalable = tuple(
         role for role in scope.members if role not in options.stopped and decision.marks.get(role) is not Mark.DEFERRED
@@ -98,13 +102,14 @@ def plan_cluster(
     except Refused as error:
         raise Refused(str(error), scaling_steps(scalable, desired.drafts, observed.objects)) from None
 
-    holds = (*_held_versions(observed, state, decision, hooks, comparer.rules), *writes.holds)
+    holds = (*_held_versions(observed, held, decision, hooks, comparer.rules), *writes.holds)
     repairs = [Repair(role, obj) for role, obj in {CLUSTER: cluster, **observed.objects}.items() if needs_repair(obj)]
     polls = any(role.kind == POOL for role in state.rolling)
     refusal = (yield from _refused_worker(holds)) if state.control_plane and state.control_plane.provisioning else ""
     outcome = outcomes.held(holds) or outcomes.progress(observed, state, decision, hooks, unknown, refusal)
     workers = {role: observed.objects[role] for role in observed.workers()}
-    waits = [until - options.now for until in awaited.values()]
+    ends = (*awaited.values(), release.released_until(cluster))
+    waits = [until - options.now for until in ends if options.now < until < math.inf]
     at_rest = outcome == outcomes.SUCCEEDED and not (holds or repairs or hooks.enabled)
     return Plan(
         outcome=replace(outcome, notes=tuple(outside_range(workers, writes.steps))),
@@ -112,6 +117,7 @@ def plan_cluster(
         # Nothing else is decided on managedFields that are known to be wrong.
         steps=tuple(repairs or writes.steps),
         holds=holds,
+        deferred=frozenset(role for role, mark in decision.marks.items() if mark is Mark.DEFERRED),
         upgrade_plans=state.plans,
         recheck_after=_retry_after(hooks, *waits, *([_NODE_POLL_SECONDS] if polls else [])),
         desired=desired.drafts,
@@ -148,7 +154,7 @@ def _retry_after(hooks: Hooks, *others: float) -> float | None:
 
 def _annotated(cluster: Object, now: UpgradeState, decision: Decision, hooks: Hooks) -> Object:
     """Records the upgrade step, which Cluster API's controllers read to allow Machines at an intermediate version."""
-    # The brake stops an upgrade before its first hook, and kubeadm's provider must go on scaling and remediating.
+    # A hold stops an upgrade before its first hook, and kubeadm's provider must go on scaling and remediating.
     under_way = hook.AFTER_UPGRADE in hooks.pending or (bool(now.plans) and (now.braked or not hooks.enabled))
     step = decision.versions[CONTROL_PLANE] if under_way else None
     cluster = hooks.marked(cluster)
@@ -171,30 +177,25 @@ def _late_hooks(observed: Observed, now: UpgradeState, decision: Decision, hooks
 
 
 def _restrictions(
-    observed: Observed, now: UpgradeState, decision: Decision, hooks: Hooks, *, stuck: bool
+    observed: Observed, held: str, decision: Decision, hooks: Hooks, *, stuck: bool
 ) -> dict[Role, Restriction]:
     """Decides what must wait. Changes wait for a pending version, to share its rollout, unless it may never come."""
-    restrictions = (
-        dict.fromkeys([INFRASTRUCTURE_CLUSTER, CONTROL_PLANE, *observed.workers()], _BRAKE) if now.braked else {}
-    )
+    roles = [INFRASTRUCTURE_CLUSTER, CONTROL_PLANE, *observed.workers()] if held else []
+    restrictions = dict.fromkeys(roles, Restriction(held, total=False))
     for role, mark in decision.marks.items():
-        if mark is Mark.PENDING_CREATE or (mark is not Mark.STARTING and not now.braked):
+        if mark is Mark.PENDING_CREATE or (mark is not Mark.STARTING and not held):
             total = not stuck or mark is not Mark.PENDING
             restrictions[role] = Restriction(outcomes.wait_cause(mark, hooks), total, by_upgrade=True)
     return restrictions
 
 
-def _held_versions(observed: Observed, now: UpgradeState, decision: Decision, hooks: Hooks, rules: Rules) -> list[Hold]:
-    holds = []
+def _held_versions(observed: Observed, held: str, decision: Decision, hooks: Hooks, rules: Rules) -> list[Hold]:
+    holds, target = [], observed.scope.topology.version
     for role, mark in decision.marks.items():
         if mark in (Mark.PENDING, Mark.DEFERRED):
             current, path = observed.objects[role], WORKER_VERSION if role.is_worker else ("spec", "version")
-            changes = rules.ruled(role, [Change(path, decision.versions[role], now.target)], confirmed=True)
+            changes = rules.ruled(role, [Change(path, decision.versions[role], target)], confirmed=True)
             update = Update(role, current, current, tuple(changes))
-            braked = now.braked and mark is Mark.PENDING
-            holds.append(
-                Hold(update, _BRAKE.cause)
-                if braked
-                else Hold(update, outcomes.wait_cause(mark, hooks), by_upgrade=True)
-            )
+            is_held = held and mark is Mark.PENDING
+            holds.append(Hold(update, held) if is_held else Hold(update, outcomes.wait_cause(mark, hooks), True))
     return holds

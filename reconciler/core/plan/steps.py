@@ -82,6 +82,7 @@ class Plan:
     outcome: Outcome
     steps: tuple[Step, ...] = ()
     holds: tuple[Hold, ...] = ()
+    deferred: frozenset[Role] = frozenset()  # Workers whose upgrade an annotation defers.
     is_final: bool = False  # Once the steps are taken, another reconcile would find nothing to do.
     upgrade_plans: UpgradePlans | None = None  # None where the reconcile did not get as far.
     recheck_after: float | None = None  # Seconds, if it waits on something that sends no event.

@@ -6,6 +6,7 @@ from api import keys
 from api.objects import Object, Ref, is_deleting, name_of
 from reconciler.core import references
 from reconciler.core.identity import applied_entry, owners
+from reconciler.core.plan.former import is_in_rollout
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, POOL
 
 REFERRER_KINDS = (DEPLOYMENT, POOL, "MachineSet")
@@ -17,6 +18,8 @@ def find_strays(cluster: Object | None, members: Iterable[Object]) -> list[Objec
     Labels alone prove nothing, as Machines and their own objects inherit ours. A stray was also applied by a topology
     controller, has no controlling owner, and cannot be reached from the Cluster, a worker or a MachineSet.
     """
+    if cluster and is_in_rollout(cluster):
+        return []  # It keeps its control plane's former templates.
     by_ref = {Ref.of(obj): obj for obj in members}
     roots = {ref for ref, obj in by_ref.items() if not _could_stray(ref, obj)}
     used = roots | set(references.targets(cluster) if cluster else ())

@@ -8,10 +8,9 @@ from pydantic_core import to_json
 from api.errors import InvalidObject, Unavailable, UserError
 from api.objects import Object, Ref, is_deleting, name_of, put
 from reconciler.core import references
-from reconciler.core.desired import names
 from reconciler.core.desired.observed import Observed
 from reconciler.core.desired.state import Desired
-from reconciler.core.identity import is_ours, whose
+from reconciler.core.plan import former
 from reconciler.core.plan.changes import ABSENT, Change, differences, moves_version, with_value
 from reconciler.core.plan.compare import Comparer, Confirm
 from reconciler.core.plan.privacy import masked_path
@@ -172,16 +171,25 @@ class Writes:
         return (yield from self._rotate(role, obj, forced))
 
     def _rotate(self, role: Role, obj: Object, forced: Sequence[Change]) -> Asking[str]:
+        for template in former.to_return_to(self.observed, role):
+            if (yield from self._reuses(role, put(obj, ("metadata", "name"), name_of(template)), template)):
+                return name_of(template)
         for name, leftover in self.observed.available_names(role, succeeds=name_of(obj)):
             successor = put(obj, ("metadata", "name"), name)
             if leftover is None:
                 self.steps.append(Create(role, successor, name_of(obj), tuple(forced)))
                 break
-            changes = yield from self._changes(role, successor, leftover, Confirm.ROTATIONS)
-            if not any(change.in_spec and change.alters_value for change in changes):
-                self.steps += [Update(role, successor, leftover, tuple(changes))] if changes else []
+            if (yield from self._reuses(role, successor, leftover)):
                 break
         return name
+
+    def _reuses(self, role: Role, wanted: Object, existing: Object) -> Asking[bool]:
+        """Plans to use a template that exists, if it has the wanted spec, and returns whether it has."""
+        changes = yield from self._changes(role, wanted, existing, Confirm.ROTATIONS)
+        if any(change.in_spec and change.alters_value for change in changes):
+            return False
+        self.steps += [Update(role, wanted, existing, tuple(changes))] if changes else []
+        return True
 
     def _health_check(self, parent: Role) -> Asking[None]:
         role, scope = parent.with_part(HEALTH_CHECK), self.observed.scope
@@ -206,21 +214,12 @@ class Writes:
     def _retire_machine_templates(self) -> None:
         """Deletes the template that the control plane stops using in this reconcile, or did in an interrupted one."""
         observed, role = self.observed, CONTROL_PLANE_MACHINES
+        if former.is_in_rollout(observed.scope.object):
+            return  # An undo may return to one. Nor may its name be derived again while a Machine was made from it.
         current = observed.objects[role]
-        for template in observed.of_cluster(*observed.kind(role)):
-            identity = whose(template)
-            if template is current or not identity or identity.worker or is_deleting(template):
-                continue
-            successors = (
-                names.candidate(observed.scope, role, probe, name_of(template)) for probe in range(names.PROBES)
-            )
-            if (
-                name_of(current) in successors
-                and Ref.of(template) not in observed.referred
-                and is_ours(template, observed.scope.object)
-            ):
-                self.steps.append(Delete(role, template))
         planes = [step.object for step in self.steps if step.role == CONTROL_PLANE]
+        taken = set(map(references.machine_template, planes))
+        self.steps += [Delete(role, each) for each in former.of_control_plane(observed) if Ref.of(each) not in taken]
         if planes and references.machine_template(planes[0]) != Ref.of(current):
             workers = (observed.objects[worker] for worker in observed.workers())
             if not any(Ref.of(current) in references.targets(worker) for worker in workers):

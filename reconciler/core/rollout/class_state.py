@@ -15,6 +15,7 @@ class ClassState:
     settling: bool = False
     settles_in: float = 0  # Seconds, if nothing but time is awaited.
     problem: str = ""
+    is_followed: bool = False  # The policy takes the class on now, and its Clusters were last reconciled from `latest`.
 
     @property
     def paused(self) -> bool:

@@ -1,20 +1,14 @@
-"""Which Clusters take which revision now. A pure function of what the API says, and of the time."""
+"""Which Clusters start on their change now. A pure function of what the API says, and of the time."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
 
+from reconciler.core.desired.release import STOPPED
+from reconciler.core.rollout.member import Effect, Member, Pace
 from reconciler.core.rollout.pins import Phase, Pin, Progress
-
-
-class Effect(Enum):
-    """What moving to its target revision would do to a Cluster."""
-
-    UNKNOWN = auto()
-    IN_PLACE = auto()
-    REPLACES = auto()
-    REFUSED = auto()
+from reconciler.core.rollout.trials import Trial, unresolved
 
 
 class State(StrEnum):
@@ -26,47 +20,23 @@ class State(StrEnum):
     FAILED = "Failed"
 
 
-@dataclass(frozen=True)
-class Pace:
-    budget: int
-    soak: float
-    deadline: float
-    paused: bool = False
+class Wait(StrEnum):
+    """What keeps a Cluster from starting, apart from the lack of a slot."""
 
-
-@dataclass(frozen=True)
-class Member:
-    """One Cluster of a policy."""
-
-    name: str
-    wave: int
-    pin: Pin
-    target: str | None  # None while its class has no revision to give.
-    returning: bool = False  # The target is a revision that once completed, to which an undo leads.
-    promised: bool = False  # A write that gives it a slot was begun, and may yet land.
-    frozen: str = ""  # Why its pin must stay as it is.
-    effect: Effect = Effect.UNKNOWN
-    obstacle: str = ""  # Why the target is refused, or could not be carried out if it were given now.
-    fault: str = ""  # With `pin.progress`: how it has failed.
-    unfinished: str = ""  # With `pin.progress`: what it has yet to do.
-
-    @property
-    def behind(self) -> bool:
-        return self.target is not None and self.pin.revision != self.target
-
-    @property
-    def phase(self) -> Phase | None:
-        return self.pin.progress.phase if self.pin.progress else None
-
-    @property
-    def done(self) -> bool:
-        return self.pin == Pin(self.target or "")
+    HALT = "Halted"
+    PAUSE = "Paused"
+    WAVE = "EarlierWave"
+    SYNC = "Settling"
+    APPROVAL = "AwaitingApproval"
+    WINDOW = "OutsideWindow"
 
 
 @dataclass(frozen=True)
 class Standing:
     state: State
     message: str = ""
+    waits: Sequence[Wait] = ()
+    is_behind: bool = False  # It still has a change to start on, once its pin is written.
 
 
 @dataclass(frozen=True)
@@ -76,33 +46,91 @@ class Decision:
     pins: Mapping[str, Pin]
     standings: Mapping[str, Standing]
     wave: int | None  # The first that has not finished.
-    halted_by: Sequence[str]
+    failures: Mapping[str, str]  # How each Cluster that halts the rollout has failed.
+    kept: Sequence[Trial]  # Those of them that the Cluster itself no longer shows.
     due: float | None  # When time alone changes the decision.
 
+    @property
+    def halted_by(self) -> list[str]:
+        return sorted(self.failures)
 
-def decide(members: Sequence[Member], pace: Pace, now: float) -> Decision:
-    members = sorted(members, key=lambda each: (not each.promised, each.wave, each.name))
-    wave = min((each.wave for each in members if not each.done), default=None)
+
+@dataclass(frozen=True)
+class Gate:
+    """The state of the whole rollout, as far as it decides whether one Cluster may start."""
+
+    now: float
+    wave: int | None
+    paused: bool = False
+    halted: bool = False
+    first_wave: int = 0
+    settled_at: tuple[float, float] = (0, 0)  # For the first wave, and for the others.
+
+    def waits(self, member: Member, *, failed: bool = False) -> Iterator[Wait]:
+        """Yields what a change that replaces machines waits for. A promotion waits for nothing."""
+        if member.promoted:
+            return
+        # Going back to a revision that completed, or on with a change that had its turn, risks nothing new.
+        is_new = member.edited or (member.has_change and not member.returning)
+        # A failed Cluster may take another change out of turn: it has nothing to lose, and may hold the only slot.
+        out_of_turn = failed and member.has_change
+        if self.halted and not out_of_turn:
+            yield Wait.HALT
+        if self.paused:
+            yield Wait.PAUSE
+        if is_new and member.wave != self.wave and not out_of_turn:
+            yield Wait.WAVE
+        if is_new and self.now < self.settled_at[member.wave != self.first_wave]:
+            yield Wait.SYNC
+        if is_new and member.unapproved:
+            yield Wait.APPROVAL
+        if member.calendar.opening(self.now).opens > self.now:
+            yield Wait.WINDOW
+
+
+def decide(members: Sequence[Member], pace: Pace, now: float, trials: Collection[Trial] = ()) -> Decision:
+    members = sorted(members, key=lambda each: (not each.promoted, not each.promised, each.wave, each.name))
+    by_name = {each.name: each for each in members}
+    wave = _current_wave(by_name, trials)
     failures = {each.name: cause for each in members if (cause := _failure(each, pace, wave, now))}
-    halted_by = sorted(each.name for each in members if each.name in failures and not _is_superseded(each))
+    halting = {name: cause for name, cause in failures.items() if not _is_superseded(by_name[name])}
+    kept = list({each.name: each for each in unresolved(trials, by_name, failures, halting)}.values())
+    halting = {each.name: each.failure for each in kept} | halting
+    first_wave = min((each.wave for each in members), default=0)
+    gate = Gate(now, wave, pace.paused, bool(halting), first_wave, _settled_at(members, pace))
     # A slot that comes free in this reconcile is given out in the next, once the API shows it to be free.
     free = pace.budget - sum(each.phase is Phase.ROLLING for each in members)
 
     pins, standings = {}, {}
     for member in members:
-        pin, failure = _advanced(member, pace, now), failures.get(member.name, "")
-        # A halt stops everything except moving failed Clusters to another revision.
-        if member.behind and member.target and not (pace.paused or member.frozen) and (failure or not halted_by):
-            if member.effect is Effect.IN_PLACE:
-                restart = member.returning and member.phase is Phase.ROLLING
-                pin = Pin(member.target, _rolling(now) if restart else member.pin.progress)
-            elif _has_turn(member, wave, failed=bool(failure)) and (member.phase is Phase.ROLLING or free > 0):
+        failed, moved = member.name in failures or member.name in halting, None
+        waits = tuple(gate.waits(member, failed=failed)) if member.behind else ()
+        if member.effect is Effect.REPLACES and _may_start(member, waits, failed=failed):
+            if member.phase is Phase.ROLLING or member.promoted or free > 0:
                 free -= member.phase is not Phase.ROLLING
-                pin = Pin(member.target, _rolling(now))
-        pins[member.name] = pin
-        standings[member.name] = _standing(member, pin, failure)
-    due = min((time for pin in pins.values() for time in _times(pin, pace) if time > now), default=None)
-    return Decision(pins, standings, wave, halted_by, due)
+                moved = Pin(member.target or "", _rolling(now), member.release, _until(member, now))
+        elif not member.frozen:
+            moved = _moved_in_place(member, waits, now)
+        pin = pins[member.name] = moved or _advanced(member, pace, now)
+        standings[member.name] = _standing(member, pin, failures.get(member.name, ""), None if moved else waits)
+    times = (time for each in members for time in _times(each, pins[each.name], pace, gate))
+    due = min((time for time in times if now < time < math.inf), default=None)
+    return Decision(pins, standings, wave, halting, kept, due)
+
+
+def _current_wave(members: Mapping[str, Member], trials: Collection[Trial]) -> int | None:
+    """Returns the first wave that is not done. A Cluster that is given other labels must still finish in its wave."""
+    under_way = (each for each in trials if each.name in members and members[each.name].pin.progress)
+    waves = [*(each.wave for each in members.values() if not each.done), *(each.wave for each in under_way)]
+    return min((each for each in waves if each is not None), default=None)
+
+
+def _settled_at(members: Sequence[Member], pace: Pace) -> tuple[float, float]:
+    if pace.settling:
+        return math.inf, math.inf
+    edits = (each.edited_at for each in members if each.edited and each.effect is not Effect.IN_PLACE)
+    last = max((each for each in edits if each is not None), default=-math.inf)
+    return last + pace.first_quiet, last + pace.quiet
 
 
 def _failure(member: Member, pace: Pace, wave: int | None, now: float) -> str:
@@ -113,56 +141,89 @@ def _failure(member: Member, pace: Pace, wave: int | None, now: float) -> str:
             return member.fault
         if member.unfinished and progress.phase is Phase.ROLLING and now >= progress.since + pace.deadline:
             return f"missed the progress deadline: {member.unfinished}"
-    if member.behind and member.effect is Effect.REFUSED and member.wave == wave and not member.returning:
-        return f"cannot take {member.target}: {member.obstacle}"
+    is_undo = member.returning and not member.edited
+    if member.behind and member.effect is Effect.REFUSED and member.wave == wave and not is_undo:
+        change = member.target if member.pin.revision != member.target else "its edit"
+        return f"cannot take {change}: {member.obstacle}"
     return ""
 
 
 def _is_superseded(failed: Member) -> bool:
-    """Returns whether its failure says nothing of the target. A target that keeps its machines keeps their fault."""
-    return failed.behind and (failed.returning or failed.effect is Effect.REPLACES)
+    """Returns whether it is about to try something else. A change that keeps its machines keeps their fault."""
+    is_undo = failed.returning and failed.pin.revision != failed.target
+    return failed.has_change and (is_undo or failed.effect is Effect.REPLACES)
 
 
-def _has_turn(member: Member, wave: int | None, *, failed: bool) -> bool:
-    """Returns whether the Cluster may move. A failed one may at once: it risks nothing, and may hold the only slot."""
-    if member.effect is not Effect.REPLACES:
-        return False
-    return failed or (not member.obstacle and (member.returning or member.wave == wave))
+def _may_start(member: Member, waits: Sequence[Wait], *, failed: bool) -> bool:
+    return member.behind and not (member.frozen or waits) and (failed or not member.obstacle)
+
+
+def _moved_in_place(member: Member, waits: Sequence[Wait], now: float) -> Pin | None:
+    """Returns the pin for a change that replaces no machine. It needs no wave, slot, approval or window."""
+    pin = member.pin
+    if not member.target or (member.behind and member.effect is not Effect.IN_PLACE):
+        return None
+    if pin.revision == member.target:  # The Cluster reconciler has applied its own edit already.
+        return replace(pin, released=member.release) if pin.released != member.release else None
+    if Wait.HALT in waits or Wait.PAUSE in waits:
+        return None
+    restart = member.returning and member.phase is Phase.ROLLING
+    return Pin(member.target, _rolling(now) if restart else pin.progress, member.release, pin.until)
 
 
 def _advanced(member: Member, pace: Pace, now: float) -> Pin:
-    """Returns the pin on the same revision, advanced by one phase if that is due."""
-    revision, progress = member.pin.revision, member.pin.progress
-    if not progress or member.frozen:
-        return member.pin
-    if progress.phase is Phase.SOAKING:
+    """Returns the pin on the same change, advanced by one phase if that is due."""
+    pin, progress = member.pin, member.pin.progress
+    if member.frozen:
+        return pin
+    if progress and progress.phase is Phase.SOAKING:
         if member.fault:
-            return Pin(revision, Progress(Phase.RELAPSED, math.ceil(now)))
-        return Pin(revision) if now >= progress.since + pace.soak else member.pin
-    if member.fault or member.unfinished:
-        return member.pin
-    return Pin(revision, Progress(Phase.SOAKING, math.ceil(now)) if pace.soak else None)
+            return replace(pin, progress=Progress(Phase.RELAPSED, math.ceil(now)))
+        since = max(progress.since, math.ceil(member.healthy_since))  # It may have been down while no one watched.
+        return replace(pin, progress=None if now >= since + pace.soak else Progress(Phase.SOAKING, since))
+    if progress and (member.fault or member.unfinished or member.stopping):
+        is_running = progress.phase is Phase.ROLLING and not member.stopped
+        return replace(pin, until=_until(member, now)) if is_running else pin
+    # Without a slot it must stay held, even if the edit that interrupted it is taken back.
+    had_slot = member.phase is Phase.ROLLING or pin.until < math.inf
+    has_steps_left = had_slot and (member.edited or member.stopped) and member.effect is not Effect.IN_PLACE
+    soaking = Progress(Phase.SOAKING, math.ceil(now)) if progress and pace.soak else None
+    return Pin(pin.revision, soaking, pin.released | {STOPPED} if has_steps_left else pin.released)
 
 
 def _rolling(now: float) -> Progress:
     return Progress(Phase.ROLLING, math.ceil(now))
 
 
-def _times(pin: Pin, pace: Pace) -> Iterator[float]:
-    if pin.progress and pin.progress.phase is not Phase.RELAPSED:
-        yield pin.progress.since + (pace.deadline if pin.progress.phase is Phase.ROLLING else pace.soak)
+def _until(member: Member, now: float) -> float:
+    """Returns until when a Cluster that is rolling may take further steps."""
+    if member.promoted:
+        return math.inf
+    opening = member.calendar.opening(now)
+    return opening.closes if opening.opens <= now else math.floor(now)
 
 
-def _standing(member: Member, pin: Pin, failure: str) -> Standing:
-    restarted = pin.revision != member.pin.revision and pin.progress != member.pin.progress
+def _times(member: Member, pin: Pin, pace: Pace, gate: Gate) -> Iterator[float]:
+    if pin.progress and pin.phase is not Phase.RELAPSED:
+        yield pin.progress.since + (pace.deadline if pin.phase is Phase.ROLLING else pace.soak)
+    yield pin.until
+    if member.behind:
+        yield from (*member.calendar.opening(gate.now)[:2], *gate.settled_at)
+
+
+def _standing(member: Member, pin: Pin, failure: str, waits: Sequence[Wait] | None) -> Standing:
+    """Describes the Cluster with its new pin. `waits` is None if that gives it its change."""
+    restarted = waits is None and pin.progress != member.pin.progress
+    is_behind = waits is not None and (member.behind or pin.revision != member.target)
     if failure and not restarted:
-        return Standing(State.FAILED, failure)
-    if member.frozen and not member.done:
-        return Standing(State.BLOCKED, member.frozen)
-    if pin.progress and pin.progress.phase is Phase.ROLLING:
-        return Standing(State.ROLLING, "" if restarted else member.unfinished)
-    if pin.progress:
-        return Standing(State.SOAKING)
-    if pin.revision == member.target:
-        return Standing(State.UPDATED)
-    return Standing(State.BLOCKED, member.obstacle) if member.obstacle else Standing(State.WAITING)
+        state, message = State.FAILED, failure
+    elif member.frozen and not member.done:
+        state, message = State.BLOCKED, member.frozen
+    elif pin.phase is Phase.ROLLING:
+        state, message = State.ROLLING, "" if restarted else member.unfinished
+    elif pin.progress or not is_behind:
+        state, message = State.SOAKING if pin.progress else State.UPDATED, ""
+    else:
+        message = member.obstacle or member.calendar.fault
+        state = State.BLOCKED if message else State.WAITING
+    return Standing(state, message, waits or (), is_behind)

@@ -9,8 +9,10 @@ from api import keys, rollout
 from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref, annotations_of, dig
 from reconciler.core.desired.blueprint import Blueprint, class_of
+from reconciler.core.desired.release import UNVERIFIED
 from reconciler.core.desired.variables import value_lists
 from reconciler.core.reader import Unreadable
+from reconciler.core.rollout import health
 from reconciler.core.rollout.defaults import without_stale_defaults
 from reconciler.core.rollout.pins import Pin, key_of, pin_of, with_pin
 from reconciler.core.rollout.policy import Policy
@@ -20,6 +22,10 @@ from reconciler.core.simulate.simulation import Subject
 
 class Conflicting(UserError):
     """Several policies name one class."""
+
+
+def is_new(cluster: Object) -> bool:
+    return not (dig(cluster, "spec", "infrastructureRef") or dig(cluster, "spec", "controlPlaneRef"))
 
 
 class RevisionIndex:
@@ -78,6 +84,16 @@ class RevisionIndex:
         is_undone = revision and revision.undone_to and not self.has_lapsed_undo(revision)
         return self.revisions.get(revision.undone_to) if revision and is_undone else revision
 
+    def undo_of(self, latest: str | None) -> str | None:
+        """Says that the fleet differs from a class that is `latest`, if that revision was undone."""
+        revision, target = self.revisions.get(latest or ""), self.target(latest)
+        if not revision or target is revision:
+            return None
+        return (
+            f"the Clusters differ from {revision.cls}: its content, revision {revision.number}, was undone, and they "
+            f"stay on {revision.undone_to}; revert or correct the class at its source"
+        )
+
     def has_lapsed_undo(self, revision: Revision) -> bool:
         """Returns whether the class has left this undone revision, and other content has completed since."""
         last = self.last_completed(revision.cls)
@@ -94,23 +110,23 @@ class RevisionIndex:
         """Returns the revision that new Clusters start on."""
         return self.last_completed(cls) or self.target(latest)
 
-    def pin_for(self, cluster: Object, latest: str | None = None) -> Pin | None:
+    def pin_for(self, cluster: Object, latest: str | None = None, *, is_followed: bool = False) -> Pin | None:
         """Returns the pin that a Cluster has, or else the one that it is due. None means that it follows its class.
 
-        `latest` is the revision that the class is now, if the caller knows better than the policy's status.
+        `latest` is the revision that the class is now, if the caller knows better than the policy's status. With
+        `is_followed`, its Clusters were reconciled from that until now.
         """
         cls = class_of(cluster)
         if (pin := self.binding_pin(cluster)) or not cls or not (policy := self.policy_for(cls)):
             return pin
         latest = latest or self.latest(cls)
-        is_new = not (dig(cluster, "spec", "infrastructureRef") or dig(cluster, "spec", "controlPlaneRef"))
         if "resourceVersion" in cluster["metadata"] and (recorded := policy.ledger.get(key_of(cluster))):
             return recorded
-        if not is_new and not policy.class_status(cls):
-            # Until now it followed the class as it is, so only that revision changes nothing.
-            return Pin(latest) if latest else None
         stable = self.stable(cls, latest)
-        return Pin(stable.name) if stable else None
+        # Until the policy took the class on, its Clusters followed it as it is, so that revision is the likeliest.
+        revision = latest if not is_new(cluster) and not policy.class_status(cls) else stable and stable.name
+        is_known = is_new(cluster) or (is_followed and health.follows_inputs(cluster))
+        return Pin(revision, released=frozenset(() if is_known else [UNVERIFIED])) if revision else None
 
     def binding_pin(self, cluster: Object) -> Pin | None:
         """Returns the pin in force. It outlives its policy, unless rebased from it to a class that never had one."""
@@ -138,11 +154,10 @@ class RevisionIndex:
             pin = self.pin_for(cluster)
             if pin and self._unread:
                 raise Unreadable(f"it is pinned to revision {pin.revision}, and {self._unread}")
-            return (
-                Subject(cluster, self.blueprint(cluster, pin.revision, live_class), live_class=live_class)
-                if pin
-                else None
-            )
+            if not pin or not (cls := class_of(cluster)):
+                return None
+            blueprint = self.blueprint(cluster, pin.revision, live_class)
+            return Subject(cluster, blueprint, live_class=live_class, has_policy=bool(self.policies_for(cls)))
         except UserError as error:
             return Subject(cluster, error)
 
@@ -152,14 +167,19 @@ class RevisionIndex:
             return Subject(cluster, edited)
         if isinstance(left := current.blueprint, UserError):
             given = frozenset(each["name"] for *_, values in value_lists(cluster) for each in values)
-            return Subject(cluster, _ignoring(edited, given))  # The cautious reading: it takes the whole edit.
+            # The cautious reading: it takes the whole edit.
+            return Subject(cluster, _ignoring(edited, given), has_policy=True)
         cls = edited.cls.ref
-        if target := self.target(_revision_name(edited)):
+        if target := self.target(revision_name(edited)):
             entered = self.blueprint(cluster, target.name, edited.object)
         else:
             entered = _ignoring(edited, self._known_variables(cls, left.cls.ref, edited.object))
         moved = Subject(
-            without_stale_defaults(cluster, left, entered), entered, stored=cluster, live_class=edited.object
+            without_stale_defaults(cluster, left, entered),
+            entered,
+            stored=cluster,
+            live_class=edited.object,
+            has_policy=True,
         )
         return moved if self.policies_for(cls) else replace(current, held_back=moved)
 
@@ -181,8 +201,8 @@ class RevisionIndex:
 
 
 # A fleet asks both of these of the same blueprint, once for each Cluster.
-@functools.lru_cache(maxsize=8)
-def _revision_name(blueprint: Blueprint) -> str:
+@functools.lru_cache(maxsize=64)
+def revision_name(blueprint: Blueprint) -> str:
     return name_for(content_of(blueprint))
 
 

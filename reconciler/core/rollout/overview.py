@@ -1,18 +1,22 @@
 """What commands and webhooks can tell from the policies and revisions of a fleet: who waits, and for what."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from api import rollout
 from api.errors import UserError
-from api.objects import Object, Ref
+from api.objects import Object, Ref, dig, is_deleting
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.plan.conditions import find
 from reconciler.core.rollout.index import RevisionIndex
-from reconciler.core.rollout.pins import Phase, key_of, pin_of
+from reconciler.core.rollout.member import Member
+from reconciler.core.rollout.pins import Phase, Pin, key_of, pin_of
 from reconciler.core.rollout.policy import Policy
 from reconciler.core.rollout.revisions import Compiler
+from reconciler.core.rollout.roster import Roster
+from reconciler.core.rollout.timetable import Turn, stopped_by, turns
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Schedule:
     budget: int  # Clusters at once.
     soak: str
     hold: str  # Why nothing would start at present, if so.
+    turns: Mapping[Ref, Turn] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -44,10 +49,12 @@ class Rollouts:
         notes: Sequence[str] = (),
         *,
         binding: bool = True,
+        now: float | None = None,
     ):
         self.notes = notes  # What could not be read. A cluster without the CRDs has no rollouts, and so no note.
         self._policies, self._revisions, self._compiler = policies, revisions, Compiler()
-        self._binding = binding
+        self._binding, self._now = binding, time.time() if now is None else now
+        self._rosters: dict[Policy, Roster] = {}
         self._indexes: dict[str, RevisionIndex] = {}
 
     def index(self, namespace: str) -> RevisionIndex:
@@ -61,8 +68,35 @@ class Rollouts:
             )
         return self._indexes[namespace]
 
-    def waits_for(self, cluster: Object) -> str | None:
-        """Says what the Cluster waits for in a sentence, or returns None if no rollout is pending for it."""
+    def with_policies(self, policies: Iterable[Object]) -> "Rollouts":
+        """Returns the rollouts as they will be once these policies are applied."""
+        merged = {Ref.of(each): each for each in self._policies}
+        for each in policies if self._binding else ():
+            stored = merged.get(Ref.of(each), {})
+            paused = {"paused": dig(stored, "spec", "paused")}  # `rollout pause` sets it, and an apply leaves it.
+            merged[Ref.of(each)] = each | {"spec": paused | each["spec"], "status": stored.get("status")}
+        return Rollouts([*merged.values()], self._revisions, self.notes, binding=self._binding, now=self._now)
+
+    def policy_of(self, cluster: Object) -> Policy | None:
+        """Returns a policy that names the Cluster's class. It may be invalid, or one of several."""
+        cls = class_of(cluster)
+        return next(iter(self.index(cls.namespace).policies_for(cls)), None) if cls else None
+
+    def roster(self, policy: Policy) -> Roster:
+        if policy not in self._rosters:
+            self._rosters[policy] = Roster.as_recorded(policy, self.index(policy.ref.namespace), self._now)
+        return self._rosters[policy]
+
+    def members(self, policy: Policy, clusters: Iterable[Object]) -> list[tuple[Member, Object]]:
+        """Returns those of the Clusters that a valid policy has pinned, each as its member."""
+        own = (each for each in clusters if class_of(each) in policy.classes and pin_of(each) and not is_deleting(each))
+        return [(member, each) for each in own if (member := self.roster(policy).member(each))]
+
+    def waits_for(self, cluster: Object, others: Iterable[Object] = ()) -> str | None:
+        """Says what the Cluster waits for in a sentence, or returns None if no rollout is pending for it.
+
+        With the `others` of its fleet, the earliest start allows for the waves ahead of it.
+        """
         if not (cls := class_of(cluster)):
             return None
         index = self.index(cls.namespace)
@@ -76,7 +110,7 @@ class Rollouts:
         except UserError as error:
             return f"held: {error}"
         if policy:
-            return _waits_under(policy, index, cluster, cls)
+            return self._waits_under(policy, cluster, cls, others)
         advice = f"create a policy, or remove annotation {rollout.PIN} to take the class as it is"
         return f"held on revision {pin.revision}, with no RolloutPolicy: {advice}" if pin else None
 
@@ -84,8 +118,8 @@ class Rollouts:
         """Returns each policy's schedule, leaving out Clusters that no policy governs."""
         governed: dict[Policy, list[Object]] = defaultdict(list)
         for cluster in clusters:
-            if (cls := class_of(cluster)) and (policies := self.index(cls.namespace).policies_for(cls)):
-                governed[policies[0]].append(cluster)
+            if policy := self.policy_of(cluster):
+                governed[policy].append(cluster)
         return [self._schedule(policy, governed[policy]) for policy in sorted(governed, key=lambda each: each.ref)]
 
     def held(self, clusters: Iterable[Object]) -> list[Held]:
@@ -98,10 +132,17 @@ class Rollouts:
         index = self.index(cls.namespace)
         pin, policies = index.binding_pin(cluster), index.policies_for(cls)
         latest = _recorded(policies[0], cls) if len(policies) == 1 else None
-        if (pin and pin.revision == latest) or not (pin or policies):
+        if (pin and pin.revision == latest and not self._holds_edit(cluster, pin)) or not (pin or policies):
             return None
-        otherwise = f"revision {latest} was undone" if latest else f"{cls} may have an edit that is in no revision yet"
+        otherwise = f"{cls} may have an edit that is in no revision yet"
         return Held(Ref.of(cluster), pin.revision if pin else None, latest, self.waits_for(cluster) or otherwise)
+
+    def _holds_edit(self, cluster: Object, pin: Pin) -> bool:
+        policy = self.policy_of(cluster)
+        try:
+            return bool(policy and any(member.behind for member, _ in self.members(policy, [cluster])))
+        except UserError:
+            return bool(pin.released)
 
     def _schedule(self, policy: Policy, clusters: Sequence[Object]) -> Schedule:
         try:
@@ -109,10 +150,39 @@ class Rollouts:
         except UserError as error:
             return Schedule(policy.ref, {}, 0, "", str(error))
         waves: dict[str, list[Ref]] = {}
-        for wave, ref in sorted((policy.wave_of(each), Ref.of(each)) for each in clusters):
+        members = {Ref.of(each): _about_to_change(policy, each) for each in clusters}
+        for wave, ref in sorted((member.wave, ref) for ref, member in members.items()):
             waves.setdefault(policy.wave_names[wave], []).append(ref)
         budget = policy.pace(max(policy.status.clusters or 0, len(clusters))).budget
-        return Schedule(policy.ref, waves, budget, policy.spec.soak, _stopped(policy))
+        found = turns(policy, members.values(), self._now)
+        by_ref = {ref: found[member.name] for ref, member in members.items()}
+        return Schedule(policy.ref, waves, budget, policy.spec.soak, stopped_by(policy), by_ref)
+
+    def _waits_under(self, policy: Policy, cluster: Object, cls: Ref, others: Iterable[Object]) -> str | None:
+        roster, name = self.roster(policy), key_of(cluster)
+        if not (pin := pin_of(cluster)) or not (member := roster.member(cluster)):
+            return f"waits for {policy.ref} to pin it to a revision"
+        active = policy.active.get(name)
+        if active and active.state in ("Failed", "Blocked"):
+            return f"{active.state.lower()} on revision {pin.revision}: {active.message}"
+        if pin.phase is Phase.ROLLING:
+            return f"rolling to revision {pin.revision}" + (f": {active.message}" if active and active.message else "")
+        if not member.target:
+            return f"stays on revision {pin.revision} until {cls} has one to roll out"
+        if member.behind:
+            members = {each.name: each for each, _ in self.members(policy, others)} | {name: member}
+            turn = turns(policy, members.values(), self._now)[name]
+            return f"waits in wave {turn.wave} of {policy.ref} for {roster.change_of(cluster, member)}: {turn}"
+        if pin.progress:
+            return f"soaking on revision {pin.revision}, for {policy.spec.soak} in all"
+        return roster.index.undo_of(roster.index.latest(cls))
+
+
+def _about_to_change(policy: Policy, cluster: Object) -> Member:
+    """Returns the Cluster as a member with a change that is yet to be applied, and so to be approved."""
+    wave = policy.wave_of(cluster)
+    calendar, unapproved = policy.calendar_of(cluster, wave), policy.needs_approval(wave)
+    return Member(key_of(cluster), wave, Pin("before"), "after", calendar=calendar, unapproved=unapproved)
 
 
 def _recorded(policy: Policy, cls: Ref) -> str | None:
@@ -120,30 +190,3 @@ def _recorded(policy: Policy, cls: Ref) -> str | None:
     status, ready = policy.class_status(cls), find(policy.object, "Ready")
     is_stuck = ready is not None and ready["status"] != "True"
     return status.latest if status and not status.settling and not is_stuck else None
-
-
-def _stopped(policy: Policy) -> str:
-    if policy.spec.paused:
-        return "the policy is paused"
-    halted = find(policy.object, "Halted")
-    return f"the rollout is halted: {halted['message']}" if halted and halted["status"] == "True" else ""
-
-
-def _waits_under(policy: Policy, index: RevisionIndex, cluster: Object, cls: Ref) -> str | None:
-    pin, target = pin_of(cluster), index.target(index.latest(cls))
-    if not pin:
-        return f"waits for {policy.ref} to pin it to a revision"
-    active = policy.active.get(key_of(cluster))
-    if active and active.state in ("Failed", "Blocked"):
-        return f"{active.state.lower()} on revision {pin.revision}: {active.message}"
-    if pin.progress and pin.progress.phase is Phase.ROLLING:
-        return f"rolling to revision {pin.revision}" + (f": {active.message}" if active and active.message else "")
-    if pin.progress:
-        return f"soaking on revision {pin.revision}, for {policy.spec.soak} in all"
-    if not target:
-        return f"stays on revision {pin.revision} until {cls} has one to roll out"
-    if pin.revision == target.name:
-        return None
-    wave, first = policy.wave_names[policy.wave_of(cluster)], policy.status.wave
-    turn = f"wave {first} must finish first" if first and first != wave else "it needs a free slot"
-    return f"waits in wave {wave} of {policy.ref} for revision {target.name}: {_stopped(policy) or turn}"

@@ -9,11 +9,12 @@ from api import keys, rollout
 from api.base import parse
 from api.clusterclass import ClusterClass
 from api.objects import Object, Ref, annotations_of, labels_of, name_of, present, put
-from api.rollout import ClassRevision
+from api.rollout import ClassRevision, StoredApproval
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.compiler import assemble, read_templates
 from reconciler.core.identity import owners
 from reconciler.core.reader import ObjectSet
+from reconciler.core.rollout.approvals import approvals_of
 
 _DIGEST_LENGTH = 10
 _LONGEST_PREFIX = 253 - _DIGEST_LENGTH - 1
@@ -44,6 +45,15 @@ class Revision:
     def undone_to(self) -> str:
         return annotations_of(self.object).get(rollout.UNDONE_TO, "")
 
+    @functools.cached_property
+    def approvals(self) -> list[StoredApproval]:
+        return approvals_of(self.object)
+
+    @functools.cached_property
+    def allowed(self) -> set[tuple[str, str, str]]:
+        """Returns the kind, the subject and the content of everything that its approvals allow."""
+        return {(each.kind, each.subject, content) for each in self.approvals for content in each.contents}
+
     @property
     def owners(self) -> set[str]:
         return {owner["name"] for owner in owners(self.object, "ClusterClass")}
@@ -55,7 +65,7 @@ class Revision:
 
 def content_of(blueprint: Blueprint) -> Object:
     """Returns all that a Cluster's objects depend on, less the uid, version and namespace, which a move may change."""
-    templates = {Ref.of(each): _template_content(each) for each in blueprint.templates.values()}
+    templates = {Ref.of(each): template_content(each) for each in blueprint.templates.values()}
     return present(
         className=name_of(blueprint.object),
         classSpec=blueprint.object["spec"],
@@ -71,7 +81,7 @@ def name_for(content: Object) -> str:
     return f"{content['className'][:_LONGEST_PREFIX].rstrip('.')}-{digest}"
 
 
-def _template_content(template: Object) -> Object:
+def template_content(template: Object) -> Object:
     metadata = present(name=name_of(template), labels=labels_of(template), annotations=annotations_of(template))
     return {key: template[key] for key in ("apiVersion", "kind", "spec") if key in template} | {"metadata": metadata}
 

@@ -9,7 +9,7 @@ Callers differ only in the reader and the answerer that they pass.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from api import keys
+from api import keys, rollout
 from api.errors import InvalidObject, Unavailable, UserError
 from api.objects import Object, Ref, drop, is_deleting
 from reconciler.core.desired.blueprint import Blueprint
@@ -39,9 +39,10 @@ class Subject:
     blueprint: Blueprint | UserError
     held_back: "Subject | None" = None  # What a pin with no policy keeps it from becoming.
     is_assumed: bool = False  # Its objects were built from files, and not read.
-    # These two are set for a pinned Cluster alone, for which they differ from the above.
+    # These are set for a pinned Cluster alone, for which they differ from the above.
     stored: Object | None = None  # The Cluster before a rollout moves it.
     live_class: Object | None = None
+    has_policy: bool = False  # Its rollout will release the edits to it.
 
     @property
     def live(self) -> tuple[Object, Object]:
@@ -56,8 +57,11 @@ class Subject:
 
     @property
     def resumed(self) -> Object:
-        """Returns the Cluster without its pause. A simulation shows what happens once it is resumed, as held."""
-        return drop(drop(self.cluster, ("spec", "paused")), ("metadata", "annotations", keys.PAUSED))
+        """Returns the Cluster once it is resumed and has its turn. A simulation shows what a pause keeps as held."""
+        cluster = drop(self.cluster, ("spec", "paused"))
+        for key in keys.PAUSED, *((rollout.RELEASED, rollout.UNTIL) if self.has_policy else ()):
+            cluster = drop(cluster, ("metadata", "annotations", key))
+        return cluster
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from reconciler.core.gates import Gates
 from reconciler.core.roles import DEPLOYMENT, LIST_FIELDS, POOL
 from reconciler.core.validation.finding import Finding, from_violations
 from reconciler.core.validation.machines import check_machines, is_autoscaled, is_defined
+from reconciler.core.validation.windows import check_own_windows
 from reconciler.core.versions import VersionError, parse_version
 
 CLASS_REF = (*TOPOLOGY, "classRef")
@@ -59,6 +60,7 @@ def check_cluster(cluster: Cluster, cls: ClusterClass | None, gates: Gates) -> I
                 yield Finding("cidr", path, f"{block!r} is not a CIDR block such as 10.0.0.0/16")
     if spec.topology:
         yield from _topology(cluster, spec.topology, gates)
+        yield from check_own_windows(cluster.metadata.annotations)
     if spec.topology and cls:
         yield from _against_class(spec.topology, cls)
         yield from _health_checks(spec.topology, cls)

@@ -4,9 +4,11 @@ import functools
 from collections.abc import Iterator
 from difflib import get_close_matches
 
+from api.base import parse
+from api.errors import InvalidObject
 from api.objects import Object, Ref
 from api.replacement import replacement_crds
-from api.rollout import GROUP, rollout_crds
+from api.rollout import GROUP, RolloutPolicy, rollout_crds
 from reconciler.compat.schema import Schema
 from reconciler.core.validation.fields import violations
 from reconciler.core.validation.finding import Finding, from_violations
@@ -28,8 +30,14 @@ def check_own_kind(obj: Object) -> Iterator[Finding]:
     elif (schema := versions.get(obj["apiVersion"])) is None:
         yield Finding("schema", ("apiVersion",), f"must be {' or '.join(versions)}")
     else:
-        for fault in violations(schema, obj):
+        faults = list(violations(schema, obj))
+        for fault in faults:
             yield from from_violations("unknown-field" if fault.unknown_field else "schema", [fault])
+        try:
+            if not faults and obj["kind"] == RolloutPolicy.__name__:
+                parse(RolloutPolicy, obj)
+        except InvalidObject as error:  # The controller checks a schedule more closely than a CRD can.
+            yield Finding("schedule", error.path, error.cause)
 
 
 @functools.cache

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 from reconciler.controllers.rollouts import survey, verdicts
 from reconciler.controllers.rollouts.verdicts import Verdict
-from reconciler.core.rollout.class_state import ClassState
-from reconciler.core.rollout.decision import Effect
+from reconciler.core.rollout.roster import Roster
+from reconciler.core.rollout.member import Effect
 from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.overview import Rollouts
 from tests.core.rollout.test_rules import HISTORY, cluster, policy
@@ -29,7 +29,7 @@ async def test_a_pass_waits_on_few_slow_clusters_and_their_retries_starve_no_oth
     [named], clusters = index.policies, [cluster(name, "r1") for name in ("a", "b", "c", "d", "sound")]
     for _ in clusters:
         began = clock.now
-        view = survey.Survey(named, index, {named.classes[0]: ClassState(None, "r2")}, None, judge)
+        view = survey.Survey(Roster.as_recorded(named, index, clock.now), None, judge)
         members = await view.members(clusters)
         assert clock.now - began <= 60
     assert [each.effect for each in members] == [*[Effect.REFUSED] * 4, Effect.IN_PLACE]

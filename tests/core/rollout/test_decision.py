@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from reconciler.core.rollout.decision import Effect, Member, Pace, State, decide
+from reconciler.core.rollout.decision import State, decide
+from reconciler.core.rollout.member import Effect, Member, Pace
 from reconciler.core.rollout.pins import Phase, Pin, Progress
 
 NOW = 1000

@@ -1,0 +1,48 @@
+"""Approvals, promotions and dismissals. They are stored on the target revision, which no Git sync touches."""
+
+from collections.abc import Sequence, Set
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from api import rollout
+from api.objects import Object, annotations_of
+from api.rollout import StoredApproval
+
+APPROVAL, PROMOTION, DISMISSAL = "Approval", "Promotion", "Dismissal"
+_MOST_SPENT = 20  # Those that allow nothing any more are kept as a record.
+_STORED = TypeAdapter(list[StoredApproval])
+
+
+def approvals_of(revision: Object) -> list[StoredApproval]:
+    """Returns them, oldest first. An annotation that cannot be read allows nothing."""
+    try:
+        return _STORED.validate_json(annotations_of(revision).get(rollout.APPROVALS, "[]"))
+    except ValidationError:
+        return []
+
+
+def adding(revision: Object, new: StoredApproval) -> Object:
+    """Returns the patch that records `new`. It takes over from any earlier one that allows nothing else."""
+    covers = set(new.contents).issuperset
+    earlier = [
+        _spent(each) if each.kind == new.kind and covers(each.contents) else each for each in approvals_of(revision)
+    ]
+    return _patch([*earlier, new])
+
+
+def lapsing(revision: Object, pending: Set[str]) -> Object | None:
+    """Returns the patch that ends those which allow none of the `pending` contents, should those come again."""
+    before = approvals_of(revision)
+    after = [_spent(each) if pending.isdisjoint(each.contents) else each for each in before]
+    return None if after == before else _patch(after)
+
+
+def _spent(approval: StoredApproval) -> StoredApproval:
+    return approval.model_copy(update={"contents": []})
+
+
+def _patch(approvals: Sequence[StoredApproval]) -> Object:
+    dropped = [each for each in approvals if not each.contents][:-_MOST_SPENT]
+    kept = [each.wire() for each in approvals if each not in dropped]
+    return {"metadata": {"annotations": {rollout.APPROVALS: to_json(kept).decode()}}}
