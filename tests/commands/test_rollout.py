@@ -24,9 +24,9 @@ def moment(state, message, updated, *active):
     }
     obj = policy(status=status | {"wave": "canary", "rolling": 1, "budget": 1})
     obj["metadata"]["generation"] = 1
-    index = Rollouts([obj], HISTORY).index("n")
+    index = (rollouts := Rollouts([obj], HISTORY)).index("n")
     [named] = index.policies
-    return steering.Rollout(named.classes[0], 1, named, index)
+    return steering.Rollout(named.classes[0], 1, named, index, rollouts)
 
 
 @pytest.fixture
@@ -41,6 +41,9 @@ def follow(monkeypatch, capsys):
     async def read(*_):
         return next(later)
 
+    async def read_members(*_):
+        return []
+
     def run(*, terminal):
         monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
         return asyncio.run(command.status("example")), capsys.readouterr().out
@@ -48,6 +51,7 @@ def follow(monkeypatch, capsys):
     monkeypatch.setattr(command, "_opened", opened)
     monkeypatch.setattr(command, "_POLL_SECONDS", 0)
     monkeypatch.setattr(steering, "read", read)
+    monkeypatch.setattr(steering, "read_members", read_members)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "100")
     monkeypatch.delenv("TTY_INTERACTIVE", raising=False)
@@ -58,8 +62,8 @@ def test_a_terminal_gets_one_view_that_is_redrawn(follow):
     code, output = follow(terminal=True)
     first, *_, last = filter(str.strip, (re.sub(r"\x1b\[[?\d;]*\w", "", each) for each in output.split(ERASE_LINE)))
     assert code == 1
-    assert re.search(r"canary .* 0/2\s+n/a +Rolling +busy\s+Rolling: 0 of 2; wave canary, 1 of 1 slots", first), first
-    assert re.search(r"canary .* 1/2\s+n/b +Failed +\[bold\]late.*\s+Halted: Cluster n/b", last), last
+    assert re.search(r"n/a +Rolling +busy\s+canary .* 0/2\s+Rolling: 0 of 2; wave canary, 1 of 1 slots", first), first
+    assert re.search(r"n/b +Failed +\[bold\]late.*\s+canary .* 1/2\s+Halted: Cluster n/b", last), last
     assert "rest" not in last
     assert "\x1b]" not in output
 

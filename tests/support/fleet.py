@@ -12,6 +12,7 @@ from tests.support.waiting import eventually
 
 QUICK = "--template-quiet-period=300ms"
 GOOD, BAD = "ubuntu-22.04", "bad"
+LONG_AGO = "2026-01-01T00:00:00Z"
 CANARY = {"name": "canary", "selector": {"matchLabels": {"stage": "canary"}}}
 
 
@@ -85,6 +86,20 @@ class Fleet:
     def images(self):
         return {each["spec"]["clusterName"]: self._image(each) for each in self.api.list("MachineDeployment")}
 
+    def bump(self, version, *names):
+        for name in names:
+            self.api.merge("Cluster", name, {"spec": {"topology": {"version": version}}})
+
+    def running(self):
+        """By Cluster, the versions of its control plane and its worker."""
+        planes = {each["metadata"]["labels"][keys.CLUSTER_NAME]: each["spec"]["version"] for each in self.api.list("ExampleControlPlane")}
+        workers = (each["spec"] for each in self.api.list("MachineDeployment"))
+        return {each["clusterName"]: (planes[each["clusterName"]], each["template"]["spec"]["version"]) for each in workers}
+
+    def halt(self):
+        condition = find(self.policy(), "Halted")
+        return condition["message"] if condition["status"] == "True" else ""
+
     def versions(self, *names):
         """The generation of every object that those Clusters have."""
         objects = (each for name in names for each in Topology(self.api, name).objects().values())
@@ -118,14 +133,14 @@ class Fleet:
         for each in self.api.list("Cluster"):
             condition = find(each, "Available") or {"status": "True"}
             if condition.get("observedGeneration") != each["metadata"]["generation"]:
-                self._set_available(each, condition["status"])
+                self._set_available(each, condition["status"], condition.get("lastTransitionTime", LONG_AGO))
 
-    def set_available(self, name, status):
-        eventually(lambda: self._set_available(self.api.get("Cluster", name), status))
+    def set_available(self, name, status, since=LONG_AGO):
+        eventually(lambda: self._set_available(self.api.get("Cluster", name), status, since))
 
-    def _set_available(self, obj, status):
+    def _set_available(self, obj, status, since):
         condition = {"type": "Available", "status": status, "reason": "Played", "message": ""}
-        condition |= {"observedGeneration": obj["metadata"]["generation"], "lastTransitionTime": "2026-01-01T00:00:00Z"}
+        condition |= {"observedGeneration": obj["metadata"]["generation"], "lastTransitionTime": since}
         others = [each for each in dig(obj, "status", "conditions") or () if each["type"] != "Available"]
         return self._report(obj, {"conditions": [condition, *others]})
 

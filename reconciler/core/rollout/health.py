@@ -7,7 +7,7 @@ from api import keys
 from api.errors import UserError
 from api.objects import Object, dig, is_deleting, labels_of, name_of
 from reconciler.core.desired.hooks import AFTER_UPGRADE, pending_hooks
-from reconciler.core.desired.upgrade_state import control_plane_state
+from reconciler.core.desired.upgrade_state import control_plane_state, reported_versions
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
 from reconciler.core.plan.impact.rules import MACHINE_SET_FIELDS, STRATEGY
@@ -152,7 +152,7 @@ def _lag(role: Role, parent: Object) -> str:
 
 def _is_upgrading(plane: Object) -> bool:
     try:
-        return control_plane_state(plane).upgrading
+        return any(reported_versions(plane)) and control_plane_state(plane).upgrading
     except UserError:
         return False  # The Cluster's reconcile fails with it.
 

@@ -25,7 +25,8 @@ async def test_a_pass_waits_on_few_slow_clusters_and_their_retries_starve_no_oth
             self._known[f"n/{name}"] = {blueprint: (verdict, clock.now)}
             return verdict
 
-    index, judge = Rollouts([policy()], HISTORY).index("n"), Slow(SimpleNamespace(caches=None), None, None)
+    caches = SimpleNamespace(on_crd_change=lambda _: None)
+    index, judge = Rollouts([policy()], HISTORY).index("n"), Slow(SimpleNamespace(caches=caches), None, None)
     [named], clusters = index.policies, [cluster(name, "r1") for name in ("a", "b", "c", "d", "sound")]
     for _ in clusters:
         began = clock.now

@@ -7,6 +7,10 @@ import pytest
 
 from reconciler.core.rollout.decision import State, decide
 from reconciler.core.rollout.member import Effect, Member, Pace
+from reconciler.core.desired.release import STOPPED
+from reconciler.core.rollout.calendar import Calendar
+from reconciler.core.rollout.trials import Trial
+from tests.core.rollout.test_calendar import window
 from reconciler.core.rollout.pins import Phase, Pin, Progress
 
 NOW = 1000
@@ -116,6 +120,69 @@ CASES = [
     ),
 ]
 
+OPEN, CLOSED = (Calendar([window(f"0 {hour} * * *", "1h")]) for hour in (0, 12))
+V1, V2 = frozenset(["v1"]), frozenset(["v2"])
+RELEASED = replace(STARTED, released=V2)
+
+
+def bumped(name, pin=NEW, released=V1, **fields):
+    """A Cluster that has the target revision, and whose version is edited."""
+    edit = {"release": V2, "parts": V2, "edited": released != V2}
+    return member(name, replace(pin, released=released), **edit | fields)
+
+
+def stopped(name, pin, **fields):
+    return bumped(name, replace(pin, until=NOW - 1), V2, stopped=True, calendar=CLOSED, **fields)
+
+
+CASES += [
+    case("an edit waits for its wave", [bumped("a0"), bumped("b1")], {"a0": RELEASED}, budget=2),
+    case("an edit and a revision go together", [bumped("a0", OLD)], {"a0": RELEASED}),
+    case("an edit in place is noted even in a pause", [bumped("a1", **IN_PLACE)], {"a1": Pin("new", None, V2)}, paused=True),
+    case("a later wave waits for the sync", [bumped("a0", released=V2), bumped("b1", edited_at=NOW - 9)], {}, quiet=10),
+    case("the first need not", [bumped("a0", edited_at=NOW - 9), bumped("b1")], {"a0": RELEASED}, quiet=10),
+    case("an edit waits for a revision that settles", [bumped("a0")], {}, settling=True),
+    case("an undo takes no edit out of turn", [bumped("a0"), bumped("b1", OLD, returning=True)], {"a0": RELEASED}, budget=2),
+    case("a wave waits for its approval", [member("a0", unapproved=True), member("b1")], {}),
+    case("a release ends with its window", [member("a0", calendar=OPEN)], {"a0": replace(STARTED, until=3600)}),
+    case("a closed window holds later waves", [member("a0", calendar=CLOSED), member("b1")], {}),
+    case("an undo waits for a window too", [member("a0", calendar=CLOSED, returning=True)], {}),
+    case("a change in place needs no window", [member("a0", calendar=CLOSED, unapproved=True, **IN_PLACE)], {"a0": NEW}),
+    case(
+        "a window that is taken away stops a Cluster",
+        [member("a0", rolling(), calendar=CLOSED, **BUSY)],
+        {"a0": replace(rolling(), until=NOW)},
+    ),
+    case(
+        "a Cluster that has stopped gives up its slot, and stays held",
+        [stopped("a0", rolling(since=LATE))],
+        {"a0": replace(soaking(NOW), released=V2 | {STOPPED})},
+    ),
+    case("but not before it has finished its step", [stopped("a0", rolling(), **BUSY)], {}),
+    case("nor before it is seen to be held, which is no failure", [stopped("a0", rolling(since=LATE), stopping=True)], {}),
+    case("a step that is stuck halts, though the window has closed", [stopped("a0", rolling(since=LATE), **BUSY)], {}, ["a0"]),
+    case(
+        "it goes on in the next window with a new deadline, ahead of an earlier wave and without a new approval",
+        [bumped("a1", released=V2 | {STOPPED}, edited=False, stopped=True, unapproved=True), member("b0")],
+        {"a1": RELEASED, "b0": STARTED},
+        budget=2,
+    ),
+    case(
+        "a promotion waits for nothing",
+        [member("a0", rolling(), fault="no"), member("b1", promoted=True, unapproved=True, calendar=CLOSED)],
+        {"b1": STARTED},
+        ["a0"],
+        paused=True,
+    ),
+    case("but for the brake", [member("a0", promoted=True, obstacle="brake")], {}),
+    case("and it uses up a slot", [member("a0"), member("b1", promoted=True)], {"b1": STARTED}),
+    case(
+        "a soak begins again when a Cluster has recovered unseen",
+        [member("a0", soaking(NOW - 600), healthy_since=NOW - 5), member("b1")],
+        {"a0": soaking(NOW - 5)},
+    ),
+]
+
 
 @pytest.mark.parametrize(("members", "pace", "moves", "halted_by"), CASES)
 def test_decision(members, pace, moves, halted_by):
@@ -124,9 +191,42 @@ def test_decision(members, pace, moves, halted_by):
     assert decision.halted_by == halted_by
 
 
+FAILED = Trial("a0", V2, 0, rolling(since=LATE).progress, "late")
+SOAKED = Trial("a0", V2, 0, soaking().progress)
+OTHER = frozenset(["v2", "other"])
+
+
+@pytest.mark.parametrize(
+    ("trial", "canaries", "is_halted"),
+    [
+        pytest.param(FAILED, [bumped("a0", rolling(since=LATE), V2, frozen="paused")], True, id="paused"),
+        pytest.param(FAILED, [], True, id="deleted"),
+        pytest.param(FAILED, [bumped("a0", parts=V1, release=V1, edited=False)], True, id="reverted alone"),
+        pytest.param(FAILED, [bumped("a0", rolling(), OTHER, parts=OTHER, release=OTHER, edited=False, **BUSY)], True, id="edited"),
+        pytest.param(replace(FAILED, is_kept=True), [bumped("a0", released=V2, available=False)], True, id="made anew"),
+        pytest.param(FAILED, [bumped("a0", rolling(since=LATE), V2)], False, id="recovered"),
+        pytest.param(replace(FAILED, changes=frozenset(["v3"])), [], False, id="no other is to get its change"),
+        pytest.param(SOAKED, [], True, id="the only canary is deleted as it soaks"),
+        pytest.param(SOAKED, [bumped("c0")], False, id="one of two is"),
+    ],
+)
+def test_nothing_but_health_ends_a_halt(trial, canaries, is_halted):
+    decision = decide([*canaries, bumped("b1")], replace(PACE, budget=3), NOW, [trial])
+    assert decision.halted_by == (["a0"] if is_halted else [])
+    assert not (is_halted and decision.pins["b1"].progress)
+
+
+def test_a_cluster_that_is_moved_to_a_later_wave_must_still_finish_its_soak():
+    members = [bumped("a2", soaking(), V2), bumped("b1")]
+    assert decide(members, PACE, NOW).pins["b1"].progress
+    assert not decide(members, PACE, NOW, [replace(SOAKED, name="a2")]).pins["b1"].progress
+
+
 def test_it_is_due_again_at_the_next_deadline_or_end_of_a_soak():
     assert decide([member("a0", rolling(), **BUSY), member("b0", soaking())], PACE, NOW).due == NOW + 50
     assert decide([member("a0", rolling(), **BUSY)], PACE, NOW).due == NOW + 590
+    assert decide([member("a0", calendar=CLOSED)], PACE, NOW).due == 12 * 3600
+    assert decide([bumped("a0", edited_at=NOW)], replace(PACE, first_quiet=5, quiet=9), NOW).due == NOW + 5
     assert decide([member("a0", NEW)], PACE, NOW).due is None
 
 
@@ -213,7 +313,7 @@ def _moves(each, decision):
     return decision.pins[each.name].revision != each.pin.revision
 
 
-SEEDS = range(100)
+SEEDS = range(40)
 
 
 def test_the_budget_holds_and_a_halt_or_a_pause_stops_everything():

@@ -49,6 +49,34 @@ def test_counts_that_look_finished_are_not_believed_while_an_old_machine_set_has
     assert not health.unfinished(available(), parents, [parent("old", replicas=0), parent("new")])
 
 
+def test_a_machine_set_of_another_version_is_old_too():
+    new = put(parent(**WELL), ("spec", "template", "spec", "version"), "v2")
+    assert "still has machines" in health.unfinished(available(), {WORKER: new}, [parent()])
+
+
+def test_an_on_delete_worker_is_done_once_it_has_the_change_and_its_machines_are_available():
+    def unfinished(**status):
+        worker = put(parent(**WELL | status), ("spec", "rollout", "strategy", "type"), "OnDelete")
+        return health.unfinished(available(), {WORKER: worker}, [parent("old")])
+
+    assert not unfinished(upToDateReplicas=0)
+    assert "1 of 2 machines available" in unfinished(upToDateReplicas=0, availableReplicas=1)
+
+
+def test_a_control_plane_names_the_machine_that_has_no_node():
+    machines = [
+        {"metadata": {"name": name, "labels": {keys.CONTROL_PLANE: ""}}, "status": status}
+        for name, status in (("well", {"nodeInfo": {"kubeletVersion": "v1"}}), ("stuck", {}))
+    ]
+    cause = health.unfinished(available(), {CONTROL_PLANE: parent(**WELL | {"replicas": 3})}, [], machines)
+    assert cause.endswith("Machine stuck has no Node: if it stays after an undo or a fix, delete it")
+
+
+def test_a_hosted_control_plane_must_report_its_version():
+    hosted = {"metadata": {"generation": 2}, "spec": {"version": "v1.34.0"}, "status": {"version": "v1.33.0"}}
+    assert health.unfinished(available(), {CONTROL_PLANE: hosted}, []) == "ControlPlane does not run v1.34.0 yet"
+
+
 def test_the_cluster_must_be_available_at_its_generation():
     assert "is not Available" in health.unfinished(available("False"), {}, [])
     assert "has not reported" in health.unfinished(available(generation=0), {}, [])
@@ -177,7 +205,18 @@ HISTORY = [revision(1, completed="1"), revision(2)]
 )
 def test_the_pin_of_a_cluster_that_has_none(status, obj, pin):
     index = Rollouts([policy(status=status)], HISTORY).index("n")
-    assert index.pin_for(obj, "r2") == Pin(pin)
+    assert index.pin_for(obj, "r2").revision == pin
+
+
+@pytest.mark.parametrize(
+    ("reason", "is_followed", "is_held"),
+    [("ReconcileSucceeded", True, False), ("ReconcileSucceeded", False, True), ("Paused", True, True), (None, True, True)],
+)
+def test_a_cluster_that_is_taken_on_is_held_unless_it_is_known_to_run_the_class(reason, is_followed, is_held):
+    condition = {"type": "TopologyReconciled", "reason": reason, "observedGeneration": 0}
+    obj = cluster("a") | {"status": {"conditions": [condition] if reason else []}}
+    index = Rollouts([policy(status={"classes": []})], HISTORY).index("n")
+    assert bool(index.pin_for(obj, "r2", is_followed=is_followed).released) == is_held
 
 
 @pytest.mark.parametrize(("most", "budget"), [(3, 3), ("25%", 2), ("1%", 1), ("100%", 10)])
@@ -214,7 +253,8 @@ def test_waves_and_held_changes():
     assert rollouts.held(clusters) == [Held(prod, "r1", "r2", rollouts.waits_for(clusters[0]))]
     assert rollouts.waits_for(clusters[1]) is None
     undone = Rollouts([policy()], [HISTORY[0], revision(2, undone_to="r1")])
-    assert [each.cause for each in undone.held(clusters[:1])] == ["revision r2 was undone"]
+    [held] = undone.held(clusters[:1])
+    assert "differ from ClusterClass n/example: its content, revision 2, was undone" in held.cause
 
 
 def test_a_change_may_be_held_where_a_pin_is_lost_or_the_policy_is_not_ready():
