@@ -28,7 +28,7 @@ def test_a_plan_from_files_says_when_each_cluster_can_start(against):
         ("canary", "canary", "2099-01-02T00:00:00Z"),
         ("prod", "prod", "2099-01-03T21:00:00Z"),
     ]
-    text = against(BUMP, "-o", "text", before=before).stdout
+    text = against(BUMP, "-o", "text", before=before).out
     assert "a freeze must end (audit); it starts no earlier than 2099-01-02T00:00:00Z" in text
     assert "wave canary must finish first; it needs an approval" in text
 

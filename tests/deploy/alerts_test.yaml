@@ -136,6 +136,31 @@ tests:
               summary: The rollout under fleet/prod has halted.
               description: "`topologist rollout status` says why."
 
+  - name: a wave alerts when it has waited for approval, or has missed a window
+    interval: 1m
+    input_series:
+      - series: topologist_rollout_awaiting_approval{job="topologist", policy_namespace="fleet", policy="a", wave="prod"}
+        values: 3x80
+      - series: topologist_rollout_missed_window{job="topologist", policy_namespace="fleet", policy="a", wave="prod"}
+        values: 0x35 3x40
+    alert_rule_test:
+      - {alertname: TopologistRolloutMissedWindow, eval_time: 30m}
+      - alertname: TopologistRolloutMissedWindow
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: fleet, policy: a, wave: prod}
+            exp_annotations:
+              summary: Wave prod of fleet/a has missed a window.
+              description: "`topologist rollout status` says what its Clusters wait for, and when the next window opens."
+      - {alertname: TopologistRolloutAwaitsApproval, eval_time: 50m}
+      - alertname: TopologistRolloutAwaitsApproval
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: info, policy_namespace: fleet, policy: a, wave: prod}
+            exp_annotations:
+              summary: Wave prod of fleet/a waits for approval.
+              description: "`topologist rollout approve CLASS --wave NAME --dry-run` shows what it would approve."
+
   - name: the other controller may be active for a moment
     interval: 1m
     input_series:

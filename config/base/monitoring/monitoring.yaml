@@ -308,6 +308,24 @@ spec:
           annotations:
             summary: "The rollout under {{ $labels.policy_namespace }}/{{ $labels.policy }} has halted."
             description: "`topologist rollout status` says why."
+        - alert: TopologistRolloutAwaitsApproval
+          expr: >-
+            max by (namespace, policy_namespace, policy, wave) (topologist_rollout_awaiting_approval{job="topologist"})
+            > 0
+          for: 1h
+          labels:
+            severity: info
+          annotations:
+            summary: "Wave {{ $labels.wave }} of {{ $labels.policy_namespace }}/{{ $labels.policy }} waits for approval."
+            description: "`topologist rollout approve CLASS --wave NAME --dry-run` shows what it would approve."
+        - alert: TopologistRolloutMissedWindow
+          expr: max by (namespace, policy_namespace, policy, wave) (topologist_rollout_missed_window{job="topologist"}) > 0
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: "Wave {{ $labels.wave }} of {{ $labels.policy_namespace }}/{{ $labels.policy }} has missed a window."
+            description: "`topologist rollout status` says what its Clusters wait for, and when the next window opens."
         - alert: TopologistUpstreamActive
           expr: max by (namespace) (topologist_upstream_active{job="topologist"}) > 0
           for: 2m

@@ -38,29 +38,35 @@ spec:
           metadata:
             type: object
           spec:
+            description: The content of the class. It cannot be changed.
             properties:
               className:
+                description: The ClusterClass.
                 maxLength: 253
                 minLength: 1
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               classSpec:
+                description: The spec of the class.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               contract:
                 description: The Cluster API contract of the control plane.
                 type: string
               number:
+                description: Its place among the revisions of the class, from 1.
                 format: int64
                 minimum: 1
                 type: integer
               templates:
+                description: The templates that the class refers to.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
                 x-kubernetes-list-type: atomic
               variables:
+                description: Its variables, with those of extensions.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true

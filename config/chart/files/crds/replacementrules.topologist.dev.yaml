@@ -46,6 +46,7 @@ spec:
                 - Replaces
                 type: string
               group:
+                description: The API group of the provider's kind.
                 maxLength: 253
                 minLength: 1
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -60,6 +61,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               kind:
+                description: The kind that the rule is for.
                 maxLength: 63
                 minLength: 1
                 pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$

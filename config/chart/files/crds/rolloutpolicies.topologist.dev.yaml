@@ -45,7 +45,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Paces changes to ClusterClasses through their Clusters.
+        description: Paces changes to ClusterClasses and their Clusters, in waves.
         properties:
           apiVersion:
             type: string
@@ -54,6 +54,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: What the policy paces, in which order, and when.
             properties:
               classes:
                 description: ClusterClasses of this namespace. They share one budget, and a rebase among them is paced too.
@@ -66,6 +67,48 @@ spec:
                 minItems: 1
                 type: array
                 x-kubernetes-list-type: set
+              freezes:
+                description: Periods in which no Cluster starts to replace machines.
+                items:
+                  properties:
+                    end:
+                      description: Its last day, which is included, or the time at which it ends.
+                      maxLength: 25
+                      minLength: 1
+                      pattern: ^2[0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])(T[0-9:]{8}(Z|[-+][0-9:]{5}))?$
+                      type: string
+                    reason:
+                      description: Shown for the Clusters that wait for it.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    start:
+                      description: Its first day, such as 2030-12-20, or a time such as 2030-12-20T18:00:00Z.
+                      maxLength: 25
+                      minLength: 1
+                      pattern: ^2[0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])(T[0-9:]{8}(Z|[-+][0-9:]{5}))?$
+                      type: string
+                    timeZone:
+                      default: UTC
+                      description: The time zone of a date, such as Europe/Berlin.
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a name from the IANA time zone database, such as Europe/Berlin
+                        rule: self != 'Local' && !self.contains(':') && timestamp('2030-01-01T00:00:00Z').getHours(self) >=
+                          0
+                  required:
+                  - start
+                  - end
+                  type: object
+                  x-kubernetes-validations:
+                  - message: end must come after start
+                    rule: 'size(self.start) > 10 && size(self.end) > 10 ? timestamp(self.start) < timestamp(self.end) : self.start.substring(0,
+                      10) <= self.end'
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
               maxConcurrent:
                 anyOf:
                 - type: integer
@@ -76,8 +119,20 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a number from 1, or a percentage from 1% to 100%
                   rule: 'type(self) == int ? self >= 1 : self.matches(''^([1-9][0-9]?|100)%$'')'
+              paces:
+                description: 'Whose edits wait for their wave: those to a Class and its templates, and those to a Cluster
+                  itself, such as a Kubernetes upgrade. The default is [Class].'
+                items:
+                  enum:
+                  - Class
+                  - Cluster
+                  type: string
+                maxItems: 2
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
               paused:
-                description: While true, no Cluster takes another revision.
+                description: While true, no Cluster starts on a change.
                 type: boolean
               progressDeadline:
                 default: 1h
@@ -88,6 +143,15 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a duration such as 90s, 10m or 1h30m, above 0s
                   rule: self.matches(r'^(0|([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+)$') && duration(self) > duration('0s')
+              quietPeriod:
+                description: How long the waves after the first wait once a Cluster is edited, in case the same sync has yet
+                  to reach an earlier wave. The default is 30s.
+                maxLength: 32
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 10m or 1h30m
+                  rule: self.matches(r'^(0|([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+)$')
               revisionHistoryLimit:
                 default: 10
                 description: How many unused revisions to keep of each class.
@@ -108,7 +172,14 @@ spec:
                 description: In order. A Cluster is in the first that selects it; those that none selects go last.
                 items:
                   properties:
+                    approval:
+                      description: With Manual, it waits for `topologist rollout approve`. The default is Automatic.
+                      enum:
+                      - Automatic
+                      - Manual
+                      type: string
                     name:
+                      description: Its name, in status and in `topologist rollout approve`.
                       maxLength: 63
                       minLength: 1
                       type: string
@@ -119,14 +190,17 @@ spec:
                       description: Selects the Clusters whose labels meet every term.
                       properties:
                         matchExpressions:
+                          description: Tests that a Cluster's labels must pass.
                           items:
                             properties:
                               key:
+                                description: The label's key.
                                 maxLength: 317
                                 minLength: 1
                                 pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*\/)?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$
                                 type: string
                               operator:
+                                description: How the label is tested.
                                 enum:
                                 - In
                                 - NotIn
@@ -134,6 +208,7 @@ spec:
                                 - DoesNotExist
                                 type: string
                               values:
+                                description: The values for In and NotIn.
                                 items:
                                   type: string
                                 type: array
@@ -151,9 +226,53 @@ spec:
                         matchLabels:
                           additionalProperties:
                             type: string
+                          description: Labels that a Cluster must have.
                           type: object
                       type: object
                       x-kubernetes-map-type: atomic
+                    windows:
+                      description: When its Clusters may start to replace machines. With none, at any time.
+                      items:
+                        properties:
+                          duration:
+                            description: How long it stays open, such as 6h.
+                            maxLength: 32
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration such as 90s, 10m or 1h30m, above 0s
+                              rule: self.matches(r'^(0|([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+)$') && duration(self) > duration('0s')
+                          schedule:
+                            description: 'When it opens, in cron form: ''0 22 * * SAT'' is Saturday at 22:00.'
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must have cron's five fields (minute, hour, day of month, month, day of week), such
+                                as '0 22 * * SAT'
+                              rule: self.matches('(?i)^ *([*]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?(,([*]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?)*
+                                +([*]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?(,([*]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?)*
+                                +([*]|(0?[1-9]|[12][0-9]|3[01]|LW?)(-(0?[1-9]|[12][0-9]|3[01]|LW?))?)(/[1-9][0-9]?)?(,([*]|(0?[1-9]|[12][0-9]|3[01]|LW?)(-(0?[1-9]|[12][0-9]|3[01]|LW?))?)(/[1-9][0-9]?)?)*
+                                +([*]|(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(-(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC))?)(/[1-9][0-9]?)?(,([*]|(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(-(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC))?)(/[1-9][0-9]?)?)*
+                                +([*]|((0?[0-7]|SUN|MON|TUE|WED|THU|FRI|SAT)(L|#[1-5])?)(-((0?[0-7]|SUN|MON|TUE|WED|THU|FRI|SAT)(L|#[1-5])?))?)(/[1-9][0-9]?)?(,([*]|((0?[0-7]|SUN|MON|TUE|WED|THU|FRI|SAT)(L|#[1-5])?)(-((0?[0-7]|SUN|MON|TUE|WED|THU|FRI|SAT)(L|#[1-5])?))?)(/[1-9][0-9]?)?)*
+                                *$')
+                          timeZone:
+                            default: UTC
+                            description: The time zone of the schedule, such as Europe/Berlin.
+                            maxLength: 64
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a name from the IANA time zone database, such as Europe/Berlin
+                              rule: self != 'Local' && !self.contains(':') && timestamp('2030-01-01T00:00:00Z').getHours(self)
+                                >= 0
+                        required:
+                        - schedule
+                        - duration
+                        type: object
+                      maxItems: 8
+                      type: array
+                      x-kubernetes-list-type: atomic
                   required:
                   - name
                   - selector
@@ -167,25 +286,37 @@ spec:
             - classes
             type: object
           status:
+            description: How far the rollout has come.
             properties:
               active:
                 description: Clusters that are not simply waiting.
                 items:
                   properties:
+                    changes:
+                      description: The revision and the digests of edits that it tries.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
                     cluster:
                       description: namespace/name
                       type: string
                     message:
+                      description: What it has yet to do, or what is wrong.
                       type: string
                     progress:
                       description: A copy of the Cluster's annotation topologist.dev/rollout.
                       type: string
                     state:
+                      description: How it is doing.
                       enum:
                       - Rolling
                       - Soaking
                       - Failed
                       - Blocked
+                      type: string
+                    wave:
+                      description: The wave in which it started.
                       type: string
                   required:
                   - cluster
@@ -194,10 +325,42 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              approvals:
+                description: The approvals and promotions in force.
+                items:
+                  description: What a person has allowed.
+                  properties:
+                    at:
+                      description: When it was given.
+                      format: date-time
+                      type: string
+                    by:
+                      description: Who gave it, as the API server named them to the command.
+                      type: string
+                    kind:
+                      description: An Approval is of a wave. A Promotion lets one Cluster go, and a Dismissal ends its halt.
+                      enum:
+                      - Approval
+                      - Promotion
+                      - Dismissal
+                      type: string
+                    subject:
+                      description: The wave, or the Cluster as namespace/name.
+                      type: string
+                  required:
+                  - kind
+                  - subject
+                  - by
+                  - at
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               budget:
+                description: How many slots there are.
                 format: int64
                 type: integer
               classes:
+                description: The revisions of each class.
                 items:
                   properties:
                     generation:
@@ -208,6 +371,7 @@ spec:
                       description: The revision that the class is now.
                       type: string
                     name:
+                      description: The ClusterClass.
                       type: string
                     settling:
                       description: An edit waits for the rest of its sync, and has no revision yet.
@@ -224,34 +388,42 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               clusters:
+                description: How many Clusters the policy has.
                 format: int64
                 type: integer
               conditions:
+                description: Ready, Progressing and Halted.
                 items:
                   description: One aspect of an object's state.
                   properties:
                     lastTransitionTime:
+                      description: When the status last changed.
                       format: date-time
                       type: string
                     message:
+                      description: The cause, for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
+                      description: The generation of the object that it is about.
                       format: int64
                       minimum: 0
                       type: integer
                     reason:
+                      description: The cause, in one word for programs.
                       maxLength: 1024
                       minLength: 1
                       pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
                       type: string
                     status:
+                      description: True, False or Unknown.
                       enum:
                       - 'True'
                       - 'False'
                       - Unknown
                       type: string
                     type:
+                      description: Which aspect it is about.
                       maxLength: 316
                       minLength: 1
                       pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
@@ -268,7 +440,30 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              failures:
+                description: Failures that still halt it, of Clusters since paused, edited or deleted.
+                items:
+                  properties:
+                    changes:
+                      description: The revision and the digests of edits that it tried.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    cluster:
+                      description: namespace/name
+                      type: string
+                    message:
+                      description: How it failed.
+                      type: string
+                  required:
+                  - cluster
+                  - message
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               observedGeneration:
+                description: The generation of the policy that this is about.
                 format: int64
                 type: integer
               pins:
@@ -276,12 +471,17 @@ spec:
                 items:
                   properties:
                     clusters:
+                      description: The Clusters that are pinned to it, each as namespace/name.
                       items:
                         type: string
                       type: array
                       x-kubernetes-list-type: atomic
                     revision:
+                      description: The ClassRevision.
                       type: string
+                    unverified:
+                      description: It is not yet known whether these Clusters run the revision.
+                      type: boolean
                   required:
                   - revision
                   - clusters
@@ -289,27 +489,47 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               rolling:
+                description: Clusters that hold a slot.
                 format: int64
                 type: integer
               share:
                 description: The part of the fleet whose controller runs this policy.
                 type: string
+              unpaced:
+                description: Names the Clusters that replace machines outside the rollout.
+                type: string
               updated:
-                description: Clusters that are on the target and no longer rolling.
+                description: Clusters that have every change, and are no longer rolling.
                 format: int64
                 type: integer
               wave:
                 description: The first wave that has not finished.
                 type: string
               waves:
+                description: How far each wave has come.
                 items:
                   properties:
+                    awaitingApproval:
+                      description: How many have their turn, and lack an approval.
+                      format: int64
+                      type: integer
                     clusters:
+                      description: How many Clusters it has.
+                      format: int64
+                      type: integer
+                    missedWindow:
+                      description: How many still wait, although a window has closed since then.
                       format: int64
                       type: integer
                     name:
+                      description: The wave.
+                      type: string
+                    pendingSince:
+                      description: Since when Clusters that have windows have been waiting.
+                      format: date-time
                       type: string
                     updated:
+                      description: How many of them have every change, and are no longer rolling.
                       format: int64
                       type: integer
                   required:
