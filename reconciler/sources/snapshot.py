@@ -10,7 +10,6 @@ from api.clusterclass import ClusterClass
 from api.errors import Transient, UserError
 from api.objects import Object, Ref, dig, name_of
 from reconciler.compat.schema import Schema
-from reconciler.core import references
 from reconciler.core.crd_index import CrdIndex, UnknownKind
 from reconciler.core.desired import blueprint as blueprints
 from reconciler.core.desired.blueprint import Blueprint
@@ -20,7 +19,6 @@ from reconciler.core.identity import cluster_of
 from reconciler.core.plan.strays import REFERRER_KINDS, find_strays
 from reconciler.core.questions import Answerer, MachineConfigs, drive
 from reconciler.core.reader import Missing, ObjectSet, Reader, Unreadable
-from reconciler.core.roles import CONTROL_PLANE
 from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate.simulation import Subject
 from reconciler.kube.client import Client
@@ -94,11 +92,10 @@ class Snapshot:
     def strays(self, namespace: str, name: str, members: Collection[Object]) -> list[Ref]:
         """Finds a Cluster's strays. Nothing is one unless every object that could refer to it has been read."""
         cluster = self.get(*CLUSTER, namespace, name)
-        plane = references.target(cluster, references.CLUSTER_PATHS[CONTROL_PLANE]) if cluster else None
         refused = (kind for (kind, _), error in self._loaded.items() if isinstance(error, Forbidden))
         unread = {kind[1] for kind in refused if not self._has(kind, None) and not self._has(kind, namespace)}
         # Without a Cluster to name it, a control plane may be of any kind that a class makes.
-        if (plane and plane not in map(Ref.of, members)) or (unread & set(REFERRER_KINDS) if cluster else unread):
+        if unread & set(REFERRER_KINDS) if cluster else unread:
             return []
         return sorted(map(Ref.of, find_strays(cluster, members)))
 

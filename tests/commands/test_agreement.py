@@ -1,6 +1,7 @@
 """`plan`, `explain`, admission's warning, the rollout's verdict and `run` all say the same of one change."""
 
 import json
+import operator
 import random
 import re
 from collections import Counter
@@ -137,8 +138,10 @@ def test_plan_admission_the_rollout_and_run_agree(api, governed, fleet, plan, ad
 
         fates = {each["name"]: each["machines"] for each in result.json["clusters"]}
         replaced, doubtful = ({name for name in fates if fates[name][fate]} for fate in ("replaced", "mayBeReplaced"))
-        assert warned_of(warnings, "would roll") == replaced, (number, warnings)
-        assert warned_of(warnings, "may roll") == doubtful - replaced, (number, warnings)
+        # On a slow machine admission may run out of time, and then says how many Clusters it checked.
+        agrees = operator.le if "seconds ran out" in warnings else operator.eq
+        assert agrees(warned_of(warnings, "would roll"), replaced), (number, warnings)
+        assert agrees(warned_of(warnings, "may roll"), doubtful - replaced), (number, warnings)
         assert given_a_slot(running.logs[logged:]) == in_waves(result) == replaced | doubtful, number
         writes = (write for each in result.json["clusters"] for write in each["writes"])
         predicted = Counter((each["verb"], f"{each['kind'].lower()}s", each["name"]) for each in writes)

@@ -21,10 +21,12 @@ def find_strays(cluster: Object | None, members: Iterable[Object]) -> list[Objec
     if cluster and is_in_rollout(cluster):
         return []  # It keeps its control plane's former templates.
     by_ref = {Ref.of(obj): obj for obj in members}
+    plane = references.target(cluster, references.CLUSTER_PATHS[CONTROL_PLANE]) if cluster else None
+    if plane and plane not in by_ref:
+        return []  # Its kind may not have been read yet, and its machine template would seem unused.
     roots = {ref for ref, obj in by_ref.items() if not _could_stray(ref, obj)}
     used = roots | set(references.targets(cluster) if cluster else ())
     used |= {target for ref in used if ref in by_ref for target in references.targets(by_ref[ref])}
-    plane = references.target(cluster, references.CLUSTER_PATHS[CONTROL_PLANE]) if cluster else None
     # A health check has the name of what it watches.
     checked = {ref.name for ref in roots if ref.kind == DEPLOYMENT} | ({plane.name} if plane else set())
     return [

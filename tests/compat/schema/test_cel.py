@@ -80,6 +80,7 @@ self.s.charAt(1) == 'é' && self.s.substring(6) == 'wörld' && self.s.upperAscii
 self.s.indexOf('l') == 2 && self.s.indexOf('l', 4) == 9 && self.s.lastIndexOf('l', 8) == 3
 'abc'.indexOf('', 3) == 3 && 'abc'.lastIndexOf('') == 3 && 'abc'.indexOf('x') == -1
 'abc'.indexOf('a', 9) == -1 && 'abc'.lastIndexOf('a', 9) == -1
+'abc'.substring(1, 3) == 'bc' && 'äbc'.substring(1) == 'bc' && 'abc'.substring(3, 3) == ''
 'a,b,c'.split(',', 2) == ['a', 'b,c'] && ' a '.trim() == 'a' && 'aaa'.replace('a', 'b', 2) == 'bba'
 self.words.join() == 'ab' && self.words.join('-') == 'a-b' && strings.quote('a"') == '"a\\""'
 '%s has %d at %.1f'.format(['a', self.n, self.x]) == 'a has 3 at 2.0'

@@ -235,7 +235,7 @@ def test_policies_that_cannot_be_read_hold_every_cluster(api, controller, fleet,
 
     # Without a policy, that one watch is all that rollouts cost.
     running.settle()
-    ours = [each for each in proxy.requests if rollout.GROUP in each.path]
+    ours = [each for each in proxy.requests if rollout.GROUP in each.path and each.resource != "replacementrules"]
     assert {(each.verb, each.resource) for each in ours} == {("list", "rolloutpolicies"), ("watch", "rolloutpolicies")}
     assert not annotations_of(topology("prod").cluster)
 

@@ -112,6 +112,14 @@ def _split(text: str, separator: str, limit: int = -1) -> list[str]:
     return [*text[: limit - 1], text[limit - 1 :]] if 0 < limit < len(text) else list(text)
 
 
+@function(".substring_", "string int", "string")
+@function(".substring_", "string int int", "string")
+def _substring(text: str, start: int, end: int | None = None) -> str:
+    if not 0 <= start <= (len(text) if end is None else end) <= len(text):
+        raise RuleError("substring is out of range")
+    return text[start:end]
+
+
 @function(".distinct_", "list<~T>", "list<~T>")
 def _distinct(items: list[Any]) -> list[Any]:
     return list({identity(item): item for item in items}.values())

@@ -19,8 +19,8 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _BUILDERS = ("map", "transformList", "transformMap", "transformMapEntry", "optMap", "optFlatMap")
 _APPENDERS = ("map", "transformList", "transformMap", "transformMapEntry", "filter", "sortBy")
 _MACROS = (*_BUILDERS, "all", "exists", "exists_one", "existsOne", "filter", "sortBy")
-# The engine's own are unbounded or lack an overload, and a name that it owns cannot be declared again.
-_REPLACED = ("indexOf", "lastIndexOf", "replace", "join", "distinct", "matches", "contains", "split")
+# The engine's own are unbounded, lack an overload or are wrong, and a name that it owns cannot be declared again.
+_REPLACED = ("indexOf", "lastIndexOf", "replace", "join", "distinct", "matches", "contains", "split", "substring")
 _REPLACED_IN_NAMESPACE = {"lists": ("range",), "sets": ("contains", "equivalent", "intersects")}
 # Python cannot hand the engine an optional, so these give a list of at most one item.
 _OPTIONAL_RESULTS = ("named", "validate")
