@@ -136,7 +136,8 @@ class ClassEdit:
         """Prefers the controller's own blueprint, so that a template edited in the same sync counts as this edit."""
         with suppress(UserError):
             if blueprint := await self._lookups.blueprint(cluster, self._namespace):
-                return Subject(cluster, blueprint, live_class=self._old)
+                has_policy = bool(index.policies_for(Ref.of(self._old)))
+                return Subject(cluster, blueprint, live_class=self._old, has_policy=has_policy)
         if pinned := index.current(cluster, self._old):
             return pinned
         async with self._loading:

@@ -278,7 +278,7 @@ class RolloutReconciler(Reconciler[Ref]):
 
 
 def _inputs(cluster: Object) -> object:
-    states = health.is_paused(cluster), health.unavailability(cluster), health.disruption(cluster, ())
+    states = health.was_paused(cluster), health.unavailability(cluster), health.disruption(cluster, ())
     return identity_inputs(cluster), is_deleting(cluster), states
 
 

@@ -37,9 +37,9 @@ def is_held(cluster: Object) -> bool:
     return _reason(cluster) == outcomes.HELD
 
 
-def is_paused(cluster: Object) -> bool:
-    """Returns whether it is paused, or has not been reconciled since it was. Its status is then out of date."""
-    return bool(outcomes.paused(cluster)) or dig(find(cluster, TOPOLOGY_RECONCILED), "reason") == outcomes.PAUSED
+def was_paused(cluster: Object) -> bool:
+    """Returns whether it was paused at its last reconcile. Its status then says nothing of its health."""
+    return bool(dig(find(cluster, TOPOLOGY_RECONCILED), "reason") == outcomes.PAUSED)
 
 
 def failure(cluster: Object) -> str:
@@ -129,6 +129,8 @@ def _is_up_to_date_by_condition(plane: Object) -> bool:
 
 def _lag(role: Role, parent: Object) -> str:
     spec, status = parent.get("spec") or {}, parent.get("status") or {}
+    if is_deleting(parent):
+        return "is being deleted"
     is_hosted = role == CONTROL_PLANE and _is_hosted(parent)
     generation = parent["metadata"]["generation"]
     if role == CONTROL_PLANE and needs_conditions(parent):

@@ -9,6 +9,7 @@ from reconciler.core.desired import release
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.desired.release import STOPPED, UNVERIFIED
 from reconciler.core.desired.variables import with_defaults
+from reconciler.core.plan import outcomes
 from reconciler.core.rollout import health
 from reconciler.core.rollout.approvals import APPROVAL, DISMISSAL, PROMOTION
 from reconciler.core.rollout.class_state import ClassState
@@ -145,7 +146,7 @@ class Roster:
         )
 
     def _frozen(self, cluster: Object, pin: Pin, state: ClassState) -> str:
-        if health.is_paused(cluster):
+        if outcomes.paused(cluster) or (pin.progress and health.was_paused(cluster)):
             return "the Cluster is paused"
         if state.paused:
             return "its class is paused"

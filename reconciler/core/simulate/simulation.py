@@ -17,7 +17,7 @@ from reconciler.core.desired.draft import Draft
 from reconciler.core.gates import Gates
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.impact.ruling import Impact
-from reconciler.core.plan.steps import Create, Step, impact_of
+from reconciler.core.plan.steps import Create, Delete, Step, impact_of
 from reconciler.core.questions import Asking, ExtensionFailed
 from reconciler.core.reader import Reader
 from reconciler.core.roles import Role
@@ -97,11 +97,11 @@ class Simulation:
 
     @property
     def disruptions(self) -> list[Operation]:
-        """Lists what makes machines or, by the cautious reading, replaces them. A rollout gives the Cluster a slot."""
+        """Lists what makes, deletes or, by the cautious reading, replaces machines. In a rollout it takes a slot."""
         return [
             each
             for each in (*self.caused, *self.pending)
-            if impact_of(each.step) or (isinstance(each.step, Create) and has_machines(each.step.role))
+            if impact_of(each.step) or (isinstance(each.step, Create | Delete) and has_machines(each.step.role))
         ]
 
 

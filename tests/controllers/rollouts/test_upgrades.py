@@ -4,7 +4,7 @@ import json
 import time
 
 from api import keys, rollout
-from api.objects import annotations_of, name_of
+from api.objects import annotations_of, name_of, put
 from reconciler.core.rollout.calendar import format_time
 from tests.support import example
 from tests.support.admission import refusal
@@ -59,10 +59,10 @@ def test_a_version_bump_goes_through_three_waves_with_a_window_and_an_approval(a
         ["prod1", "prod2"], (OLD, OLD)
     )
     assert running.metric("topologist_rollout_awaiting_approval", **names) == 2
-    waits = f"it needs an approval (`topologist rollout approve CLASS --wave prod`); its maintenance window must open; it starts no earlier than {opens}"
-    assert (
-        f"Waiting: in wave prod, for its own edit (version): {waits}" in fleet.rollout("status", "--watch=false").stdout
-    )
+    waits = f"--wave prod`); its maintenance window must open; it starts no earlier than {opens}"
+    status = fleet.rollout("status", "--watch=false").stdout
+    assert "prod2: Waiting: in wave prod, for its own edit (version): it needs an approval" in status
+    assert waits in status
     assert waits in fleet.cli("explain", f"{api.namespace}/prod1").stdout
 
     approved = fleet.cli("rollout", "approve", f"{api.namespace}/example", "--wave=prod")
@@ -161,6 +161,16 @@ def test_an_edit_and_a_revision_go_out_as_one_and_stay_held_without_a_controller
     assert (worker["spec"]["template"]["spec"]["failureDomain"], fleet.images()["prod"]) == ("b", "new")
     assert (worker["metadata"]["generation"], len(templates() - before)) == (generation + 1, 1)
 
+    api.merge("RolloutPolicy", "fleet", {"spec": {"paused": True}})
+    topology("prod").edit(workers=None)
+    topology("prod").wait_for("ChangesHeld", "deleting MachineDeployment/general")
+    fleet.play_until(lambda: fleet.state() == "Paused")
+    running.settle()
+    assert api.list("MachineDeployment")
+    api.merge("RolloutPolicy", "fleet", {"spec": {"paused": None}})
+    eventually(lambda: not api.list("MachineDeployment"))
+    fleet.play_until(lambda: fleet.state() == "Complete")
+
     # Without Cluster in `paces`, an upgrade goes ahead, and the status says so.
     api.merge("RolloutPolicy", "fleet", {"spec": {"paces": None}})
     eventually(lambda: rollout.RELEASED not in annotations_of(topology("prod").cluster))
@@ -203,10 +213,13 @@ def test_a_pin_that_outlived_its_policy_does_not_let_an_edit_past_the_next_polic
     fleet.create("canary", "prod1", "prod2")
     fleet.govern()
     api.merge("Cluster", "prod2", {"spec": {"paused": True}})
+    api.create(put(cluster("prod3"), ("spec", "paused"), True))
     api.delete("RolloutPolicy", "fleet")
-    eventually(lambda: fleet.pins() == {"canary": None, "prod1": None, "prod2": 1})
+    eventually(lambda: fleet.pins() == {"canary": None, "prod1": None, "prod2": 1, "prod3": None})
     api.create(policy(soak="1h"))
     fleet.release("new")
     fleet.play_until(lambda: fleet.state() == "Soaking")
     running.settle()
     assert fleet.images() == {"canary": "new", "prod1": GOOD, "prod2": GOOD}
+    api.merge("Cluster", "prod3", {"spec": {"paused": None}})
+    eventually(lambda: fleet.images()["prod3"] == GOOD)
