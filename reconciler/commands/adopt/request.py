@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref
+from reconciler.commands.flags import qualified
 from reconciler.compat import goyaml
 from reconciler.core.adopt.proof import Adoption
 from reconciler.core.adopt.survey import Fleet, Survey
 from reconciler.core.gates import Gates
 
-_NAME = re.compile(r"(?:([a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?)/)?([a-z0-9](?:[-.a-z0-9]{0,198}[a-z0-9])?)")
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,198}[a-z0-9])?")  # Leaves room for the suffixes of templates.
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ def parse_variables(given: Sequence[str]) -> Object:
 
 
 def _ref(kind: str, text: str, namespace: str) -> Ref:
-    if not (found := _NAME.fullmatch(text)):
+    prefix, name = qualified(text, namespace)
+    if not prefix or not _NAME.fullmatch(prefix) or not _NAME.fullmatch(name):
         raise UserError(f"{text!r} is not the name of a {kind}; give NAME or NAMESPACE/NAME, in lower case")
-    return Ref(keys.GROUP, kind, found[1] or namespace, found[2])
+    return Ref(keys.GROUP, kind, prefix, name)

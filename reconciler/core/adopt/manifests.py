@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from api import keys
+from api import keys, rollout
 from api.objects import Object, Ref, annotations_of, labels_of, present, without
-from api.rollout import PIN
 from reconciler.core.adopt.authorship import authored_spec
 from reconciler.core.adopt.survey import Survey
 from reconciler.core.validation.cluster_updates import SKIP_CLASS_CHECK
@@ -13,7 +12,7 @@ from reconciler.core.validation.cluster_updates import SKIP_CLASS_CHECK
 _NOT_AUTHORED = (
     *(keys.CLUSTER_NAME, keys.OWNED, keys.LAST_APPLIED, keys.CONVERSION_DATA, keys.PENDING_HOOKS, keys.UPGRADE_STEP),
     *("kustomize.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/namespace", "argocd.argoproj.io/tracking-id"),
-    *(SKIP_CLASS_CHECK, PIN),
+    *(SKIP_CLASS_CHECK, rollout.PIN, rollout.PROGRESS, rollout.RELEASED, rollout.UNTIL),
 )
 
 

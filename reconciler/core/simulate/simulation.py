@@ -9,7 +9,7 @@ Callers differ only in the reader and the answerer that they pass.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from api import keys
+from api import keys, rollout
 from api.errors import InvalidObject, Unavailable, UserError
 from api.objects import Object, Ref, drop, is_deleting
 from reconciler.core.desired.blueprint import Blueprint
@@ -17,7 +17,7 @@ from reconciler.core.desired.draft import Draft
 from reconciler.core.gates import Gates
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.impact.ruling import Impact
-from reconciler.core.plan.steps import Create, Step, impact_of
+from reconciler.core.plan.steps import Create, Delete, Step, impact_of
 from reconciler.core.questions import Asking, ExtensionFailed
 from reconciler.core.reader import Reader
 from reconciler.core.roles import Role
@@ -39,9 +39,10 @@ class Subject:
     blueprint: Blueprint | UserError
     held_back: "Subject | None" = None  # What a pin with no policy keeps it from becoming.
     is_assumed: bool = False  # Its objects were built from files, and not read.
-    # These two are set for a pinned Cluster alone, for which they differ from the above.
+    # These are set for a pinned Cluster alone, for which they differ from the above.
     stored: Object | None = None  # The Cluster before a rollout moves it.
     live_class: Object | None = None
+    has_policy: bool = False  # Its rollout will release the edits to it.
 
     @property
     def live(self) -> tuple[Object, Object]:
@@ -56,8 +57,11 @@ class Subject:
 
     @property
     def resumed(self) -> Object:
-        """Returns the Cluster without its pause. A simulation shows what happens once it is resumed, as held."""
-        return drop(drop(self.cluster, ("spec", "paused")), ("metadata", "annotations", keys.PAUSED))
+        """Returns the Cluster once it is resumed and has its turn. A simulation shows what a pause keeps as held."""
+        cluster = drop(self.cluster, ("spec", "paused"))
+        for key in keys.PAUSED, *((rollout.RELEASED, rollout.UNTIL) if self.has_policy else ()):
+            cluster = drop(cluster, ("metadata", "annotations", key))
+        return cluster
 
 
 @dataclass(frozen=True)
@@ -93,11 +97,11 @@ class Simulation:
 
     @property
     def disruptions(self) -> list[Operation]:
-        """Lists what makes machines or, by the cautious reading, replaces them. A rollout gives the Cluster a slot."""
+        """Lists what makes, deletes or, by the cautious reading, replaces machines. In a rollout it takes a slot."""
         return [
             each
             for each in (*self.caused, *self.pending)
-            if impact_of(each.step) or (isinstance(each.step, Create) and has_machines(each.step.role))
+            if impact_of(each.step) or (isinstance(each.step, Create | Delete) and has_machines(each.step.role))
         ]
 
 
