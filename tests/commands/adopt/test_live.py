@@ -64,7 +64,8 @@ def test_three_clusters_are_adopted_into_a_new_class_and_upgraded(api, adopt, pr
         with pytest.raises(UserError):
             adopt(*arguments, "--apply")
     topology("a").reconciled()
-    assert adopt(*arguments, "--apply")[:2] == (0, preview)
+    code, out, _ = adopt(*arguments, "--apply")
+    assert (code, list(yaml.safe_load_all(out))) == (0, list(yaml.safe_load_all(preview)))
     a, _, c = clusters = [topology(name) for name in "abc"]
     for each in clusters:
         each.reconciled()
