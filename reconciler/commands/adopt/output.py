@@ -13,7 +13,7 @@ from reconciler.commands import screen
 from reconciler.commands.adopt.request import Proposal
 from reconciler.commands.plan.as_text import as_text
 from reconciler.commands.plan.effects import Narrator
-from reconciler.commands.plan.report import Action, ClusterReport, Report
+from reconciler.commands.plan.report import Action, ClusterReport, Effect, Report
 from reconciler.commands.screen import counted, text
 from reconciler.commands.terminal import printable
 from reconciler.compat import goyaml
@@ -21,11 +21,11 @@ from reconciler.core.adopt import manifests
 from reconciler.core.adopt.authorship import former_managers
 from reconciler.core.adopt.proof import Adoption
 from reconciler.core.desired.metadata import PROTECTED
-from reconciler.core.roles import INFRASTRUCTURE_CLUSTER
+from reconciler.core.roles import CLUSTER, INFRASTRUCTURE_CLUSTER
 
 _SYNCING = {"kustomize-controller": "Flux", "helm-controller": "Flux", "argocd-controller": "Argo CD"}
-_BOOKKEEPING = {*(path[-1] for path in PROTECTED), keys.IDENTITY, keys.MACHINE_SET_DEPLOYMENT}
-_ROUTINE = "not shown: each object gets the topology's labels, annotations, selectors and field manager, in place"
+_BOOKKEEPING = {*(path[-1] for path in PROTECTED), keys.IDENTITY, keys.MACHINE_SET_DEPLOYMENT, "ownerReferences"}
+_ROUTINE = "not shown: each object gets the topology's labels, annotations, owner, selectors and field manager, in place"
 _LEAVING = "The topology takes these over. Remove them from Git WITHOUT pruning: deleting one deletes machines."
 _LEFT = "Each Cluster gets its own copy of these shared templates. Keep them for as long as anything else uses them."
 
@@ -65,7 +65,7 @@ def for_git(proposal: Proposal) -> str:
 
 def _without_routine(report: ClusterReport) -> ClusterReport:
     """Leaves out what every adoption changes in place, so that what is particular to this one stands out."""
-    effects = []
+    effects = [Effect(CLUSTER, "Cluster", Action.IN_PLACE, cause="it gets a topology")]
     for effect in report.effects:
         if effect.action is not Action.IN_PLACE:
             effects.append(effect)
