@@ -34,6 +34,7 @@ BEFORE_UPGRADE_PREFIX = "before-upgrade.hook.cluster.cluster.x-k8s.io"
 REMEDIATE = "cluster.x-k8s.io/remediate-machine"
 SKIP_REMEDIATION = "cluster.x-k8s.io/skip-remediation"
 CERTIFICATES_EXPIRY = "machine.cluster.x-k8s.io/certificates-expiry"
+REPLICAS_MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
 AUTOSCALER_MIN = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size"
 AUTOSCALER_MAX = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size"
 

@@ -79,6 +79,10 @@ class Fleet:
         namespace = deployment["metadata"]["namespace"]
         self.api.json_patch("Cluster", deployment["spec"]["clusterName"], edit, namespace=namespace)
 
+    def edit_by_hand(self, index: int) -> None:
+        meta, patch = self.first_deployment(index)["metadata"], {"metadata": {"labels": {"debug": "true"}}}
+        self.api.merge("MachineDeployment", meta["name"], patch, meta["namespace"], manager="kubectl-label")
+
     def has_scaled(self, deployment: Object) -> bool:
         live = self.api.request("GET", self.api.path_of(deployment))
         return bool(live["spec"]["replicas"] > deployment["spec"]["replicas"])

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Parameter
 
 from api.errors import UserError
+from reconciler.commands.help import FORMATTER
 from reconciler.commands.terminal import print_error
 from reconciler.kube.library import skip_models
 
@@ -21,19 +22,22 @@ _COMMANDS = {
     "render": ("render:render", "Print the objects that Clusters in files would get."),
     "plan": ("plan.command:plan", "Show what a change would do. Exits 0 for no change, 1 for changes, 2 for errors."),
     "explain": ("explain.command:explain", "Show a Cluster's objects, and where a field comes from."),
-    "status": ("status.command:status", "List the Clusters that fail, are held or upgrade."),
+    "status": ("status.command:status", "List the Clusters that need a look, or what each one runs."),
+    "drift": ("drift.command:drift", "List the fields that someone else set. Exits with 1 if there is any."),
     "lint": ("lint.command:lint", "Check classes and Clusters for mistakes."),
     "rollout": ("rollout.command:app", "Follow and steer the rollout of a class change."),
     "doctor": ("doctor.command:doctor", "Say how far a switch of controllers has come, and what is wrong."),
     "provider": ("provider.command:app", "Customise a provider's components."),
     "convert": ("convert:convert", "Convert files to another API version."),
     "sandbox": ("sandbox:sandbox", "Try it all against a throwaway API server."),
+    "completion": ("completion:completion", "Print a script for your shell's completion."),
 }
 
 app = App(
     name="topologist",
     help="A Cluster API topology reconciler.",
     version=lambda: version("topologist"),
+    help_formatter=FORMATTER,
     default_parameter=Parameter(negative=()),
 )
 for position, (name, (target, summary)) in enumerate(_COMMANDS.items()):

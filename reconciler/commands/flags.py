@@ -27,7 +27,7 @@ def _seconds(_: object, tokens: Sequence[Token]) -> float:
     return float(parse_duration(tokens[-1].value))
 
 
-Duration = Annotated[float, Parameter(converter=_seconds, show_default=False)]
+Duration = Annotated[float, Parameter(converter=_seconds, metavar="DURATION", show_default=False)]
 
 
 def _gates(_: object, tokens: Sequence[Token]) -> Gates:

@@ -13,6 +13,7 @@ from rich.text import Text
 from api.objects import Json
 from reconciler.commands.masking import MASKED
 from reconciler.commands.terminal import printable
+from reconciler.compat.goyaml import dump_all
 from reconciler.core.plan.changes import ABSENT
 
 _REDRAW_SECONDS = 0.1
@@ -26,13 +27,29 @@ def text(*parts: str | tuple[str, str]) -> Text:
 
 def show(lines: Iterable[Text]) -> None:
     if sys.stdout.isatty():
-        Console(soft_wrap=True).print(Text("\n").join(lines))
+        if lines := list(lines):
+            Console(soft_wrap=True).print(Text("\n").join(lines))
     else:
         write("".join(f"{line.plain.rstrip()}\n" for line in lines))
 
 
 def write(output: str) -> None:
     sys.stdout.buffer.write(output.encode(errors="backslashreplace"))
+
+
+def write_data(form: str, value: Json, *, in_stream: bool = False) -> None:
+    """Writes JSON or YAML. In a stream of values, each is one line of JSON or one document."""
+    if form == "json":
+        write(json.dumps(value, indent=None if in_stream else 2) + "\n")
+    else:
+        write(("---\n" if in_stream else "") + dump_all([value]))
+
+
+def warn(notes: Iterable[str]) -> None:
+    """Prints on standard error, after all that has been written to standard output."""
+    sys.stdout.flush()
+    for note in notes:
+        print(f"warning: {printable(note)}", file=sys.stderr)
 
 
 def show_value(value: Json) -> str:

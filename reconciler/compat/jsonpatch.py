@@ -12,7 +12,7 @@ class PatchError(Exception):
     """A patch cannot be applied. The message names the path, never a value."""
 
     def __init__(self, cause: str, path: tuple[str, ...] | None = None) -> None:
-        super().__init__(cause if path is None else f"{_pointer(path)} {cause}")
+        super().__init__(cause if path is None else f"{format_pointer(path)} {cause}")
         self.cause, self.path = cause, path
 
 
@@ -136,5 +136,5 @@ def _key(node: Json, path: tuple[str, ...], depth: int, *, adding: bool = False)
     raise PathNotFound("does not exist", path[: depth + 1])
 
 
-def _pointer(path: tuple[str, ...]) -> str:
+def format_pointer(path: tuple[str, ...]) -> str:
     return "".join("/" + token.replace("~", "~0").replace("/", "~1") for token in path)

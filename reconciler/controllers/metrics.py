@@ -23,6 +23,7 @@ RECONCILE_DURATION = Histogram(
 WRITES = Counter("topologist_writes_total", "Writes that the API server accepted.", ["action"])
 WRITE_FAILURES = Counter("topologist_write_failures_total", "Writes that were refused, or not answered.", ["action"])
 ROTATIONS = Counter("topologist_rotations_total", "Templates that were replaced, and so their machines.")
+HAND_EDITS = Counter("topologist_hand_edits_reverted_total", "Writes that put back a hand edit.", ["kind"])
 LOOPS_STOPPED = Counter("topologist_loops_stopped_total", "Times that a repeating write was held back.", ["kind"])
 STRAYS = Gauge("topologist_strays", "Objects that a topology controller made and nothing uses.", ["kind"])
 STRAYS_DELETED = Counter("topologist_strays_deleted_total", "Strays that gate SweepStrays deleted.")

@@ -48,9 +48,10 @@ class Client:
         burst: int = 0,
         field_manager: str = "topologist",
         timeout: float = 35.0,  # Admission webhooks may take 30 seconds.
+        page_size: int = PAGE_SIZE,  # 0 makes each list one request.
     ) -> None:
         self.connection = connection
-        self._field_manager = field_manager
+        self._field_manager, self._page_size = field_manager, page_size
         self._transport = Transport(connection, qps, burst, timeout)
 
     async def __aenter__(self) -> Self:
@@ -82,7 +83,7 @@ class Client:
         namespace: str | None = None,
         *,
         selector: str = "",
-        size: int = PAGE_SIZE,
+        size: int | None = None,
         cached: bool = False,
     ) -> AsyncIterator[Page]:
         """Yields the pages of one consistent list, which holds every write that finished before it began.
@@ -90,7 +91,7 @@ class Client:
         With `cached` it comes from the API server's own cache, which is much cheaper, may lag, and may be one page.
         """
         path, subject = resource.collection_path(namespace), resource.describe(namespace)
-        first = present(limit=str(size), labelSelector=selector)
+        first = present(limit=str(self._page_size if size is None else size), labelSelector=selector)
         query = {**first, "resourceVersion": "0"} if cached else first
         while True:
             answer = await self._transport.send(_read("list", resource, path, subject, query))

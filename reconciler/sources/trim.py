@@ -10,6 +10,7 @@ from api.objects import Json, Object, annotations_of, dig, labels_of, present, p
 from reconciler.compat.schema.defaults import only_defaults
 from reconciler.core.identity import owners
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+from reconciler.core.plan.drift import foreign_entries
 from reconciler.core.plan.impact.rules import MACHINE_SET_FIELDS
 from reconciler.core.plan.repair import PLACEHOLDER
 
@@ -41,7 +42,7 @@ def trimmer(api_version: str, kind: str) -> Callable[[Object], Object]:
 
 
 def in_detail(api_version: str, kind: str) -> Callable[[Object], Object]:
-    """Returns a trimmer for a command. It also keeps who else owns a field, and the state of a Machine."""
+    """Returns a trimmer for a command. It also keeps who else owns a field and since when, and a Machine's state."""
     trimmed = trimmer(api_version, kind)
 
     def machine(obj: Object) -> Object:
@@ -58,7 +59,7 @@ def in_detail(api_version: str, kind: str) -> Callable[[Object], Object]:
 
     def other(obj: Object) -> Object:
         entries = obj["metadata"].get("managedFields") or ()
-        kept = [_entry(each) for each in entries if each.get("subresource") != "status"]
+        kept = [_detailed_entry(each) for each in entries]
         return put(trimmed(obj), ("metadata", "managedFields"), kept) if kept else trimmed(obj)
 
     return {"Machine": machine, "MachineSet": trimmed}.get(kind, other)
@@ -159,10 +160,11 @@ def _machine_set(obj: Object) -> Object:
 
 
 def _metadata(obj: Object) -> Object:
-    """Trims metadata. Of managedFields it keeps only our entry and the one that calls for a repair."""
+    """Trims metadata. Of managedFields it keeps our entry, one that calls for a repair, and those of hand edits."""
     meta = obj["metadata"]
     entries = meta.get("managedFields") or []
     kept = [_entry(entry) for entry in entries if entry.get("manager") in (keys.FIELD_MANAGER, PLACEHOLDER)]
+    kept += map(_entry, foreign_entries(obj) if kept else ())
     annotations = without(meta.get("annotations") or {}, (keys.LAST_APPLIED,))
     return _pick(meta, *_METADATA) | present(
         annotations=annotations, managedFields=kept or (entries and _OTHER_MANAGERS)
@@ -171,6 +173,12 @@ def _metadata(obj: Object) -> Object:
 
 def _entry(entry: Object) -> Json:
     return _shared(to_json(without(entry, ("time", "fieldsType"))))
+
+
+def _detailed_entry(entry: Object) -> Json:
+    if entry.get("subresource") == "status":
+        return _pick(entry, "manager", "subresource")
+    return _entry(entry) if entry.get("manager") == keys.FIELD_MANAGER else _entry(entry) | _pick(entry, "time")
 
 
 def _pick(mapping: Mapping[str, Json], *names: str) -> Object:

@@ -14,7 +14,7 @@ def command(capsys):
     def run(*arguments):
         capsys.readouterr()
         code = app(list(map(str, arguments)), result_action="return_value", exit_on_error=False)
-        return Result(code or 0, capsys.readouterr().out)
+        return Result(code or 0, *capsys.readouterr())
 
     return run
 

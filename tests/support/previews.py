@@ -27,6 +27,7 @@ _KINDS = (
 class Result(NamedTuple):
     code: int
     out: str
+    err: str = ""
 
     @property
     def json(self):

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from api.objects import FieldPath, Json, Object, Ref, dig, format_path, same
+from api.objects import FieldPath, Json, Object, Ref, dig, format_path, overlap, same
 from reconciler.commands import masking
 from reconciler.commands.explain import origins
-from reconciler.commands.explain.explanation import Explanation, Node
+from reconciler.commands.explain.explanation import Explanation, Node, owned_by
 from reconciler.commands.screen import show_value, text
 from reconciler.core.desired.blueprint import TOLERATED, Blueprint, class_of
 from reconciler.core.desired.draft import Draft, Source
+from reconciler.core.identity import applied_entry
 from reconciler.core.plan.changes import ABSENT
+from reconciler.core.plan.drift import claims
+from reconciler.core.plan.ownership import other_entries
 from reconciler.core.plan.privacy import masked_path
 from reconciler.core.plan.provenance import Link, chain, in_force, name_source, value_at, variables_read
 from reconciler.core.roles import CLUSTER, Role
@@ -107,9 +110,14 @@ class Fields:
         overridden = len(links) - len(in_force(links))
         for index, link in enumerate(links):
             yield from self._link(index + 1, link, path, is_overridden=index < overridden)
-        if self._stored and not same(value_at(self._stored, path), desired):
-            note = "" if links else "; the topology does not set it, so it is a default or another manager's"
-            yield text("  stored now: ", self._value(path, self._stored), note)
+        if not (stored := self._stored):
+            return
+        others = claims(stored, other_entries(stored, applied_entry(stored)))
+        owners = list(dict.fromkeys(owned_by(claim) for claim in others if overlap(claim.path, path)))
+        if not same(value_at(stored, path), desired):
+            note = "; the topology does not set it" + ("" if owners else ", and no other manager owns it")
+            yield text("  stored now: ", self._value(path, stored), "" if links else note)
+        yield from (text((f"  {owner}", "yellow")) for owner in owners)
 
     def _link(self, number: int, link: Link, path: FieldPath, *, is_overridden: bool) -> Iterator[Text]:
         write, source = link.write, link.write.source

@@ -4,14 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from api.errors import UserError
-from api.objects import Object, Ref, dig, is_deleting, name_of
+from api.objects import Object, Ref, dig, format_path, is_deleting, name_of
 from reconciler.commands.plan import inputs
+from reconciler.commands.screen import some
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.desired.normalise import as_new
-from reconciler.core.desired.upgrade_state import WORKER_VERSION, control_plane_state
+from reconciler.core.desired.upgrade_state import control_plane_state, version_in_spec
 from reconciler.core.gates import Gates
 from reconciler.core.plan.describe import fields_of
+from reconciler.core.plan.drift import Claim, drift_of
 from reconciler.core.plan.impact.ruling import Impact
+from reconciler.core.plan.privacy import masked_path
 from reconciler.core.plan.steps import Create, Delete, Hold, Plan, Repair, Step, impact_of
 from reconciler.core.questions import resolve
 from reconciler.core.reader import ObjectSet
@@ -20,6 +23,7 @@ from reconciler.core.simulate.inventory import has_machines
 from reconciler.core.simulate.simulation import Subject, simulate
 from reconciler.sources.files.fileset import FileSet
 
+_FIELDS_SHOWN = 5
 _CONSEQUENCES = {
     Impact.IN_PLACE: "",
     Impact.MAY_REPLACE: ", may replace machines",
@@ -75,8 +79,17 @@ class Explanation:
             return
         if (current := self.plan.observed.get(role)) and (progress := _progress(role, current)):
             yield progress
+        yield from self._drift(role, current) if current else ()
         yield from (_intent(step) for step in self.plan.steps if step.role == role)
         yield from (self._waiting(hold) for hold in self.plan.holds if hold.step.role == role)
+
+    def _drift(self, role: Role, current: Object) -> Iterator[str]:
+        fields: dict[str, list[str]] = {}
+        for claim in drift_of(self.cluster, role, current):
+            draft = self.plan.desired.get(role)
+            path = masked_path(claim.path, draft, self.blueprint, self.cluster) if draft and self.blueprint else None
+            fields.setdefault(owned_by(claim), []).append(format_path(path or claim.path))
+        yield from (f"drift: {some(paths, _FIELDS_SHOWN)}, {owner}" for owner, paths in fields.items())
 
     def _waiting(self, hold: Hold) -> str:
         return f"{_intent(hold.step)}; {'' if hold.by_upgrade else 'held because '}{hold.cause}"
@@ -97,6 +110,10 @@ def from_files(files: FileSet, name: str, namespace: str | None, gates: Gates) -
         if result.error:
             raise result.error
     return Explanation(cluster, result.replay.plans[0], blueprint, is_live=False)
+
+
+def owned_by(claim: Claim) -> str:
+    return f"{'co-owned' if claim.is_shared else 'set'} by {claim.author}"
 
 
 def _intent(step: Step) -> str:
@@ -129,7 +146,6 @@ def _progress(role: Role, obj: Object) -> str:
 def _facts(role: Role, obj: Object) -> str:
     if not has_machines(role):
         return ""
-    version = dig(obj, *WORKER_VERSION) if role.is_worker else dig(obj, "spec", "version")
     wanted, ready = dig(obj, "spec", "replicas"), dig(obj, "status", "readyReplicas")
     machines = f"{wanted} replica{'' if wanted == 1 else 's'}" if ready is None else f"{ready}/{wanted} ready"
-    return ", ".join(filter(None, (str(version or ""), machines if wanted is not None else "")))
+    return ", ".join(filter(None, (version_in_spec(role, obj), machines if wanted is not None else "")))

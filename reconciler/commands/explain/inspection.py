@@ -1,18 +1,16 @@
 """Gathers what `explain` shows from a management cluster."""
 
 from api.errors import Transient, UserError
-from api.objects import Object, Ref, drop, is_deleting, name_of
+from api.objects import Object, Ref, drop, is_deleting
 from reconciler.commands.explain.explanation import Explanation
 from reconciler.commands.plan.inputs import gates_of
 from reconciler.commands.status import states
-from reconciler.core import references
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.gates import Gates
-from reconciler.core.identity import whose
+from reconciler.core.members import by_role
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.steps import Plan
 from reconciler.core.questions import drive
-from reconciler.core.roles import CONTROL_PLANE, CONTROL_PLANE_MACHINES, Role
 from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate.simulation import simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
@@ -42,7 +40,7 @@ async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gate
     if isinstance(result.error, Transient):
         raise result.error
     error, plans = str(result.error or ""), result.replay.plans
-    plan = plans[0] if plans else Plan(outcomes.failed(error), observed=_by_reference(cluster, members))
+    plan = plans[0] if plans else Plan(outcomes.failed(error), observed=by_role(cluster, members))
     strays = snapshot.strays(namespace, name, members) if blueprint else []
     rollout = rollouts.waits_for(cluster)
     waits = [*_waits_for(cluster, error), *([f"rollout: {rollout}"] if rollout else [])]
@@ -57,15 +55,3 @@ def _waits_for(cluster: Object, error: str) -> list[str]:
     if (row := states.row_of(cluster)) and row.cause != states.one_line(error):
         waits.append(f"reported as {row.state}: {row.cause}")
     return waits
-
-
-def _by_reference(cluster: Object, members: list[Object]) -> dict[Role, Object]:
-    by_ref = {Ref.of(obj): obj for obj in members}
-    refs = {role: references.target(cluster, path) for role, path in references.CLUSTER_PATHS.items()}
-    if (plane := refs[CONTROL_PLANE]) in by_ref:
-        refs[CONTROL_PLANE_MACHINES] = references.machine_template(by_ref[plane])
-    for obj in sorted(members, key=name_of):
-        if (identity := whose(obj)) and (role := identity.worker) and role.kind == obj["kind"]:
-            refs[role] = Ref.of(obj)
-            refs |= {role.with_part(part): references.target(obj, at) for part, at in references.WORKER_PATHS.items()}
-    return {role: by_ref[ref] for role, ref in refs.items() if ref in by_ref}

@@ -1,87 +1,163 @@
 """`topologist status`."""
 
-import shutil
 import sys
-import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
-from typing import Annotated
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeAlias
 
 from cyclopts import Parameter
 from rich.text import Text
 
 from api import keys
-from api.errors import UserError
+from api.objects import Json, Ref
 from reconciler.commands import screen
 from reconciler.commands.flags import DEFAULT_TARGET, Target
-from reconciler.commands.status import states
-from reconciler.commands.status.states import Row, State
-from reconciler.core.desired.blueprint import class_of
+from reconciler.commands.selection import EVERY_CLUSTER, Selection
+from reconciler.commands.status import states, table
+from reconciler.commands.status.filters import NO_FILTERS, Filters
+from reconciler.commands.status.fleet import FleetReader
+from reconciler.commands.status.inventory import Entry, entries_of
+from reconciler.commands.status.states import State
+from reconciler.commands.status.watching import WatchingClient
+from reconciler.core.plan.conditions import find
 from reconciler.kube import config
 from reconciler.kube.client import Client
-from reconciler.kube.errors import NotFound
-from reconciler.sources.caches import CLUSTERS
-from reconciler.sources.rollouts import load_rollouts
 
-_STYLES = {State.FAILING: "bold red", State.HELD: "magenta", State.PAUSED: "magenta", State.UNRECONCILED: "yellow"}
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
-_NARROWEST_CAUSE = 30
+Format: TypeAlias = Literal["wide", "json", "yaml", "name"]
+_UNDECIDED = 2
+_CLUSTERS_NAMED = 5
 
 
 async def status(
-    *,
-    namespace: Annotated[str | None, Parameter(name=("--namespace", "-n"))] = None,
-    all_namespaces: Annotated[bool, Parameter(name=("--all-namespaces", "-A"))] = False,
+    *cluster: str,
+    every: Annotated[bool, Parameter(name="--all")] = False,
+    output: Annotated[Format | None, Parameter(name=("--output", "-o"))] = None,
+    watch: Annotated[bool, Parameter(name=("--watch", "-w"))] = False,
+    selection: Selection = EVERY_CLUSTER,
+    filters: Filters = NO_FILTERS,
     target: Target = DEFAULT_TARGET,
-) -> None:
-    """List the Clusters that fail, are held or upgrade, with the cause and for how long.
+) -> int:
+    """List the Clusters that need a look, or with --all, a name, -l or a filter, what each one runs.
+
+    The gravest come first. Exits with 2 if a filter could not be applied to some Cluster.
 
     Parameters
     ----------
-    namespace
-        Default: the kubeconfig's.
-    all_namespaces
-        List the whole fleet.
+    cluster
+        List the Clusters with these names.
+    every
+        List healthy Clusters too, with class, revision, version, machines up to date, availability and wave.
+    output
+        The format. No format has a variable's value.
+    watch
+        Go on, and print each Cluster again when it changes.
     """
+    filters.check()
+    every = every or bool(cluster) or selection.selector is not None or filters != NO_FILTERS
+    columns: tuple[str, ...] = table.WIDE if output == "wide" else table.INVENTORY if every else table.BRIEF
+    columns += ("BEHIND",) if filters.behind and "BEHIND" not in columns else ()
+    printer = _Printer(output, table.Table(("NAMESPACE", *columns) if selection.all_namespaces else columns))
     connection = await config.load(target.kubeconfig, target.context)
-    scope = None if all_namespaces else namespace or connection.namespace
-    async with Client(connection) as client:
-        try:
-            clusters = list(filter(class_of, await client.list(CLUSTERS, scope)))
-        except NotFound:
-            raise UserError(f"{connection.server} does not serve Clusters at {keys.API_VERSION}") from None
-        # A Cluster's class, and so its policy, may be in another namespace.
-        homes = {cls.namespace for cls in map(class_of, clusters) if cls}
-        rollouts = await load_rollouts(client, homes.pop() if len(homes) == 1 else None)
-    rows = states.rows(clusters, rollouts.waits_for)
-    table = [*_table(rows, with_namespace=all_namespaces), Text()] if rows else []
-    screen.show([*table, screen.text(_summary(rows, len(clusters), scope))])
+    async with WatchingClient(connection) if watch else Client(connection, page_size=0) as client:
+        reader = FleetReader(client, selection.scope(client), in_detail=every or output is not None)
+
+        async def look(*, is_first: bool) -> _View:
+            fleet = await reader.read(await selection.clusters(client, cluster, required=is_first))
+            return _View.of(entries_of(fleet), filters, fleet.notes, every=every)
+
+        view = await look(is_first=True)
+        while isinstance(client, WatchingClient):
+            printer.changes(view, client.notes())
+            await client.change()
+            view = await look(is_first=False)
+    printer.once(view, _summary(view, selection.place(client)) if view.entries else selection.nothing(client))
+    return _UNDECIDED if view.undecided else 0
 
 
-def _summary(rows: Sequence[Row], total: int, namespace: str | None) -> str:
-    if not total:
-        return f"No Cluster has a topology{f' in namespace {namespace}; -A lists all namespaces' if namespace else ''}."
-    counts = {**Counter(row.state.value for row in rows), "reconciled": total - len(rows)}
-    listed = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
-    return f"{screen.counted(total, 'Cluster')}{f' in namespace {namespace}' if namespace else ''}: {listed}."
+@dataclass(frozen=True)
+class _View:
+    entries: Sequence[Entry]  # Every selected Cluster.
+    matching: Sequence[Entry]  # Those that pass the filters.
+    listed: Sequence[Entry]
+    undecided: Sequence[Entry]  # Those to which a filter could not be applied.
+    notes: Sequence[str]
+
+    @classmethod
+    def of(cls, entries: Sequence[Entry], filters: Filters, unread: Sequence[str], *, every: bool) -> "_View":
+        answers = [(each, filters.matches(each)) for each in entries]
+        matching, undecided = ([each for each, answer in answers if answer is wanted] for wanted in (True, None))
+        listed = [each for each in matching if every or each.row.state is not State.RECONCILED]
+        silent = [each for each in matching if each.row.state is State.RECONCILED and _is_silent(each)]
+        notes = [
+            *unread,
+            *([f"cannot tell whether the filters match {_named(undecided)}"] if undecided else []),
+            *([f"Cluster API has not reported whether these are Available: {_named(silent)}"] if silent else []),
+        ]
+        return cls(entries, matching, listed, undecided, notes)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return dict(Counter(each.row.state.value for each in self.matching))
 
 
-def _table(rows: Sequence[Row], *, with_namespace: bool) -> Iterator[Text]:
-    """Yields the rows. On a terminal a long cause wraps in its column; elsewhere each Cluster is one line, for grep."""
-    now, start = datetime.now(UTC), 0 if with_namespace else 1
-    cells = [("NAMESPACE", "NAME", "STATE", "AGE"), *((*row.ref[2:], row.state, age(row.since, now)) for row in rows)]
-    widths = [max(len(line[column]) for line in cells) + 3 for column in range(4)][start:]
-    room = max(shutil.get_terminal_size().columns - sum(widths), _NARROWEST_CAUSE)
-    for line, cause in zip(cells, ["CAUSE", *(row.cause for row in rows)], strict=True):
-        first, *rest = (textwrap.wrap(cause, room) if sys.stdout.isatty() else None) or [cause]
-        styled = (_STYLES.get(cell, "cyan") if isinstance(cell, State) else "" for cell in line[start:])
-        yield screen.text(*zip(map(str.ljust, line[start:], widths), styled, strict=True), first)
-        yield from (screen.text(" " * sum(widths), more) for more in rest)
+def _is_silent(entry: Entry) -> bool:
+    return find(entry.cluster, states.AVAILABLE) is None
 
 
-def age(since: datetime | None, now: datetime) -> str:
-    if since is None:
-        return "-"
-    seconds = max(int((now - since).total_seconds()), 0)
-    return next((f"{seconds // size}{unit}" for unit, size in _UNITS if seconds >= 2 * size), f"{seconds}s")
+def _named(entries: Sequence[Entry]) -> str:
+    return screen.some([f"{each.ref.namespace}/{each.ref.name}" for each in entries], _CLUSTERS_NAMED)
+
+
+def _summary(view: _View, place: str) -> str:
+    total = f"{screen.counted(len(view.entries), 'Cluster')}{place}"
+    if len(view.matching) < len(view.entries):
+        total = f"{len(view.matching):,} of {total} {'matches' if len(view.matching) == 1 else 'match'}"
+    by_state = ", ".join(f"{count:,} {state}" for state, count in view.counts.items())
+    unknown = f" For {len(view.undecided):,} more it is unknown." if view.undecided else ""
+    return f"{total}{': ' if by_state else ''}{by_state}.{unknown}"
+
+
+class _Printer:
+    def __init__(self, output: Format | None, rows: table.Table) -> None:
+        self._output, self._table = output, rows
+        self._shown: dict[Ref, Json] = {}  # In a watch, what was last printed of each Cluster that is listed.
+        self._notes: Sequence[str] = ()
+
+    def once(self, view: _View, summary: str) -> None:
+        if self._output in ("json", "yaml"):
+            counts = {"clusters": len(view.entries), "matching": len(view.matching), "states": view.counts}
+            items = [each.as_json() for each in view.listed]
+            screen.write_data(self._output, {"items": items, "summary": counts, "warnings": list(view.notes)})
+        else:
+            self._each(view.listed)
+            screen.show([*([Text()] if view.listed else []), screen.text(summary)] if self._output != "name" else [])
+        screen.warn(view.notes)
+
+    def changes(self, view: _View, failing_watches: Sequence[str]) -> None:
+        """Prints each Cluster that has changed, and once more one that is no longer listed."""
+        listed = {each.ref: self._facts(each) for each in view.listed}
+        changed = (each for each in view.entries if listed.get(each.ref) != self._shown.get(each.ref))
+        self._each(list(changed))
+        gone = sorted(self._shown.keys() - {each.ref for each in view.entries})
+        notes = [*view.notes, *failing_watches]
+        screen.warn(
+            [
+                *(f"{ref} is gone, or no longer selected" for ref in gone),
+                *(each for each in notes if each not in self._notes),
+            ]
+        )
+        self._shown, self._notes = listed, notes
+
+    def _facts(self, entry: Entry) -> Json:
+        return self._table.facts(entry) if self._output in (None, "wide") else entry.as_json()
+
+    def _each(self, entries: Sequence[Entry]) -> None:
+        if self._output == "name":
+            screen.write("".join(f"cluster.{keys.GROUP}/{each.ref.name}\n" for each in entries))
+        elif self._output in ("json", "yaml"):
+            for each in entries:
+                screen.write_data(self._output, each.as_json(), in_stream=True)
+        else:
+            screen.show(self._table.lines(entries))
+        sys.stdout.flush()

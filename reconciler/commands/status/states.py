@@ -1,7 +1,7 @@
-"""The Clusters that need a look, by what their controller last reported."""
+"""The state of a Cluster, by what its controllers last reported."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
@@ -9,11 +9,14 @@ from api.objects import Object, Ref, dig
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.conditions import BULLET, TOPOLOGY_RECONCILED, find, is_error
 
+AVAILABLE = "Available"
+
 
 class State(StrEnum):
-    """The state of a Cluster that needs attention, the most urgent first."""
+    """The gravest comes first."""
 
     FAILING = "failing"
+    UNAVAILABLE = "unavailable"
     HELD = "held"
     PAUSED = "paused"
     UNRECONCILED = "unreconciled"
@@ -22,6 +25,7 @@ class State(StrEnum):
     CREATING = "creating"
     DELETING = "deleting"
     TO_CHECK = "to check"
+    RECONCILED = "reconciled"
 
 
 @dataclass(frozen=True)
@@ -42,18 +46,36 @@ _BY_REASON = {
 }
 
 
-def rows(clusters: Iterable[Object], rollout_of: Callable[[Object], str | None]) -> list[Row]:
-    found: list[Row] = []
-    for cluster in clusters:
-        row = row_of(cluster)
-        if (not row or row.state is State.TO_CHECK) and (cause := rollout_of(cluster)):
-            row = Row(Ref.of(cluster), State.IN_ROLLOUT, f"{cause}; {row.cause}" if row else cause, since=None)
-        found += filter(None, [row])
-    return sorted(found, key=lambda row: (list(State).index(row.state), row.ref))
+def row_in_rollout(cluster: Object, waits_for: str | None) -> Row:
+    """Returns the Cluster's row, given what it waits for in a rollout."""
+    row = _by_topology(cluster)
+    if waits_for and (not row or row.state is State.TO_CHECK):
+        row = Row(Ref.of(cluster), State.IN_ROLLOUT, f"{waits_for}; {row.cause}" if row else waits_for, since=None)
+    return _with_availability(cluster, row) or Row(Ref.of(cluster), State.RECONCILED, "", since=None)
 
 
 def row_of(cluster: Object) -> Row | None:
-    """Returns the Cluster's row, or None if it is reconciled."""
+    """Returns the Cluster's row, or None if it is reconciled and nothing says that it is not Available."""
+    return _with_availability(cluster, _by_topology(cluster))
+
+
+def _with_availability(cluster: Object, row: Row | None) -> Row | None:
+    condition = find(cluster, AVAILABLE)
+    if not condition or condition["status"] == "True":
+        return row
+    # Cluster API's message lists the conditions behind it. The row already says what TopologyReconciled does.
+    listed = re.split(r"^\* ", condition.get("message", ""), flags=re.MULTILINE)
+    causes = [one_line(each) for each in listed if each and not each.startswith(TOPOLOGY_RECONCILED)]
+    if row and row.state is State.FAILING and listed[1:] and not causes:
+        return row
+    cause = f"{AVAILABLE}={condition['status']}: {'; '.join(causes) or condition.get('reason')}"
+    if row and row.state in (State.FAILING, State.CREATING, State.DELETING):
+        return replace(row, cause=f"{row.cause}; {cause}")
+    also = f"; also {row.state}: {row.cause}" if row else ""
+    return Row(Ref.of(cluster), State.UNAVAILABLE, cause + also, _time(condition.get("lastTransitionTime")))
+
+
+def _by_topology(cluster: Object) -> Row | None:
     ref, meta, condition = Ref.of(cluster), cluster["metadata"], find(cluster, TOPOLOGY_RECONCILED)
     if not condition:
         return Row(ref, State.UNRECONCILED, "no controller has reported on it", _time(meta.get("creationTimestamp")))
@@ -71,7 +93,7 @@ def row_of(cluster: Object) -> Row | None:
 
 def one_line(message: str) -> str:
     head, *bullets = (" ".join(part.split()) for part in message.split(BULLET))
-    return f"{head}: {'; '.join(bullets)}" if bullets else head
+    return f"{head.removesuffix(':')}: {'; '.join(bullets)}" if bullets else head
 
 
 def _state(cluster: Object, reason: str, message: str) -> State:

@@ -12,6 +12,7 @@ from api.objects import Object, Ref, annotations_of, dig, labels_of
 from reconciler.compat.jsonpatch import merge_patch
 from reconciler.controllers.blueprints import Blueprints
 from reconciler.controllers.clusters.executor import Executor
+from reconciler.controllers.clusters.hand_edits import HAND_EDIT, HandEdits
 from reconciler.controllers.clusters.memory import Memory
 from reconciler.controllers.clusters.triggers import Key, Triggers
 from reconciler.controllers.component import Reconciler
@@ -63,6 +64,7 @@ class ClusterReconciler(Reconciler[Key]):
         fan_out = max(1, min(FAN_OUT_CONCURRENCY, settings.concurrency - 1))
         self.queue = WorkQueue("cluster", settings.concurrency, fan_out)
         self.triggers = Triggers(self.queue, caches, writer)
+        self._hand_edits = HandEdits(caches, writer)
         self.memories: dict[Key, Memory] = {}
         self._shared_no_ops: dict[str, frozenset[bytes]] = {}  # Reused for the next Cluster with the same template.
         self._distrust_until = 0.0
@@ -146,7 +148,11 @@ class ClusterReconciler(Reconciler[Key]):
             await executor.run()
         finally:
             if executor.done:
-                self._events.emit(executor.cluster, *event_for(executor.done))
+                reason, message = event_for(executor.done)
+                if reverted := self._hand_edits.note(executor.plan, executor.in_effect()):
+                    self._events.emit(executor.cluster, HAND_EDIT, "; ".join([*reverted, message]), "Warning")
+                else:
+                    self._events.emit(executor.cluster, reason, message)
                 memory.churn.note(executor.in_effect(), time.monotonic())
 
     async def _plan(self, cluster: Object, memory: Memory) -> Plan | None:

@@ -20,6 +20,11 @@ from reconciler.core.versions import VersionError, parse_version
 WORKER_VERSION = ("spec", "template", "spec", "version")
 
 
+def version_in_spec(role: Role, obj: Object | None) -> str:
+    """Returns the version that the control plane or a worker has been given, which is empty if it has none."""
+    return str(dig(obj, *(WORKER_VERSION if role.is_worker else ("spec", "version"))) or "")
+
+
 def is_braked(scope: Scope) -> bool:
     is_set = any(keys.BRAKE in each.metadata.annotations for each in (scope.cluster, scope.blueprint.cls))
     return is_set and not scope.gates.upstream

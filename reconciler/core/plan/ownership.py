@@ -77,13 +77,19 @@ def fields_at(step: str | int, value: Json, fields: Object) -> Object | None:
     return found
 
 
+def item_index(items: Sequence[Json], key: str) -> int | None:
+    """Finds the item of a set or a keyed list that a key of managedFields stands for."""
+    return next((index for index, item in enumerate(items) if _is_item(item, key)), None)
+
+
 def _item_key(item: Json, fields: Object) -> str:
-    for key in fields:
-        if key[0] == "v" and same(item, _selector(key)):
-            return key
-        if key[0] == "k" and isinstance(item, dict) and _selector(key).items() <= item.items():
-            return key
-    return ""
+    return next((key for key in fields if _is_item(item, key)), "")
+
+
+def _is_item(item: Json, key: str) -> bool:
+    if key[0] == "k":
+        return isinstance(item, dict) and _selector(key).items() <= item.items()
+    return key[0] == "v" and same(item, _selector(key))
 
 
 def _left(stored: Json, owned: Object, others: Sequence[Object]) -> Json:
