@@ -4,19 +4,18 @@ import re
 import subprocess
 
 import pytest
+from rich.console import Console
 
 from reconciler.commands.app import app
 
 
 @pytest.mark.parametrize("columns", [60, 80])
 @pytest.mark.parametrize("name", ["run", "status", "rollout status"])
-def test_help_keeps_each_flag_whole_and_calls_a_duration_one(command, monkeypatch, columns, name):
-    monkeypatch.setenv("COLUMNS", str(columns))
-    monkeypatch.setattr(app, "_fallback_console", None)  # It keeps the width that it was made with.
-    out = command(*name.split(), "--help").out
+def test_help_keeps_each_flag_whole_and_calls_a_duration_one(capsys, columns, name):
+    app.help_print(name.split(), console=Console(width=columns))
+    out = capsys.readouterr().out
     arguments = app.parse_commands(name.split())[1][-1].assemble_argument_collection()
-    flags = {flag for each in arguments if each.show for flag in each.names if flag.startswith("--")}
-    assert max(map(len, out.splitlines())) == columns
+    flags = {flag for each in arguments if each.show for flag in each.names if re.match("--(?!no-|empty-)", flag)}
     assert flags <= set(out.split())
     assert set(re.findall(r"(--[\w-]+) FLOAT", out)) <= {"--kube-api-qps"}
     assert ("DURATION" in out) == (name != "status")

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import yaml
 
+from api import keys
 from api.errors import UserError
 from api.objects import dig, name_of
 from reconciler.sandbox.controller import TOPOLOGIST, environment
@@ -135,8 +136,11 @@ def test_each_printed_command_removes_its_drift(api, built, live, topology, user
     demo.merge(scaled, {"metadata": {"annotations": {"example.com/note": "x"}}}, manager="kubectl-annotate")
     demo.merge(scaled, {"spec": {"template": {"spec": {"failureDomain": "b"}}}}, manager="kubectl-edit")
     demo.merge("ControlPlane/healthCheck", {"metadata": {"finalizers": ["example.com/a"]}}, manager="kubectl-edit")
+    applied = {"metadata": {"annotations": {keys.LAST_APPLIED: "{}"}}}
+    demo.merge("InfrastructureCluster", applied, manager="kubectl-client-side-apply")
     result = live("drift", "-o", "json")
     assert found(result) == {
+        ("InfrastructureCluster", f"metadata.annotations[{keys.LAST_APPLIED}]"): ("added", "kubectl-client-side-apply"),
         ("ControlPlane", "spec.apiServerArgs[1]"): ("added", "argocd-controller"),
         ("ControlPlane", "spec.apiServerArgs[2]"): ("added", "argocd-controller"),
         ("ControlPlane/healthCheck", "metadata.finalizers[0]"): ("added", "kubectl-edit"),

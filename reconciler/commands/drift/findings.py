@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from api import keys
 from api.errors import UserError
-from api.objects import FieldPath, Json, Object, Ref, format_path, group_of, version_of
+from api.objects import FieldPath, Json, Object, Ref, format_path, group_of, put, version_of
 from reconciler.compat import jsonpatch
 from reconciler.compat.schema.structure import entries
 from reconciler.core.desired.draft import Draft
@@ -17,8 +18,10 @@ from reconciler.core.plan.changes import ABSENT, value_differences
 from reconciler.core.plan.drift import REPLICAS, Claim
 from reconciler.core.plan.impact.rules import Rules, worst
 from reconciler.core.plan.impact.ruling import Impact
+from reconciler.core.plan.provenance import value_at
 from reconciler.core.roles import Role
 
+_LAST_APPLIED = ("metadata", "annotations", keys.LAST_APPLIED)
 _CONSEQUENCES = {Impact.IN_PLACE: "replaces no machine", Impact.REPLACES: "replaces machines"}
 
 
@@ -63,6 +66,8 @@ def findings_of(
     """Yields a finding for each claim. Without the topology, none is said to be safe to remove."""
     groups: dict[tuple[int, Kind, Remedy | Impact | None], list[Claim]] = {}
     draft = topology.desired.get(role) if isinstance(topology, Topology) else None
+    if any(claim.path == _LAST_APPLIED for claim in claims):
+        obj = put(obj, _LAST_APPLIED, "")  # A snapshot does not keep it.
     for claim in claims:
         way: Remedy | Impact | None  # Claims that need a patch share it, if they have the same effect on machines.
         if claim.is_shared:
@@ -81,7 +86,7 @@ def findings_of(
         groups.setdefault((obj["metadata"]["managedFields"].index(claim.entry), kind, way), []).append(claim)
     for (index, kind, way), group in groups.items():
         if not isinstance(way, Remedy):
-            way = _disowning(obj, index, group) if way is None else _removal(obj, group, way)
+            way = _disowning(obj, index, group) if way is None else _removal(obj, draft.object if draft else {}, group, way)
         yield from (Finding(Ref.of(cluster), role, Ref.of(obj), claim, kind, way) for claim in group)
 
 
@@ -113,33 +118,38 @@ def _left_to_controller(cluster: Object, impact: Impact) -> Remedy:
     )
 
 
-def _removal(obj: Object, claims: Sequence[Claim], impact: Impact) -> Remedy:
+def _removal(obj: Object, desired: Object, claims: Sequence[Claim], impact: Impact) -> Remedy:
     # Cluster API's CRDs refuse most empty maps and lists, so one that would be left empty goes too.
-    paths = [path for key in obj for path in _widest(obj[key], {each.path for each in claims}, (key,), shortest=2)]
+    paths = list(_widest(obj, {each.path for each in claims}, (), kept={"spec": {}} | desired))
     # A list's item is named by its place, so the patch must fail if the list may have changed.
     indexed = {path[0] for path in paths if any(isinstance(step, int) for step in path)}
     guards = ["generation" if each == "spec" else "resourceVersion" for each in sorted(indexed, key=str)]
     tests = [_test(("metadata", key), obj["metadata"][key]) for key in guards]
-    return Remedy(f"To remove {_it(claims)}, which {_consequence(impact)}:", _patch(obj, tests, paths))
+    advice = f"{_stop_applying(claims)}To remove {_it(claims)}, which {_consequence(impact)}:"
+    return Remedy(advice, _patch(obj, tests, paths))
 
 
 def _disowning(obj: Object, index: int, claims: Sequence[Claim]) -> Remedy:
     entry, at = claims[0].entry, ("metadata", "managedFields", index)
-    paths = list(_widest(entry["fieldsV1"], {each.keys for each in claims}, (), shortest=0))
+    paths = list(_widest(entry["fieldsV1"], {each.keys for each in claims}, (), kept=ABSENT))
     tests = [_test((*at, key), entry[key]) for key in ("manager", "operation") if key in entry]
-    first = f"Have {claims[0].manager} stop applying {_it(claims)}. " if entry.get("operation") == "Apply" else ""
-    advice = f"{first}To leave {_it(claims)} to the topology alone, which changes no value:"
+    advice = f"{_stop_applying(claims)}To leave {_it(claims)} to the topology alone, which changes no value:"
     return Remedy(advice, _patch(obj, tests, [(*at, "fieldsV1", *path) if path else at for path in paths]))
 
 
-def _widest(value: Json, doomed: Collection[FieldPath], path: FieldPath, shortest: int) -> Iterator[FieldPath]:
-    """Yields the paths to remove, in order, with a map or a list in place of its contents if all of those go."""
+def _stop_applying(claims: Sequence[Claim]) -> str:
+    is_applied = claims[0].entry.get("operation") == "Apply"
+    return f"Have {claims[0].manager} stop applying {_it(claims)}. " if is_applied else ""
+
+
+def _widest(value: Json, doomed: Collection[FieldPath], path: FieldPath, kept: Json) -> Iterator[FieldPath]:
+    """Yields the paths to remove, in order. A map or a list goes with the last of its contents, unless `kept` has it."""
     if path in doomed:
         yield path
     elif any(each[: len(path)] == path for each in doomed):
         children = {(*path, step): each for step, each in entries(value) if step != "."}
-        below = [found for at, each in children.items() for found in _widest(each, doomed, at, shortest)]
-        yield from [path] if below == list(children) and len(path) >= shortest else below
+        below = [found for at, each in children.items() for found in _widest(each, doomed, at, kept)]
+        yield from [path] if below == list(children) and value_at(kept, path) is ABSENT else below
 
 
 def _patch(obj: Object, tests: Sequence[Object], paths: Sequence[FieldPath]) -> tuple[str, ...]:

@@ -51,7 +51,8 @@ def _waits_for(cluster: Object, error: str) -> list[str]:
     """Says what the Cluster waits for. Only the controller knows of a blocking hook or a refused write."""
     waits = ["it is being deleted, so none of the changes below will be made"] if is_deleting(cluster) else []
     if paused := outcomes.paused(cluster):
-        return [*waits, f"it is paused, so the changes below wait: {paused.message}"]
-    if (row := states.row_of(cluster)) and row.cause != states.one_line(error):
+        waits.append(f"it is paused, so the changes below wait: {paused.message}")
+    row = states.row_of(cluster)
+    if row and row.cause != states.one_line(error) and (not paused or row.state is states.State.UNAVAILABLE):
         waits.append(f"reported as {row.state}: {row.cause}")
     return waits

@@ -71,12 +71,17 @@ class Entry:
     @cached_property
     def machines(self) -> tuple[int, int] | None:
         """Returns how many machines are up to date and how many there are, or None unless all have been counted."""
-        # Cluster API sums them up in the Cluster's status, whatever a provider calls them.
-        summed = [part for name in _PARTS if (part := dig(self.cluster, "status", name)) and "replicas" in part]
-        if summed:
-            return _counted(summed)
-        holders = [*self._workers, *([self._plane] if dig(self._plane, "spec", "replicas") is not None else [])]
-        return None if self.has_unread_machines or not holders else _counted(dig(each, "status") for each in holders)
+        plane = [self._plane] if dig(self._plane, "spec", "replicas") is not None else []  # A hosted one has none.
+        statuses = []
+        for part, holders in zip(_PARTS, (plane, self._workers), strict=True):
+            # Cluster API sums them up in the Cluster's status, whatever a provider calls them.
+            if "replicas" in (summed := dig(self.cluster, "status", part) or {}):
+                statuses.append(summed)
+            elif self.has_unread_machines:
+                return None
+            else:
+                statuses += [each.get("status") for each in holders]
+        return _counted(statuses) if statuses else None
 
     @property
     def revision(self) -> str | None:
