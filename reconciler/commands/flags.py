@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, Token
 
 from api.duration import parse_duration
 from reconciler.core.gates import Gates
+
+if TYPE_CHECKING:
+    from cyclopts.completion import CompletionContext
 
 Files = Annotated[
     list[str],
@@ -45,6 +48,15 @@ FeatureGates = Annotated[
     ),
 ]
 NO_GATES = Gates()
+
+
+def _cluster_names(context: "CompletionContext") -> list[str]:
+    from reconciler.commands.completion import cluster_names  # Imported late, as it loads the API client.
+
+    return cluster_names(context)
+
+
+ClusterName = Annotated[str, Parameter(completer=_cluster_names)]
 
 
 @Parameter(name="*", group="Cluster")

@@ -37,7 +37,7 @@ def set_unavailable(api, name):
     api.status("Cluster", name, {"conditions": conditions + api.get("Cluster", name)["status"]["conditions"]})
 
 
-def test_the_questions_are_answered_after_a_restart(api, start, live, topology, user):
+def test_the_questions_are_answered_after_a_restart(api, start, command, live, topology, user):
     first = start()
     new = example.cluster("new", version="v1.34.0", labels={"env": "prod"}, variables={"image": "noble"})
     build(api, first, inputs(example.cluster("old", pools=["spot"]), example.cluster("moving"), new))
@@ -71,6 +71,8 @@ def test_the_questions_are_answered_after_a_restart(api, start, live, topology, 
     assert live("status", "-l", "env=prod", "-o", "name").out == "cluster.cluster.x-k8s.io/new\n"
     chosen = live("status", "--variable", "image=noble", "--class", "example", "-o", "yaml").out
     assert ([each["name"] for each in yaml.safe_load(chosen)["items"]], "noble" in chosen) == (["new"], False)
+    offered = command("__complete", "drift", "--kubeconfig", reader.kubeconfig, "").out
+    assert re.findall(r"^\w+", offered, re.MULTILINE) == ["moving", "new", "old"]
     with pytest.raises(UserError, match="there is no Cluster absent"):
         live("status", "old", "absent")
 
@@ -192,7 +194,11 @@ def test_each_printed_command_removes_its_drift(api, built, live, topology, user
 
 def test_behind_finds_old_revisions_and_changed_defaults_and_watch_follows(api, start, cli, live, viewer, stack):
     properties = {"size": {"type": "integer", "default": 10}, "kind": {"type": "string"}}
-    disk = {"name": "disk", "required": False, "schema": {"openAPIV3Schema": {"type": "object", "properties": properties}}}
+    disk = {
+        "name": "disk",
+        "required": False,
+        "schema": {"openAPIV3Schema": {"type": "object", "properties": properties}},
+    }
     api.create_all(changed(inputs(), {CLASS: {"/spec/variables/-": disk}}).values())
     api.delete("Cluster", "demo")
     start()

@@ -12,7 +12,7 @@ from reconciler.commands import screen
 from reconciler.commands.drift.findings import Finding
 from reconciler.commands.drift.survey import Survey
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
-from reconciler.commands.flags import DEFAULT_TARGET, NO_GATES, FeatureGates, Target
+from reconciler.commands.flags import DEFAULT_TARGET, NO_GATES, ClusterName, FeatureGates, Target
 from reconciler.commands.selection import EVERY_CLUSTER, Selection
 from reconciler.kube import config
 from reconciler.kube.client import Client
@@ -22,7 +22,7 @@ _DRIFTED, _UNCHECKED = 1, 2
 
 
 async def drift(
-    *cluster: str,
+    *cluster: ClusterName,
     output: Annotated[Literal["text", "json", "yaml"], Parameter(name=("--output", "-o"))] = "text",
     ignore_manager: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
     selection: Selection = EVERY_CLUSTER,

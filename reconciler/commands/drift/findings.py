@@ -86,7 +86,11 @@ def findings_of(
         groups.setdefault((obj["metadata"]["managedFields"].index(claim.entry), kind, way), []).append(claim)
     for (index, kind, way), group in groups.items():
         if not isinstance(way, Remedy):
-            way = _disowning(obj, index, group) if way is None else _removal(obj, draft.object if draft else {}, group, way)
+            way = (
+                _disowning(obj, index, group)
+                if way is None
+                else _removal(obj, draft.object if draft else {}, group, way)
+            )
         yield from (Finding(Ref.of(cluster), role, Ref.of(obj), claim, kind, way) for claim in group)
 
 
@@ -143,7 +147,7 @@ def _stop_applying(claims: Sequence[Claim]) -> str:
 
 
 def _widest(value: Json, doomed: Collection[FieldPath], path: FieldPath, kept: Json) -> Iterator[FieldPath]:
-    """Yields the paths to remove, in order. A map or a list goes with the last of its contents, unless `kept` has it."""
+    """Yields the paths to remove, in order. A map or a list goes with all its contents, unless `kept` has it."""
     if path in doomed:
         yield path
     elif any(each[: len(path)] == path for each in doomed):

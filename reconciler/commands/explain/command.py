@@ -12,14 +12,14 @@ from reconciler.commands.explain import as_text
 from reconciler.commands.explain import explanation as explanations
 from reconciler.commands.explain.explanation import Explanation
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
-from reconciler.commands.flags import DEFAULT_TARGET, NO_GATES, FeatureGates, Substitute, Target, qualified
+from reconciler.commands.flags import DEFAULT_TARGET, NO_GATES, ClusterName, FeatureGates, Substitute, Target, qualified
 from reconciler.core.gates import Gates
 from reconciler.sources import files
 from reconciler.sources.files.fileset import FileSet
 
 
 def explain(
-    cluster: str,
+    cluster: ClusterName,
     role: str | None = None,
     field: str | None = None,
     /,

@@ -12,7 +12,7 @@ from rich.text import Text
 from api import keys
 from api.objects import Json, Ref
 from reconciler.commands import screen
-from reconciler.commands.flags import DEFAULT_TARGET, Target
+from reconciler.commands.flags import DEFAULT_TARGET, ClusterName, Target
 from reconciler.commands.selection import EVERY_CLUSTER, Selection
 from reconciler.commands.status import states, table
 from reconciler.commands.status.filters import NO_FILTERS, Filters
@@ -30,7 +30,7 @@ _CLUSTERS_NAMED = 5
 
 
 async def status(
-    *cluster: str,
+    *cluster: ClusterName,
     every: Annotated[bool, Parameter(name="--all")] = False,
     output: Annotated[Format | None, Parameter(name=("--output", "-o"))] = None,
     watch: Annotated[bool, Parameter(name=("--watch", "-w"))] = False,

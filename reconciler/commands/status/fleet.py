@@ -64,9 +64,9 @@ class FleetReader:
         homes = {cls.namespace for cls in map(class_of, clusters) if cls}
         home = min(homes) if len(homes) == 1 else None
         fleet = Fleet(clusters, await load_rollouts(self._client, home))
-        if any(map(pin_of, clusters)) or any(fleet.rollouts.index(each).policies for each in homes):
-            if gates_beside(await list_managers(self._client) or (), Gates()).upstream:
-                fleet.rollouts = Rollouts(binding=False)  # Upstream's controller knows neither pins nor policies.
+        is_paced = any(pin_of(each) or fleet.rollouts.policy_of(each) for each in clusters)
+        if is_paced and gates_beside(await list_managers(self._client) or (), Gates()).upstream:
+            fleet.rollouts = Rollouts(binding=False)  # Upstream's controller knows neither pins nor policies.
         if self._in_detail:
             await self._read_details(fleet, home)
         return fleet

@@ -13,6 +13,7 @@ from reconciler.core.desired.blueprint import class_of
 from reconciler.core.desired.upgrade_state import WORKER_VERSION, reported_versions
 from reconciler.core.desired.variables import TOPOLOGY
 from reconciler.core.plan.conditions import find
+from reconciler.core.rollout.calendar import format_time
 from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.stored_defaults import changed_defaults
 from reconciler.core.versions import VersionError, parse_version
@@ -80,7 +81,7 @@ class Entry:
             elif self.has_unread_machines:
                 return None
             else:
-                statuses += [each.get("status") for each in holders]
+                statuses += [dig(each, "status") for each in holders]
         return _counted(statuses) if statuses else None
 
     @property
@@ -135,7 +136,7 @@ class Entry:
             "available": self.available,
             "state": self.row.state.value,
             "cause": self.row.cause,
-            "since": since and f"{since:%Y-%m-%dT%H:%M:%SZ}",
+            "since": since and format_time(since.timestamp()),
             "behind": self.behind,
         }
 
