@@ -41,6 +41,7 @@ AUTOSCALER_MAX = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size"
 OWN_PREFIX = "topologist.dev/"
 IDENTITY = "topologist.dev/identity"
 BRAKE = "topologist.dev/brake"
+SAFE_TO_SHOW = "topologist.dev/safe-to-show"  # In the x-metadata of a variable's schema.
 
 # The finalizer that keeps each kind until its templates are cleaned up
 FINALIZERS = {

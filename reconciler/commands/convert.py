@@ -8,7 +8,7 @@ from typing import Literal
 from api import conversion, keys
 from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref, format_path, version_of
-from reconciler.commands.flags import Files, Substitute
+from reconciler.commands.flags import Files, Kustomize, Substitute, require_input
 from reconciler.commands.provider import versions
 from reconciler.commands.terminal import printable
 from reconciler.compat.goyaml import dump_all
@@ -17,7 +17,7 @@ from reconciler.sources.files import Document, read_whole
 Version = Literal["v1alpha1", "v1alpha2", "v1beta2"]
 
 
-def convert(*, to: Version, filename: Files, substitute: Substitute = False) -> None:
+def convert(*, to: Version, filename: Files = (), kustomize: Kustomize = (), substitute: Substitute = False) -> None:
     """Print documents at another API version. Other objects are printed as they are.
 
     Parameters
@@ -25,7 +25,8 @@ def convert(*, to: Version, filename: Files, substitute: Substitute = False) -> 
     to
         v1alpha1 or v1alpha2 for provider documents; v1beta2 for Clusters and ClusterClasses.
     """
-    documents = read_whole(filename, substitute=os.environ if substitute else None)
+    require_input(filename, kustomize)
+    documents = read_whole(filename, kustomize=kustomize, substitute=os.environ if substitute else None)
     converted = [_converted(document, to) for document in documents]
     for note in _notes(documents, to):
         print(f"warning: {printable(note)}", file=sys.stderr)

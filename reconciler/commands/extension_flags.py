@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from api.errors import UserError
+from reconciler.commands.flags import no_effect
 from reconciler.core.questions import OFFLINE, Answerer
 from reconciler.sources.files import Document
 
@@ -59,6 +60,8 @@ class OfflineExtensions(_CertificateFlags):
     def answerer(self, documents: Iterable[Document] = ()) -> AbstractContextManager[Answerer]:
         """Builds an answerer, with settings from any ExtensionConfig in `documents`. Not for a running event loop."""
         if not self.extension:
+            for flag in (each.name for each in fields(self) if getattr(self, each.name)):
+                no_effect(f"--{flag.replace('_', '-')}", "from files, only an extension in --extension is called")
             return nullcontext(OFFLINE)
         from reconciler.sources.extensions import preview
 
@@ -68,6 +71,8 @@ class OfflineExtensions(_CertificateFlags):
         """Calls an extension where --extension says, or else where the cluster's ExtensionConfig does."""
         from reconciler.sources.extensions import preview
 
+        if self.extension_ca_file and not self.extension:
+            no_effect("--extension-ca-file", "it is only for the addresses in --extension")
         return preview.live(self._named(), client)
 
     def _named(self) -> "Named":

@@ -1,26 +1,59 @@
 """Flags that several commands share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 from cyclopts import Parameter, Token
 
 from api.duration import parse_duration
+from api.errors import UserError
+from api.objects import Ref
+from reconciler.commands.terminal import print_warning
 from reconciler.core.gates import Gates
 
 Files = Annotated[
-    list[str],
+    tuple[str, ...],
     Parameter(
         name=("--filename", "-f"),
         consume_multiple=True,
+        show_default=False,
         help="A file, a directory, or - for standard input. Repeatable.",
     ),
+]
+Kustomize = Annotated[
+    tuple[str, ...],
+    Parameter(
+        name=("--kustomize", "-k"),
+        consume_multiple=True,
+        show_default=False,
+        help="A folder to build with your kustomize, or else kubectl. Repeatable.",
+    ),
+]
+Unmask = Annotated[
+    tuple[str, ...],
+    Parameter(consume_multiple=False, show_default=False, help="Print the values of this variable. Repeatable."),
 ]
 Namespace = Annotated[
     str | None, Parameter(name=("--namespace", "-n"), help="The namespace of objects that name none.")
 ]
 Substitute = Annotated[bool, Parameter(help="Fill placeholders from the environment, as clusterctl does.")]
+
+
+def require_input(filename: Sequence[str], kustomize: Sequence[str]) -> None:
+    if not filename and not kustomize:
+        raise UserError("give files with -f, or a kustomization's folder with -k")
+
+
+def no_effect(flag: str, cause: str) -> None:
+    """Warns of a flag that has no effect. It is no error, since scripts may have long passed it."""
+    print_warning(f"{flag} has no effect: {cause}")
+
+
+def check_namespace(namespace: str | None, refs: Iterable[Ref]) -> None:
+    """Warns of an -n that was probably meant to select objects."""
+    if namespace not in (None, "default") and all(ref.namespace != namespace for ref in refs):
+        no_effect("-n", "every object names its own namespace, and -n does not select among them")
 
 
 def _seconds(_: object, tokens: Sequence[Token]) -> float:
@@ -56,6 +89,12 @@ class Target:
         None
     )
     context: Annotated[str | None, Parameter(help="The kubeconfig's context to use.")] = None
+
+    def unused(self, cause: str) -> None:
+        """Warns of each flag that was given, where no cluster is read."""
+        for flag, value in ("--kubeconfig", self.kubeconfig), ("--context", self.context):
+            if value is not None:
+                no_effect(flag, cause)
 
 
 DEFAULT_TARGET = Target()

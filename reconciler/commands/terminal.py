@@ -5,7 +5,11 @@ import sys
 from api.errors import UserError
 from api.text import printable
 
-__all__ = ["print_error", "printable"]
+__all__ = ["print_error", "print_warning", "printable"]
+
+
+def print_warning(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
 
 
 def print_error(error: UserError) -> None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from api.objects import FieldPath, Json, Object, Ref, dig, format_path, same
-from reconciler.commands import masking
+from api.objects import FieldPath, Object, Ref, dig, format_path, same
 from reconciler.commands.explain import origins
 from reconciler.commands.explain.explanation import Explanation, Node
+from reconciler.commands.masking import Mask
 from reconciler.commands.screen import show_value, text
 from reconciler.core.desired.blueprint import TOLERATED, Blueprint, class_of
 from reconciler.core.desired.draft import Draft, Source
@@ -69,7 +69,7 @@ class Fields:
     blueprint: Blueprint
     draft: Draft
     locate: Callable[[Ref, FieldPath], str]
-    show_values: bool
+    mask: Mask
 
     @property
     def _role(self) -> Role:
@@ -114,7 +114,7 @@ class Fields:
     def _link(self, number: int, link: Link, path: FieldPath, *, is_overridden: bool) -> Iterator[Text]:
         write, source = link.write, link.write.source
         at, value = (path, link.value) if link.whole else (write.path, write.value)
-        shown = show_value(value if self.show_values else masking.said_by(source, self._role, at, value))
+        shown = show_value(self.mask.said_by(source, self._role, at, value))
         if link.whole:
             deed = "removes it" if value is ABSENT else f"sets {shown}"
         else:
@@ -134,18 +134,15 @@ class Fields:
     def _variable(self, name: str) -> Iterator[Text]:
         cluster = self.explanation.cluster
         for index, origin in enumerate(origins.variable_origins(name, self._role, cluster, self.blueprint)):
-            value = "" if origin.value is ABSENT else f"{self._variable_value(origin.value)} from "
+            value = "" if origin.value is ABSENT else f"{show_value(self.mask.of_variable(name, origin.value))} from "
             place = self.locate(Ref.of(cluster), origin.at) if origin.at else ""
             lead = "         overriding" if index else f"       variable {name}:"
             yield text((f"{lead} {value}{origin.description}{f' at {place}' if place else ''}", "dim" if index else ""))
 
-    def _variable_value(self, value: Json) -> str:
-        return show_value(value if self.show_values or isinstance(value, bool) else masking.MASKED)
-
     def _name(self, path: FieldPath) -> str:
-        masked = path if self.show_values else masked_path(path, self.draft, self.blueprint, self.explanation.cluster)
-        return format_path(masked)
+        masked = masked_path(path, self.draft, self.blueprint, self.explanation.cluster, self.mask.variables)
+        return format_path(path if self.mask.everything else masked)
 
     def _value(self, path: FieldPath, obj: Object) -> tuple[str, str]:
         value = value_at(obj, path)
-        return show_value(value if self.show_values else masking.shown(self._role, path, value, self.draft)), "green"
+        return show_value(self.mask.shown(self._role, path, value, self.draft)), "green"

@@ -12,7 +12,17 @@ from reconciler.commands.explain import as_text
 from reconciler.commands.explain import explanation as explanations
 from reconciler.commands.explain.explanation import Explanation
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
-from reconciler.commands.flags import DEFAULT_TARGET, NO_GATES, FeatureGates, Substitute, Target
+from reconciler.commands.flags import (
+    DEFAULT_TARGET,
+    NO_GATES,
+    FeatureGates,
+    Kustomize,
+    Substitute,
+    Target,
+    Unmask,
+    no_effect,
+)
+from reconciler.commands.masking import Masking
 from reconciler.core.gates import Gates
 from reconciler.sources import files
 from reconciler.sources.files.fileset import FileSet
@@ -25,8 +35,10 @@ def explain(
     /,
     *,
     filename: Annotated[list[str] | None, Parameter(name=("--filename", "-f"), consume_multiple=True)] = None,
+    kustomize: Kustomize = (),
     namespace: Annotated[str | None, Parameter(name=("--namespace", "-n"))] = None,
     show_values: bool = False,
+    unmask: Unmask = (),
     substitute: Substitute = False,
     feature_gates: FeatureGates = NO_GATES,
     target: Target = DEFAULT_TARGET,
@@ -51,12 +63,22 @@ def explain(
     """
     prefix, _, name = cluster.rpartition("/")
     namespace = prefix or namespace
+    from_files = bool(filename or kustomize)
+    if from_files:
+        target.unused("with -f or -k, no cluster is read")
+    elif substitute:
+        no_effect("--substitute", "no files were given")
+    if role is None and (show_values or unmask):
+        no_effect("--show-values" if show_values else "--unmask", "values are shown only for a role")
     documents = files.read(
-        filename or (), namespace=namespace or "default", substitute=os.environ if substitute else None
+        filename or (),
+        kustomize=kustomize,
+        namespace=namespace or "default",
+        substitute=os.environ if substitute else None,
     )
-    with extensions.answerer(documents) as answerer:
+    with (extensions if from_files else NO_EXTENSIONS).answerer(documents) as answerer:
         given = FileSet(documents, answerer)
-        found = explanations.from_files(given, name, namespace, feature_gates) if filename else None
+        found = explanations.from_files(given, name, namespace, feature_gates) if from_files else None
     found = found or asyncio.run(_from_server(name, namespace, target, extensions, feature_gates))
     if role is None:
         screen.show(as_text.tree(found))
@@ -65,7 +87,10 @@ def explain(
         raise UserError(found.error)
     if not (draft := found.plan.desired.get(chosen := found.find_role(role))):
         raise UserError(f"{chosen} is no longer in the topology, so no input sets its fields")
-    fields = as_text.Fields(found, found.blueprint, draft, given.place, show_values)
+    masking = Masking(show_values, unmask)
+    fields = as_text.Fields(found, found.blueprint, draft, given.place, masking.of([(found.cluster, found.blueprint)]))
+    for flag, cause in masking.idle_flags():
+        no_effect(flag, cause)
     screen.show(list(fields.all() if field is None else fields.named(field)))
 
 

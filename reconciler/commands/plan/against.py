@@ -6,13 +6,15 @@ from dataclasses import replace
 
 from api.base import parse
 from api.errors import UserError
-from api.objects import Object, Ref, dig, same
+from api.objects import Object, Ref, dig, labels_of, same
 from api.replacement import ReplacementRule
+from reconciler.commands.masking import Masking
 from reconciler.commands.plan import inputs
 from reconciler.commands.plan.applying import apply_cluster, authored
 from reconciler.commands.plan.effects import Narrator
 from reconciler.commands.plan.notes import Pair, new_rules, old_defaults, order_of_applying
 from reconciler.commands.plan.report import Action, ClusterReport, Edit, Effect, Field, Report
+from reconciler.commands.samples import SAMPLED, sample_pairs
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import TOLERATED, class_of
@@ -29,13 +31,15 @@ from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.sources.files.fileset import FileSet
 
 
-def plan_files(before: FileSet, after: FileSet, gates: Gates, *, show_values: bool) -> Report:
+def plan_files(before: FileSet, after: FileSet, gates: Gates, masking: Masking) -> Report:
     old, new = inputs.relevant(before), inputs.relevant(after)
     if not old and not new:
         raise UserError("the files hold no ClusterClass, template or Cluster")
-    pair = _Pair(before, after, gates, Narrator(show_values, after))
+    pair = _Pair(before, after, gates, Narrator(masking, after))
     refs = sorted({ref for side in (old, new) for ref, obj in side.items() if _has_topology(ref, obj)})
     clusters = [pair.report(ref, old.get(ref), new.get(ref)) for ref in refs]
+    samples = [] if clusters else list(sample_pairs(before, after))
+    clusters += [pair.report(Ref.of(now), was, now) for was, now in samples]
     reported = {cluster.fails or cluster.not_evaluated for cluster in clusters}
     errors, warnings = _class_faults(before, after, new)
     errors = [error for error in errors if error not in reported]
@@ -46,8 +50,9 @@ def plan_files(before: FileSet, after: FileSet, gates: Gates, *, show_values: bo
         *order_of_applying(old, new, pair.subjects),
         *after.crd_index.notes,
     ]
-    notes += [] if clusters else ["the files hold no Cluster, so there is nothing for a class to act on"]
-    return Report(clusters, list(_edits(old, new)), errors, notes=notes)
+    notes += [SAMPLED] if samples else []
+    notes += [] if clusters else ["the files hold no Cluster, and no class that a sample Cluster could be made of"]
+    return Report(clusters, list(_edits(old, new)), errors, notes=notes, is_sampled=bool(samples))
 
 
 def subject_in(files: FileSet, cluster: Object) -> Subject:
@@ -67,9 +72,12 @@ class _Pair:
         self._base = ObjectSet(pools, CrdIndex(rules=[parse(ReplacementRule, each).spec for each in rules]))
 
     def report(self, ref: Ref, old: Object | None, new: Object | None) -> ClusterReport:
+        return replace(self._report(ref, old, new), labels=labels_of(new or old or {}))
+
+    def _report(self, ref: Ref, old: Object | None, new: Object | None) -> ClusterReport:
         old, new = (each and as_new(authored(each)) for each in (old, new))
         if old and new and (error := inputs.topology_refusal(old, new)):
-            return ClusterReport(ref, fails=self._after.explain(error))
+            return replace(self._narrator.failed(new, error), fails=self._after.explain(error))
         if old is None or not class_of(old):
             assert new
             return self._compared(new, self._base)

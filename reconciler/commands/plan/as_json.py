@@ -12,15 +12,8 @@ from reconciler.core.simulate.machines import Machines
 
 def as_json(report: Report) -> str:
     clusters = report.clusters
-    document = {
-        "summary": {
-            "clusters": len(clusters),
-            "changing": len(report.changing),
-            "failing": sum(bool(cluster.fails) for cluster in clusters),
-            "notEvaluated": sum(bool(cluster.not_evaluated) for cluster in clusters),
-            "machines": _machines(report.machines),
-            "heldMachines": _machines(report.held_machines),
-        },
+    document: Object = {
+        "summary": _summary(report),
         "inputs": [{**_ref(edit.ref), "edit": edit.verb} for edit in report.edits],
         "errors": report.errors,
         "clusters": [_cluster(cluster) for cluster in clusters],
@@ -29,7 +22,27 @@ def as_json(report: Report) -> str:
         "unconfirmed": report.unconfirmed,
         "notes": report.notes,
     }
+    if report.is_sampled:
+        document["sampled"] = True
+    if report.group_by:
+        document["groups"] = [_group(report.group_by, *each) for each in report.by_label().items()]
     return json.dumps(document, indent=2) + "\n"
+
+
+def _summary(report: Report) -> Object:
+    return {
+        "clusters": len(report.clusters),
+        "changing": len(report.changing),
+        "failing": sum(bool(cluster.fails) for cluster in report.clusters),
+        "notEvaluated": sum(bool(cluster.not_evaluated) for cluster in report.clusters),
+        "machines": _machines(report.machines),
+        "heldMachines": _machines(report.held_machines),
+    }
+
+
+def _group(label: str, value: str | None, part: Report) -> Object:
+    members = [_ref(cluster.ref) for cluster in part.clusters]
+    return {"label": label, "value": value, "summary": _summary(part), "clusters": members}
 
 
 def _ref(ref: Ref) -> Object:
@@ -71,7 +84,7 @@ def _effect(effect: Effect) -> Object:
         "role": str(effect.role),
         "kind": effect.kind,
         "action": effect.action.value,
-        **present(held=effect.held, waits=effect.waits, cause=effect.cause),
+        **present(held=effect.held, waits=effect.waits, cause=effect.cause, places=list(effect.places)),
         "fields": [_field(field) for field in effect.fields],
     }
 

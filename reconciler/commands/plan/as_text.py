@@ -1,26 +1,24 @@
-"""A plan for people: as text, and as Markdown for a pull request."""
+"""A plan for people."""
 
-import difflib
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rich.text import Text
 
-from api.objects import Ref, format_path
+from api.objects import Ref
 from reconciler.commands.masking import MASKED
-from reconciler.commands.plan.groups import Entry, Group, by_message, group
-from reconciler.commands.plan.report import Action, Field, Report
-from reconciler.commands.screen import counted, show_value, some, text
-from reconciler.core.plan.changes import ABSENT
+from reconciler.commands.plan.diffs import field_lines
+from reconciler.commands.plan.groups import Entry, Group, by_fault, group
+from reconciler.commands.plan.report import Action, ClusterReport, Report
+from reconciler.commands.screen import counted, some, text
 from reconciler.core.roles import CLUSTER
 from reconciler.core.rollout.overview import Schedule
 from reconciler.core.simulate.machines import Machines
 
-_NAMES_SHOWN = 8
+NAMES_SHOWN = 8
+_PLACES_SHOWN = 3
 _LINES_SHOWN = 20
-_LONG_VALUES = 80
 _MARKS = {
     Action.DELETES: ("-", "bold red"),
     Action.SCALES_DOWN: ("-", "bold red"),
@@ -37,29 +35,22 @@ class Section(NamedTuple):
     title: str  # Only our own text. All that comes from users is in the lines.
     lines: Sequence[Text]
     style: str = "bold"
+    clusters: Sequence[Ref] = ()  # Those that it is about, of which the lines may name only some.
+    is_group: bool = False  # There may be any number of these.
+    is_urgent: bool = False  # It is never folded.
 
 
 def as_text(report: Report) -> Iterator[Text]:
     yield text((headline(report), "bold"))
-    for section in _sections(report):
+    for section in sections(report):
         yield from (Text(), text((section.title, section.style)), *section.lines)
-
-
-def as_markdown(report: Report) -> str:
-    """Formats the plan as Markdown. Users' text appears only within a fence that it cannot close."""
-    parts = [f"**{headline(report)}**"]
-    for section in _sections(report):
-        body = "\n".join(line.plain.rstrip() for line in section.lines)
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
-        parts += [f"#### {section.title}", f"{fence}diff\n{body}\n{fence}"]
-    return "\n\n".join(parts) + "\n"
 
 
 def headline(report: Report) -> str:
     total, changing = len(report.clusters), len(report.changing)
     failing = sum(bool(cluster.fails) for cluster in report.clusters)
     unknown = sum(bool(cluster.not_evaluated) for cluster in report.clusters)
-    sentences = []
+    sentences = ["The files have no Cluster, so this plan is for a sample."] if report.is_sampled else []
     if changing:
         verb = "changes" if changing == 1 else "change"
         sentences.append(f"{changing:,} of {counted(total, 'Cluster')} {verb}: {_machines(report.machines)}.")
@@ -93,24 +84,25 @@ def _machines(machines: Machines) -> str:
     return ", ".join(parts)
 
 
-def _sections(report: Report) -> Iterator[Section]:
-    clusters = report.clusters
-    sections = [
+def sections(report: Report) -> Iterator[Section]:
+    clusters, label = report.clusters, report.group_by
+    found = [
+        Section("Totals", list(_totals(report)), is_urgent=True),
         Section("Errors in the files", _listed(report.errors), "bold red"),
-        Section("Would fail", _failures([(each.ref, each.fails) for each in clusters]), "bold red"),
+        _failures("Would fail", [each for each in clusters if each.fails], label),
         *(
-            _group(each, f"The change that would be refused, in {counted(len(each.clusters), 'Cluster')}")
+            _group(each, label, f"The change that would be refused, in {counted(len(each.clusters), 'Cluster')}")
             for each in group(clusters, lambda cluster: cluster.refused)
         ),
-        Section("Not evaluated", _failures([(each.ref, each.not_evaluated) for each in clusters]), "bold red"),
-        *(_group(each, _group_title(each)) for each in group(clusters, lambda cluster: cluster.effects)),
+        _failures("Not evaluated", [each for each in clusters if each.not_evaluated], label),
+        *(_group(each, label, _group_title(each)) for each in group(clusters, lambda cluster: cluster.effects)),
         Section("Rollout", [line for schedule in report.schedules for line in _schedule(schedule)]),
         *(
-            _group(each, f"Pending with or without this change, in {counted(len(each.clusters), 'Cluster')}")
+            _group(each, label, f"Pending with or without this change, in {counted(len(each.clusters), 'Cluster')}")
             for each in group(clusters, lambda cluster: cluster.pending)
         ),
-        Section(
-            "Failing with or without this change", _failures([(each.ref, each.fails_already) for each in clusters])
+        _failures(
+            "Failing with or without this change", [each for each in clusters if each.fails_already], label, "bold"
         ),
         Section(
             "Removed from the files", _listed([str(edit.ref) for edit in report.edits if _is_removed_input(*edit)])
@@ -119,7 +111,7 @@ def _sections(report: Report) -> Iterator[Section]:
         Section("Not confirmed by the API server", _listed(report.unconfirmed), "bold yellow"),
         Section("Notes", _listed([*report.notes, *_masking_note(report)])),
     ]
-    return (section for section in sections if section.lines)
+    return (section for section in found if section.lines)
 
 
 def _is_removed_input(ref: Ref, verb: str) -> bool:
@@ -131,7 +123,11 @@ def _masking_note(report: Report) -> list[str]:
         effect for cluster in report.clusters for effect in (*cluster.effects, *cluster.pending, *cluster.refused)
     )
     masked = any(MASKED in (field.before, field.after) for effect in effects for field in effect.fields)
-    return ["values that may be secret are masked; --show-values prints them"] if masked else []
+    return (
+        ["values that may be secret are masked; --unmask VARIABLE prints one variable's, and --show-values all"]
+        if masked
+        else []
+    )
 
 
 def _listed(items: Sequence[str]) -> list[Text]:
@@ -149,11 +145,37 @@ def _schedule(schedule: Schedule) -> Iterator[Text]:
 
 
 def _names(refs: Sequence[Ref], lead: str = "  ") -> Text:
-    return text(lead, (some([f"{ref.namespace}/{ref.name}" for ref in refs], _NAMES_SHOWN), "blue"))
+    return text(lead, (some([f"{ref.namespace}/{ref.name}" for ref in refs], NAMES_SHOWN), "blue"))
 
 
-def _failures(messages: list[tuple[Ref, str]]) -> list[Text]:
-    return [line for message, refs in by_message(messages) for line in (_names(refs), text(f"    {message}"))]
+def _cluster_names(clusters: Sequence[ClusterReport], label: str | None) -> Iterator[Text]:
+    """Names Clusters. With a label, each of its values has a line, so that none hides among "52 more"."""
+    if label is None:
+        yield _names([cluster.ref for cluster in clusters])
+    for value, part in Report(clusters, group_by=label).by_label().items():
+        yield _names([each.ref for each in part.clusters], f"  {_labelled(label, value)} ({len(part.clusters):,}): ")
+
+
+def _labelled(label: str | None, value: str | None) -> str:
+    return f"no {label}" if value is None else f"{label}={value}"
+
+
+def _totals(report: Report) -> Iterator[Text]:
+    parts = {_labelled(report.group_by, value): part for value, part in report.by_label().items()}
+    for name, part in parts.items():
+        yield text((f"  {name.ljust(max(map(len, parts)))}  ", "bold"), headline(part))
+
+
+def _places(places: Sequence[str], indent: str) -> list[Text]:
+    return [text((f"{indent}at {some(places, _PLACES_SHOWN)}", "dim"))] if places else []
+
+
+def _failures(title: str, clusters: Sequence[ClusterReport], label: str | None, style: str = "bold red") -> Section:
+    lines: list[Text] = []
+    for message, alike in by_fault(clusters):
+        places = [*dict.fromkeys(each.fault_place for each in alike if each.fault_place)] if alike[1:] else []
+        lines += [*_cluster_names(alike, label), text(f"    {message}"), *_places(places, "    ")]
+    return Section(title, lines, style, [cluster.ref for cluster in clusters])
 
 
 def _group_title(each: Group) -> str:
@@ -161,9 +183,10 @@ def _group_title(each: Group) -> str:
     return f"{counted(len(each.clusters), 'Cluster')}, {fate}"
 
 
-def _group(each: Group, title: str) -> Section:
+def _group(each: Group, label: str | None, title: str) -> Section:
     lines = [line for entry in each.entries for line in _entry(entry)]
-    return Section(title, [_names([cluster.ref for cluster in each.clusters]), *lines])
+    refs = [cluster.ref for cluster in each.clusters]
+    return Section(title, [*_cluster_names(each.clusters, label), *lines], clusters=refs, is_group=True)
 
 
 def _entry(entry: Entry) -> Iterator[Text]:
@@ -179,22 +202,8 @@ def _entry(entry: Entry) -> Iterator[Text]:
         action = "edited" if (effect.role, effect.action) == (CLUSTER, Action.IN_PLACE) else effect.action
         yield text((f"{mark} {action}: ", style), (str(role), "bold"), kind, (later, "dim"))
     for cause, fields in itertools.groupby(effect.fields, key=lambda field: field.cause):
-        yield from (line for field in fields for line in _field(field))
+        yield from field_lines(fields)
         yield text((f"      cause: {cause}", "dim"))
     if effect.cause:
         yield text((f"    cause: {effect.cause}", "dim"))
-
-
-def _field(field: Field) -> Iterator[Text]:
-    name, sides = f"    {format_path(field.path)}", (field.before, field.after)
-    before, after = map(show_value, sides)
-    if field.before is ABSENT and field.after is ABSENT:
-        yield text(name)
-    elif all(isinstance(side, str) for side in sides) and any("\n" in side for side in sides):
-        yield text(name, ":")
-        for line in list(difflib.unified_diff(field.before.split("\n"), field.after.split("\n"), n=1, lineterm=""))[3:]:
-            yield text((f"        {line}", {"-": "red", "+": "green"}.get(line[0], "dim")))
-    elif len(before) + len(after) > _LONG_VALUES and ABSENT not in sides:
-        yield from (text(name, ":"), text((f"        {before}", "red")), text("      → ", (after, "green")))
-    else:
-        yield text(name, ": ", (before, "red"), " → ", (after, "green"))
+    yield from _places(effect.places, "      ")

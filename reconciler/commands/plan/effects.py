@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from api import keys
-from api.objects import FieldPath, Json, Object, Ref, name_of, same
-from reconciler.commands import masking
+from api.errors import InvalidObject, UserError
+from api.objects import FieldPath, Json, Object, Ref, dig, labels_of, name_of, same
+from reconciler.commands.masking import Mask, Masking
 from reconciler.commands.plan.report import Action, ClusterReport, Effect, Field, Write
 from reconciler.core import references
 from reconciler.core.desired.blueprint import Blueprint
@@ -21,6 +22,7 @@ from reconciler.core.plan.provenance import Link, chain, in_force, name_source, 
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Repair, Step, Update
 from reconciler.core.roles import CLUSTER, DEPLOYMENT, HEALTH_CHECK, Role
 from reconciler.core.simulate import inventory
+from reconciler.core.simulate.edits import OWN_EDIT
 from reconciler.core.simulate.operations import Operation
 from reconciler.core.simulate.simulation import Simulation
 from reconciler.sources.files.fileset import FileSet
@@ -44,28 +46,36 @@ _FIELD_CAUSES = {
 class Narrator:
     """Turns a simulation into its report."""
 
-    show_values: bool
+    masking: Masking
     files: FileSet  # Causes cite their lines.
 
     def report(self, result: Simulation) -> ClusterReport:
         cluster = result.subject.cluster
         if result.error:
-            report, cause = ClusterReport(Ref.of(cluster)), self.files.explain(result.error)
+            report, cause = self.failed(cluster, result.error), self.files.explain(result.error)
             if result.is_unknown:
                 return replace(report, not_evaluated=cause)
             return replace(report, fails_already=cause) if result.fails_already else replace(report, fails=cause)
+        mask = self.masking.of(_sides(result))
         return ClusterReport(
             Ref.of(cluster),
-            self._effects(result, result.caused, result.baseline),
-            self._effects(result, result.pending, {}),
+            self._effects(result, mask, result.caused, result.baseline),
+            self._effects(result, mask, result.pending, {}),
             result.machines,
             result.held_machines,
             tuple(write for step in result.writes for write in _writes(step, cluster)),
             needs_slot=bool(result.disruptions),
+            labels=labels_of(cluster),
         )
 
+    def failed(self, cluster: Object, error: UserError) -> ClusterReport:
+        """Begins the report of a Cluster that has an error."""
+        ref = Ref.of(cluster)
+        place = self.files.place(ref, error.path) if isinstance(error, InvalidObject) and error.ref == ref else ""
+        return ClusterReport(ref, labels=labels_of(cluster), fault_place=place)
+
     def _effects(
-        self, result: Simulation, operations: Sequence[Operation], old_drafts: Mapping[Role, Draft]
+        self, result: Simulation, mask: Mask, operations: Sequence[Operation], old_drafts: Mapping[Role, Draft]
     ) -> tuple[Effect, ...]:
         """Turns operations into effects. `old_drafts` are what was desired without the change."""
         by_object: dict[tuple[Role, str], list[Operation]] = {}
@@ -74,45 +84,56 @@ class Narrator:
         return tuple(
             effect
             for (role, _), own in by_object.items()
-            for effect in self._of_object(result, own, old_drafts.get(role))
+            for effect in self._of_object(result, mask, own, old_drafts.get(role))
         )
 
-    def _of_object(self, result: Simulation, operations: list[Operation], old: Draft | None) -> Iterator[Effect]:
+    def _of_object(
+        self, result: Simulation, mask: Mask, operations: list[Operation], old: Draft | None
+    ) -> Iterator[Effect]:
         first, last = operations[0], operations[-1]
         role, obj = last.step.role, last.step.object
         blank = Effect(role, obj["kind"], Action.IN_PLACE, held=last.held, waits=first.waits)
         for operation in operations:
             if not operation.changes:  # Whatever follows a creation is part of it.
                 action = Action.DELETES if isinstance(operation.step, Delete) else Action.CREATES
-                yield replace(blank, action=action, cause=self._why_whole(operation))
+                yield replace(
+                    blank, action=action, cause=self._why_whole(operation), places=self._places(operation, ())
+                )
                 if isinstance(operation.step, Create) and (fate := operation.fate(operation.step.ruling)).impact:
                     yield replace(blank, action=_ACTIONS[fate.impact], cause=fate.remark)
                 return
         by_action: dict[Action, list[Field]] = {}
         remarks: dict[str, None] = {}
+        places: dict[Action, list[str]] = {}
         for change, operation in _net(operations):
             if change.alters_value or change.before is ABSENT:
                 action, remark = _action(operation, change)
-                by_action.setdefault(action, []).extend(self._fields(result, operation, change, old, remark))
+                by_action.setdefault(action, []).extend(self._fields(result, mask, operation, change, old, remark))
+                places.setdefault(action, []).extend(self._places(operation, change.path))
             elif role != CLUSTER:
                 remarks[_why_unchanged(operation, change)] = None
                 by_action.setdefault(Action.IN_PLACE, [])
         for action in Action:
             if action in by_action:
                 cause = "; ".join(remarks) if action is Action.IN_PLACE else ""
-                yield replace(blank, action=action, fields=tuple(by_action[action]), cause=cause)
+                cited = tuple(dict.fromkeys(places.get(action, ())))
+                yield replace(blank, action=action, fields=tuple(by_action[action]), cause=cause, places=cited)
+
+    def _places(self, operation: Operation, path: FieldPath) -> tuple[str, ...]:
+        """Returns where the files have a new Cluster, or a field that they edit in one."""
+        ref = Ref.of(operation.step.object)
+        if ref not in self.files.documents or (operation.cause != OWN_EDIT if path else operation.step.role != CLUSTER):
+            return ()
+        return (self.files.place(ref, _by_index(path, self.files.reader.objects[ref])),)
 
     def _fields(
-        self, result: Simulation, operation: Operation, change: Change, old: Draft | None, remark: str
+        self, result: Simulation, mask: Mask, operation: Operation, change: Change, old: Draft | None, remark: str
     ) -> Iterator[Field]:
         role, new = operation.step.role, operation.draft
         cause = (operation.cause or self._why(role, change, new, old)) + remark
         for was_at, path, before, after in _leaves(change.path, change.path, change.before, change.after):
-            if self.show_values:
-                yield Field(path, before, after, cause)
-            else:
-                sides = masking.shown(role, was_at, before, old), masking.shown(role, path, after, new)
-                yield Field(_masked_path(result, path, new), *sides, cause)
+            sides = mask.shown(role, was_at, before, old), mask.shown(role, path, after, new)
+            yield Field(path if mask.everything else _masked_path(result, mask, path, new), *sides, cause)
 
     def _why_whole(self, operation: Operation) -> str:
         role = operation.step.role
@@ -137,19 +158,25 @@ class Narrator:
         # A value that was there all along and is only now visible is not the cause.
         uncovered = old and not _besides(fresh, chain(old, change.path))
         if gone and (uncovered or change.after is ABSENT):
-            return "no longer set by " + self._names(gone, located=False)
-        return self._names(fresh or now) or "no input sets it any more"
+            return "no longer set by " + self._names(gone, None)
+        return self._names(fresh or now, change.path) or "no input sets it any more"
 
-    def _names(self, links: Sequence[Link], *, located: bool = True) -> str:
-        sources = (link.write.source for link in links)
-        return "; ".join(dict.fromkeys(self._name(source, located=located) for source in sources))
+    def _names(self, links: Sequence[Link], path: FieldPath | None) -> str:
+        """Names sources, with the place where each has the field at `path`."""
+
+        def name(link: Link) -> str:
+            source = link.write.source
+            if path and not source.patch:
+                source = source.below(*path[len(link.write.path) :])
+            return self._name(source, located=path is not None)
+
+        return "; ".join(dict.fromkeys(map(name, links)))
 
     def _name(self, source: Source, *, located: bool = True) -> str:
         # Each Cluster has its own file position, which would keep Clusters with the same change apart.
+        located = located and source.layer is not Layer.TOPOLOGY
         place = self.files.place(source.ref, source.path) if located and source.ref else ""
-        text = (
-            f"{name_source(source)} at {place}" if place and source.layer is not Layer.TOPOLOGY else name_source(source)
-        )
+        text = f"{name_source(source)} at {place}" if place else name_source(source)
         names = variables_read(source)
         return f"{text}, from variable{'s' if names[1:] else ''} {', '.join(names)}" if names else text
 
@@ -169,16 +196,32 @@ def _besides(links: Sequence[Link], others: Sequence[Link]) -> list[Link]:
     return [link for link in links if not any(same(link.contribution, other.contribution) for other in others)]
 
 
-def _masked_path(result: Simulation, path: FieldPath, draft: Draft | None) -> FieldPath:
-    """Masks the keys that come from a variable, before the change or after it."""
-    sides = [
+def _by_index(path: FieldPath, value: Json) -> FieldPath:
+    """Turns a Cluster's path whose workers and variables go by name into one with indices."""
+    if not path or not isinstance(value, dict | list):
+        return ()
+    if isinstance(value, dict):
+        return (path[0], *_by_index(path[1:], value.get(path[0])))
+    for index, entry in enumerate(value):
+        if dig(entry, "name") == path[0]:
+            return (index, *_by_index(("value", *path[1:]) if "value" in entry else path[1:], entry))
+    return ()
+
+
+def _sides(result: Simulation) -> list[tuple[Object, Blueprint]]:
+    return [
         (each.cluster, each.blueprint)
         for each in (result.subject, result.before)
         if each and isinstance(each.blueprint, Blueprint)
     ]
+
+
+def _masked_path(result: Simulation, mask: Mask, path: FieldPath, draft: Draft | None) -> FieldPath:
+    """Masks the keys that come from a variable, before the change or after it."""
+    sides = _sides(result)
     if draft is None:
-        return privacy.masked_cluster_path(path, [blueprint for _, blueprint in sides])
-    masked = [privacy.masked_path(path, draft, blueprint, cluster) for cluster, blueprint in sides]
+        return privacy.masked_cluster_path(path, [blueprint for _, blueprint in sides], mask.variables)
+    masked = [privacy.masked_path(path, draft, blueprint, cluster, mask.variables) for cluster, blueprint in sides]
     return tuple(
         next((each for each in steps if each != steps[0]), steps[0]) for steps in zip(path, *masked, strict=True)
     )

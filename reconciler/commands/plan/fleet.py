@@ -1,12 +1,13 @@
 """`plan` against a management cluster: every Cluster that the files reach, with them and without."""
 
 import asyncio
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 from api.errors import Transient, UserError
 from api.objects import Object, Ref
-from reconciler.commands.plan import inputs
+from reconciler.commands.masking import Masking
+from reconciler.commands.plan import inputs, pruning
 from reconciler.commands.plan.effects import Narrator
 from reconciler.commands.plan.notes import Pair, new_rules, old_defaults, order_of_applying
 from reconciler.commands.plan.overlay import FileOverlay
@@ -32,31 +33,36 @@ _UPSTREAM = "Cluster API's own topology controller is in charge, and it ignores 
 @dataclass(frozen=True)
 class Options:
     gates: Gates
-    show_values: bool
+    masking: Masking
     progress: Callable[[str], None]
+    removed: Mapping[Ref, Object] = field(default_factory=dict)  # What only the earlier files have.
 
 
 async def plan_live(snapshot: Snapshot, files: FileSet, options: Options) -> Report:
-    if not (given := inputs.relevant(files)):
+    if not (given := inputs.relevant(files)) and not options.removed:
         raise UserError("the files hold no ClusterClass, template or Cluster")
     options.progress("Reading classes and Clusters")
-    namespaces = await _read(snapshot, given, inputs.rules(files))
+    namespaces = await _read(snapshot, given, options.removed, inputs.rules(files))
+    pruned = await pruning.still_stored(snapshot, options.removed, everywhere=None in namespaces)
     rollouts = await load_rollouts(snapshot.client, None if namespaces[1:] else namespaces[0])
     managers = await list_managers(snapshot.client)
     options = replace(options, gates=gates_beside(managers or (), options.gates))
-    report = await _FleetPlan(snapshot, files, given, namespaces, rollouts, options).run()
+    report = await _FleetPlan(snapshot, files, given, pruned, namespaces, rollouts, options).run()
     relies_on_us = report.schedules or any(effect.held for each in report.clusters for effect in each.effects)
     return replace(report, unconfirmed=[*report.unconfirmed, _WHO]) if managers is None and relies_on_us else report
 
 
-async def _read(snapshot: Snapshot, given: dict[Ref, Object], rules: list[Object]) -> list[str | None]:
+async def _read(
+    snapshot: Snapshot, given: dict[Ref, Object], removed: Collection[Ref], rules: list[Object]
+) -> list[str | None]:
     """Gives the namespaces that could be read, or None for all: a class may have Clusters in any."""
-    snapshot.keep_whole(given)
+    snapshot.keep_whole({*given, *removed})
     await snapshot.read_crds(rules)
     namespaces: list[str | None] = [None]
     await snapshot.load([CLUSTER, CLUSTER_CLASS], namespaces)
     if snapshot.failure(CLUSTER, None) or snapshot.failure(CLUSTER_CLASS, None):
-        namespaces = [*sorted({ref.namespace for ref in (*given, *filter(None, map(class_of, given.values())))})]
+        refs = *given, *removed, *filter(None, map(class_of, given.values()))
+        namespaces = [*sorted({ref.name if ref.kind == "Namespace" else ref.namespace for ref in refs} - {""})]
         await snapshot.require([CLUSTER, CLUSTER_CLASS], namespaces)
     for ref, obj in given.items():
         await snapshot.require([(obj["apiVersion"], ref.kind)], [None if None in namespaces else ref.namespace])
@@ -69,6 +75,7 @@ class _FleetPlan:
         snapshot: Snapshot,
         files: FileSet,
         given: dict[Ref, Object],
+        pruned: Collection[Ref],
         namespaces: Collection[str | None],
         rollouts: Rollouts,
         options: Options,
@@ -76,11 +83,12 @@ class _FleetPlan:
         self._snapshot, self._files, self._given, self._namespaces = snapshot, files, given, namespaces
         self._rollouts, self._options = Rollouts(binding=False) if options.gates.upstream else rollouts, options
         self._dry_runs = DryRuns(snapshot)
-        self._overlay = FileOverlay(snapshot, files, given, self._dry_runs)
+        self._overlay = FileOverlay(snapshot, files, given, pruned, self._dry_runs)
+        self._deleted = {ref for ref in pruned if ref[:2] == inputs.CLUSTER_KIND}
         self._before, self._after = (
             Classes(snapshot, reader, everywhere=None in namespaces) for reader in (snapshot, self._overlay.reader)
         )
-        self._narrator = Narrator(options.show_values, files)
+        self._narrator = Narrator(options.masking, files)
 
     async def run(self) -> Report:
         overlay = self._overlay
@@ -94,7 +102,7 @@ class _FleetPlan:
         paced = (pair[1].cluster for pair, report in zip(pairs, clusters, strict=True) if self._is_paced(pair, report))
         schedules = self._rollouts.schedules(paced)
         return Report(
-            clusters,
+            [*clusters, *await self._deletions()],
             overlay.edits,
             errors,
             self._unconfirmed(),
@@ -110,6 +118,13 @@ class _FleetPlan:
             strays,
         )
 
+    async def _deletions(self) -> list[ClusterReport]:
+        removed, everywhere = self._options.removed, None in self._namespaces
+        return [
+            await pruning.deletion(self._snapshot, ref, is_in_files=ref in removed, everywhere=everywhere)
+            for ref in sorted(self._deleted)
+        ]
+
     def _unconfirmed(self) -> list[str]:
         found = [*dict.fromkeys(self._overlay.unconfirmed), *self._dry_runs.unconfirmed(), *self._rollouts.notes]
         if names := ", ".join(filter(None, self._namespaces)):
@@ -123,7 +138,7 @@ class _FleetPlan:
         for ref, obj in self._given.items():
             if ref[:2] == inputs.CLUSTER_KIND and (class_of(obj) or class_of(self._snapshot.whole.get(ref, obj))):
                 found.add(ref)
-        return sorted(found)
+        return sorted(found - self._deleted)
 
     async def _pair(self, ref: Ref) -> Pair:
         old, new = (reader.get(*CLUSTER, *ref[2:]) for reader in (self._snapshot, self._overlay.reader))

@@ -9,6 +9,7 @@ from reconciler.commands.plan.report import Action, ClusterReport, Effect
 from reconciler.core.simulate.machines import Machines
 
 _ANY_CLUSTER, _ANY_WORKER = "<cluster>", "<worker>"
+_OWN_INDEX = re.compile(r"(topology\.variables|overrides|topology\.workers\.\w+)\[\d+\]")
 _GRAVITY = {action: rank for rank, action in enumerate(Action)}
 
 
@@ -44,14 +45,21 @@ def group(clusters: Iterable[ClusterReport], effects_of: Callable[[ClusterReport
     return sorted(groups, key=lambda each: (_rank(each.entries[0]), -len(each.clusters)))
 
 
-def by_message(messages: Iterable[tuple[Ref, str]]) -> list[tuple[str, list[Ref]]]:
-    """Groups Clusters whose messages differ only in their own names."""
-    found: dict[str, list[tuple[Ref, str]]] = {}
-    for ref, message in messages:
-        if message:
-            general = re.sub(_word(f"{ref.namespace}/{ref.name}"), _ANY_CLUSTER, message)
-            found.setdefault(general, []).append((ref, message))
-    return [(general if own[1:] else own[0][1], [ref for ref, _ in own]) for general, own in found.items()]
+def by_fault(clusters: Iterable[ClusterReport]) -> list[tuple[str, list[ClusterReport]]]:
+    """Groups Clusters whose failures differ only in their own names and in where their files have the fault."""
+    found: dict[str, list[tuple[str, ClusterReport]]] = {}
+    for cluster in clusters:
+        ref, message = cluster.ref, cluster.fault.removeprefix(f"{cluster.fault_place}: ")
+        message = re.sub(_word(f"{ref.namespace}/{ref.name}"), _ANY_CLUSTER, message)
+        key = re.sub(_word(ref.name), _ANY_CLUSTER, _OWN_INDEX.sub(r"\1[*]", message))
+        found.setdefault(key, []).append((message, cluster))
+    return [(_shared(key, own), [cluster for _, cluster in own]) for key, own in found.items()]
+
+
+def _shared(key: str, own: Sequence[tuple[str, ClusterReport]]) -> str:
+    """Returns the most exact message that is true of all."""
+    (first, cluster), *others = own
+    return cluster.fault if not others else first if all(message == first for message, _ in others) else key
 
 
 def _entries(alike: Iterable[list[tuple[Effect, Effect]]]) -> list[Entry]:
@@ -59,6 +67,7 @@ def _entries(alike: Iterable[list[tuple[Effect, Effect]]]) -> list[Entry]:
     for pairs in alike:
         first, general = pairs[0]
         effect = first if all(each.fields == first.fields for each, _ in pairs) else general
+        effect = replace(effect, places=tuple(dict.fromkeys(place for each, _ in pairs for place in each.places)))
         entries.append(Entry(effect, tuple(sorted({each.role.name for each, _ in pairs} - {""}))))
     return sorted(entries, key=_rank)
 

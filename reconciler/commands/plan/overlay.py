@@ -34,17 +34,22 @@ from reconciler.sources.snapshot import Classes, Snapshot
 class FileOverlay:
     """Overlays files on a snapshot, which must have loaded the Clusters, the classes and the given objects' kinds."""
 
-    def __init__(self, snapshot: Snapshot, files: FileSet, given: dict[Ref, Object], dry_runs: DryRuns) -> None:
+    def __init__(
+        self, snapshot: Snapshot, files: FileSet, given: dict[Ref, Object], pruned: Collection[Ref], dry_runs: DryRuns
+    ) -> None:
         self._snapshot, self._files, self._given, self._dry_runs = snapshot, files, given, dry_runs
         self.reader = Overlay(snapshot)
-        self.edits: list[Edit] = []
+        self.edits = [Edit(ref, "removed") for ref in pruned]
+        for ref in pruned:
+            self.reader.remove(ref)
         self.errors: list[str] = []
         self.unconfirmed: list[str] = []
         self.notes: list[str] = []
         self._takers: list[Object] = []  # The Clusters that lose a stored default.
         classes = {Ref.of(each): each for each in snapshot.all(CLUSTER_CLASS)}
         classes |= {ref: obj for ref, obj in given.items() if ref[:2] == inputs.CLASS_KIND}
-        parts = {ref: {ref, *_templates_of(obj)} & given.keys() for ref, obj in classes.items()}
+        edited = {*given, *pruned}
+        parts = {ref: {ref, *_templates_of(obj)} & edited for ref, obj in classes.items()}
         # Each class that is among the files or has a template among them, with those of its parts that are.
         self.classes = {ref: own for ref, own in parts.items() if own}
 

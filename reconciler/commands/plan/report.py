@@ -1,7 +1,7 @@
 """What `plan` found, as data. Values in it are masked already."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -43,6 +43,8 @@ class Effect:
     cause: str = ""  # For a creation, a deletion, or a change of owner alone.
     held: str = ""  # Why it does not happen until someone acts.
     waits: str = ""  # Why it does not happen at once, if it then goes ahead by itself.
+    # Where the Cluster's own edits are written. Each Cluster has its own, so they do not tell changes apart.
+    places: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
 
 class Write(NamedTuple):
@@ -67,6 +69,12 @@ class ClusterReport:
     fails_already: str = ""
     not_evaluated: str = ""
     strays: tuple[Ref, ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    fault_place: str = ""  # What the cause of its failure begins with, if the fault is in the Cluster's own file.
+
+    @property
+    def fault(self) -> str:
+        return self.fails or self.not_evaluated or self.fails_already
 
 
 class Edit(NamedTuple):
@@ -85,6 +93,16 @@ class Report:
     notes: Sequence[str] = ()
     schedules: Sequence[Schedule] = ()
     strays: Sequence[Ref] = ()  # Of Clusters that are gone.
+    is_sampled: bool = False  # The Clusters are made up, since the files have none.
+    group_by: str | None = None  # The label to total by.
+
+    def by_label(self) -> dict[str | None, "Report"]:
+        """Splits the Clusters by their value of `group_by`. Those without the label come last."""
+        found: dict[str | None, list[ClusterReport]] = {}
+        for cluster in self.clusters if self.group_by else ():
+            found.setdefault(cluster.labels.get(self.group_by or ""), []).append(cluster)
+        order = sorted(found, key=lambda value: (value is None, str(value)))
+        return {value: Report(found[value]) for value in order}
 
     @property
     def changing(self) -> list[ClusterReport]:

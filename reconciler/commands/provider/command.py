@@ -23,7 +23,8 @@ app = App(name="provider", help="Customise a provider's released components.")
 @app.command
 def render(
     *,
-    file: Annotated[str, Parameter(name=["--filename", "-f"], allow_leading_hyphen=True)],
+    file: Annotated[str | None, Parameter(name=["--filename", "-f"], allow_leading_hyphen=True)] = None,
+    kustomize: Annotated[str | None, Parameter(name=["--kustomize", "-k"])] = None,
     components: Annotated[str, Parameter(allow_leading_hyphen=True)],
 ) -> None:
     """Print a provider's components with a document's customisations, CRDs first.
@@ -32,12 +33,16 @@ def render(
     ----------
     file
         The file with the provider document (operator.cluster.x-k8s.io), or - for standard input.
+    kustomize
+        A folder that builds to the provider document, in place of -f.
     components
         The provider's released components, or -. Placeholders in them are filled from the environment.
     """
     if file == components == "-":
         raise UserError("only one of -f and --components can be standard input")
-    document, others = _the_provider(file)
+    if not (given := file or kustomize) or (file and kustomize):
+        raise UserError("give the provider document with one of -f and -k")
+    document, others = _the_provider(given, read([given]) if file else read([], kustomize=[given]))
     parts = read_whole([components], substitute=os.environ)
     provider = _parsed(document)
     try:
@@ -52,9 +57,8 @@ def render(
     sys.stdout.buffer.write(dump_all(rendered.objects).encode())
 
 
-def _the_provider(file: str) -> tuple[Document, Sequence[Document]]:
+def _the_provider(file: str, documents: Sequence[Document]) -> tuple[Document, Sequence[Document]]:
     """Returns the file's one provider document, and the other objects in that file."""
-    documents = read([file])
     providers = [document for document in documents if versions.is_provider(document.object)]
     if not providers:
         raise UserError(f"{file}: holds no provider document (a kind of {versions.GROUP})")

@@ -1,7 +1,7 @@
 """Which sources carry a variable's value, and which keys of a field's path may therefore be one."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from api.objects import FieldPath, Json, Object, dig
 from reconciler.core.desired import variables
@@ -12,12 +12,14 @@ from reconciler.core.plan.provenance import value_at
 from reconciler.core.plan.redact import MASK, redact
 
 
-def is_private(source: Source) -> bool:
-    """Returns whether it may carry a variable's value, as the Cluster's built-in annotations also may."""
-    return bool(source.extension) or _reads_values(source.reads)
+def is_private(source: Source, shown: Collection[str] = ()) -> bool:
+    """Returns whether it may carry a built-in annotation, or the value of a variable other than those `shown`."""
+    return bool(source.extension) or _reads_values(source.reads, shown)
 
 
-def masked_path(path: FieldPath, draft: Draft, blueprint: Blueprint, cluster: Object) -> FieldPath:
+def masked_path(
+    path: FieldPath, draft: Draft, blueprint: Blueprint, cluster: Object, shown: Collection[str] = ()
+) -> FieldPath:
     """Masks the keys that a patch may have made from a variable. The class's own words stay.
 
     Every patch for the object's kind counts, so a key stays masked while a disabled patch's field is removed.
@@ -26,13 +28,14 @@ def masked_path(path: FieldPath, draft: Draft, blueprint: Blueprint, cluster: Ob
     for selector, operations in (each for patch in blueprint.patches for each in patch.definitions):
         for operation in operations if selector.kind in kinds else ():
             at = operation.path if draft.role.is_copy else operation.path[2:]
-            if _is_below(path, at) and _reads_values(operation.value.reads):
+            if _is_below(path, at) and _reads_values(operation.value.reads, shown):
                 path = _masked_from(len(at), path, [blueprint], str(value_at(blueprint.object, operation.value.at)))
     # Nothing says what an extension's keys are made from, or those of a patch that has left the class.
     if path[0] == "spec" and (
         value_at(draft.object, path) is ABSENT or any(each.source.extension for each in draft.writes)
     ):
-        values = [each.get("value") for *_, entries in variables.value_lists(cluster) for each in entries]
+        entries = (each for *_, entries in variables.value_lists(cluster) for each in entries)
+        values = [each.get("value") for each in entries if each["name"] not in shown]
         own_keys = set(_keys(values)) - set(_property_names(list(blueprint.variables)))
         path = (
             *path[:2],
@@ -41,12 +44,18 @@ def masked_path(path: FieldPath, draft: Draft, blueprint: Blueprint, cluster: Ob
     return path
 
 
-def masked_cluster_path(path: FieldPath, blueprints: Iterable[Blueprint]) -> FieldPath:
+def masked_cluster_path(path: FieldPath, blueprints: Iterable[Blueprint], shown: Collection[str] = ()) -> FieldPath:
     """Masks the keys within a variable's value, unless its schema names them. Lists of variables go by name."""
+    depth = variable_depth(path)
+    return _masked_from(depth, path, blueprints, "") if depth and path[depth - 1] not in shown else path
+
+
+def variable_depth(path: FieldPath) -> int:
+    """Returns how many steps of a Cluster's path, whose lists go by name, lead to a variable's value. 0 if none do."""
     if path[:3] == variables.VARIABLES:
-        return _masked_from(4, path, blueprints, "")
-    at = next((at for at in range(3, len(path)) if path[at : at + 2] == ("variables", "overrides")), None)
-    return _masked_from(at + 3, path, blueprints, "") if at and path[:2] == variables.TOPOLOGY else path
+        return 4 if path[3:] else 0
+    at = next((at for at in range(3, len(path) - 2) if path[at : at + 2] == ("variables", "overrides")), None)
+    return at + 3 if at and path[:2] == variables.TOPOLOGY else 0
 
 
 def _masked_from(depth: int, path: FieldPath, blueprints: Iterable[Blueprint], template: str) -> FieldPath:
@@ -82,8 +91,8 @@ def _keys(value: Json) -> Iterator[str]:
         yield from _keys(each)
 
 
-def _reads_values(reads: Iterable[tuple[str, ...]]) -> bool:
+def _reads_values(reads: Iterable[tuple[str, ...]], shown: Collection[str]) -> bool:
     def is_plain_builtin(path: tuple[str, ...]) -> bool:
         return path[:1] == ("builtin",) and len(path) > 2 and (path[2] != "metadata" or path[3:4] == ("labels",))
 
-    return not all(map(is_plain_builtin, reads))
+    return not all(is_plain_builtin(path) or (path and path[0] in shown) for path in reads)

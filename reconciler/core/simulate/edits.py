@@ -10,6 +10,7 @@ from reconciler.core.plan.steps import Update
 from reconciler.core.roles import CLUSTER
 from reconciler.core.simulate.operations import Operation, cluster_changes
 
+OWN_EDIT = "the Cluster's own edit"
 LIVE_CLASS = (
     "Cluster API reads this from the live class: it reaches every Cluster at once, and no pin or undo changes that"
 )
@@ -36,7 +37,7 @@ def edits(before: tuple[Object, Object], after: tuple[Object, Object], *, is_ass
 
     own = [each for each in cluster_changes(old, new) if each.in_spec or each.path[:2] in _METADATA]
     if own := [ruled(each) for each in own if each.path[-1] not in _COPIES]:
-        yield operation("the Cluster's own edit", *own)
+        yield operation(OWN_EDIT, *own)
     if not old_class or not new_class:
         return
     was, now = (dig(cluster, *_GATES) or dig(cls, *_GATES, default=ABSENT) for cluster, cls in (before, after))

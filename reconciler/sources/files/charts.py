@@ -1,10 +1,25 @@
-"""Keeps the sources of Helm charts from being read as objects."""
+"""Keeps the sources of Helm charts from being read as objects, and finds the template behind Helm's output."""
 
+import bisect
+import re
+from collections.abc import Callable
 from pathlib import Path
 
 from api.errors import UserError
 from reconciler.sources.files.relevance import may_hold_input
 from reconciler.sources.files.sources import Source, read_source
+
+_SEPARATOR = re.compile(r"(?:\A(?!---)|^---(?!\S).*\n)(?:# Source: (\S.*?)\s*$)?", re.MULTILINE)
+
+
+def templates_by_line(text: str) -> Callable[[int], str]:
+    """Returns a function from a line to the template in its document's `# Source:` comment, if that has one."""
+    lines, names, line, end = [0], [""], 1, 0
+    for match in _SEPARATOR.finditer(text) if "# Source: " in text else ():
+        line, end = line + text.count("\n", end, match.start()), match.start()
+        lines.append(line)
+        names.append(match[1] or "")
+    return lambda line: names[bisect.bisect_right(lines, line) - 1]
 
 
 def without_chart_sources(found: list[Source]) -> list[Source]:

@@ -1,10 +1,12 @@
 """Finds the objects that files define more than once."""
 
+import os
 from collections.abc import Sequence
 
 from api import keys
 from api.objects import Ref, dig, same
 from reconciler.sources.files.document import Document
+from reconciler.sources.files.kustomization import FILE_NAMES
 from reconciler.sources.files.relevance import is_input
 
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
@@ -42,4 +44,6 @@ def is_read(document: Document, groups: set[str]) -> bool:
 
 def conflict(first: Document) -> str:
     """Describes the fault of a later definition, and its remedy."""
+    if os.path.basename(first.file) in FILE_NAMES:
+        return f"is also built by {first.file}, and differs; give each its own namespace, or give only one with -k"
     return f"is also at {first.where()}, and differs; rename one, or give only one of their folders with -f"

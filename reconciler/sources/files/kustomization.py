@@ -53,6 +53,13 @@ class Kustomization:
             if isinstance(name := dig(entry, "path", default=entry), str):
                 yield self._path(name)
 
+    def patches(self) -> Iterator[tuple[FieldPath, Json, str, str]]:
+        """Yields each patch's field and target, with its file or else its text."""
+        for at, entry in self._entries(*_PATCHES):
+            if isinstance(given := dig(entry, "patch") or dig(entry, "path") or entry, str):
+                file, text = ("", given) if _is_inline(given) else (self._path(given), "")
+                yield (*at, "patch"), dig(entry, "target"), file, text
+
     def changes(self, inputs: Sequence[Object]) -> Iterator[FieldPath]:
         """Yields each field that changes one of `inputs`, or that names a kind from which Clusters are computed."""
         settings = self.document.object
@@ -83,7 +90,7 @@ class Kustomization:
         """Returns the documents of a file that it names, or of inline text. A list gives its items."""
         if not isinstance(given, str):
             return []
-        is_inline = "\n" in given or ": " in given or given.startswith(("{", "["))
+        is_inline = _is_inline(given)
         file = self.document.file if is_inline else self._path(given)
         text = given if is_inline else read_source(file).text
         try:
@@ -101,6 +108,14 @@ class Kustomization:
 
     def _path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.directory, name))
+
+
+def kustomization_in(directory: str) -> str | None:
+    return next((file for name in FILE_NAMES if os.path.isfile(file := os.path.join(directory, name))), None)
+
+
+def _is_inline(patch: str) -> bool:
+    return "\n" in patch or ": " in patch or patch.startswith(("{", "["))
 
 
 def is_flux(obj: Object) -> bool:
@@ -128,12 +143,14 @@ def _selects(target: Json, inputs: Sequence[Object]) -> bool:
     # Other projects have a kind Cluster too, so without a group only the objects themselves can tell.
     if (group or kind != "Cluster") and is_input_kind(str(group) if group else None, kind):
         return True
-    return any(
-        _matches(group, group_of(obj["apiVersion"]))
-        and _matches(kind, obj["kind"])
-        and _matches(target.get("name"), obj["metadata"]["name"])
-        for obj in inputs
-    )
+    return any(may_select(target, obj) for obj in inputs)
+
+
+def may_select(target: Json, obj: Object) -> bool:
+    """Reports whether a target's group, kind and name match an object."""
+    found = group_of(str(obj.get("apiVersion"))), obj.get("kind"), dig(obj, "metadata", "name")
+    wanted = (dig(target, key) for key in ("group", "kind", "name"))
+    return all(map(_matches, wanted, map(str, found)))
 
 
 def _matches(pattern: Json, text: str) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from api.errors import UserError
 from api.objects import FieldPath, Object, Ref, format_path
 from reconciler.sources.files.document import Document
-from reconciler.sources.files.kustomization import FILE_NAMES, Kustomization, flux_changes, is_flux
+from reconciler.sources.files.kustomization import FILE_NAMES, Kustomization, flux_changes, is_flux, kustomization_in
 from reconciler.sources.files.relevance import is_input
 from reconciler.sources.files.sources import Source, read_source
 
@@ -65,7 +65,7 @@ class Overlays:
         above = above | {self._real(each.directory)}
         reached: list[Document] = []
         for at, path in each.listed():
-            nested = next((file for name in FILE_NAMES if os.path.isfile(file := os.path.join(path, name))), None)
+            nested = kustomization_in(path)
             if nested and self._real(path) not in above:
                 child = self._loaded.get(self._real(nested)) or self._load(read_source(nested))
                 reached += self._build(child, [*inherited, *reached] if child.is_component else [], above)
@@ -91,7 +91,7 @@ class Overlays:
         return self._inputs[real]
 
     def _note(self, each: Kustomization, at: FieldPath, cause: str) -> None:
-        remedy = f"if it holds a Cluster, class or template, give the output of `kustomize build {each.directory}`"
+        remedy = f"if it holds a Cluster, class or template, use -k {each.directory}"
         self.notes[f"{each.document.where(at)}: {format_path(at)}: {cause}, so it was not read; {remedy}"] = None
 
 
@@ -106,5 +106,5 @@ def _check_flux(documents: Sequence[Document], inputs: Sequence[Object]) -> None
 
 def _refusal(each: Kustomization, at: FieldPath, cause: str, other_remedy: str) -> UserError:
     where = ": ".join(filter(None, (each.document.where(at), format_path(at))))
-    remedy = f"run `kustomize build {each.directory}` and give its output with -f -"
+    remedy = f"use -k {each.directory} to run `kustomize build {each.directory}`"
     return UserError(f"{where}: {cause}; {remedy}" + (f", or {other_remedy}" if other_remedy else ""))

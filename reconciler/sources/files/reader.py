@@ -6,14 +6,16 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from api.errors import UserError
 from api.objects import FieldPath, Json, Object, dig, format_path, group_of, put
 from api.text import printable
 from reconciler.compat import goyaml
 from reconciler.sources.files import jsonstream
-from reconciler.sources.files.charts import without_chart_sources
-from reconciler.sources.files.document import Document
+from reconciler.sources.files.builds import build
+from reconciler.sources.files.charts import templates_by_line, without_chart_sources
+from reconciler.sources.files.document import Document, Place
 from reconciler.sources.files.kustomization import FILE_NAMES
 from reconciler.sources.files.overlays import Overlays
 from reconciler.sources.files.placeholders import Template, hint_for
@@ -38,20 +40,31 @@ _SUSPECTS = {
 
 
 def read(
-    paths: Sequence[str], *, namespace: str | None = None, substitute: Mapping[str, str] | None = None
+    paths: Sequence[str],
+    *,
+    kustomize: Sequence[str] = (),
+    namespace: str | None = None,
+    substitute: Mapping[str, str] | None = None,
+    quiet: bool = False,
 ) -> list[Document]:
-    """Returns the objects in files, directories and `-`, in order. With `substitute`, placeholders take its values.
+    """Returns the objects in files, directories and `-`, in order, then those that the `kustomize` folders build to.
 
-    Raises UserError for a folder whose Clusters, classes or templates only kustomize or Helm can give.
+    With `substitute`, placeholders take its values. Raises UserError for one of `paths` whose
+    Clusters, classes or templates only kustomize or Helm can give.
     """
     found = without_chart_sources(sources(paths))
-    reader = _Reader(namespace, substitute)
-    overlays = Overlays(found, lambda source: _parse(source, None), _Reader(namespace, substitute).objects)
+    reader = _Reader(namespace, substitute, quiet=quiet)
+    overlays = Overlays(
+        found, partial(_parse, origins=None, quiet=quiet), _Reader(namespace, substitute, quiet=quiet).objects
+    )
     found = [source for source in found if not overlays.is_settings(source)]
     if substitute is not None:
         _check_set([Template(source.file, source.text) for source in found if _matters(source)], substitute)
     documents = [document for source in found for document in reader.objects(source)]
     overlays.check(documents)
+    documents += _built(kustomize, reader.objects)
+    if quiet:
+        return documents
     for note in overlays.notes:
         _warn(note)
     if reader.skipped:
@@ -60,17 +73,27 @@ def read(
     return documents
 
 
+def _built(folders: Sequence[str], objects: Callable[[Source], list[Document]]) -> list[Document]:
+    def whole(source: Source) -> list[Document]:
+        return objects(replace(source, named=True)) if source.text.strip() else []
+
+    def parse(source: Source) -> list[Document]:
+        return [item for document in _parse(source, None, quiet=True) for item in _flatten(document)]
+
+    return [document for folder in dict.fromkeys(folders) for document in build(folder, whole, parse)]
+
+
 class _Reader:
     """Reads one file at a time. One that cannot be read, and does not matter, is skipped with its error kept."""
 
-    def __init__(self, namespace: str | None, substitute: Mapping[str, str] | None) -> None:
-        self._namespace, self._substitute = namespace, substitute
+    def __init__(self, namespace: str | None, substitute: Mapping[str, str] | None, *, quiet: bool) -> None:
+        self._namespace, self._substitute, self._quiet = namespace, substitute, quiet
         self.skipped: list[str] = []
 
     def objects(self, source: Source) -> list[Document]:
         try:
             text = (source, None) if self._substitute is None else next(_filled([source], self._substitute))
-            documents = _objects(*text)
+            documents = _objects(*text, quiet=self._quiet)
         except UserError as error:
             if _matters(source):
                 raise
@@ -87,11 +110,16 @@ def _warn(message: str) -> None:
     print(f"warning: {printable(message)}", file=sys.stderr)
 
 
-def read_whole(paths: Sequence[str], *, substitute: Mapping[str, str] | None = None) -> list[Document]:
+def read_whole(
+    paths: Sequence[str], *, kustomize: Sequence[str] = (), substitute: Mapping[str, str] | None = None
+) -> list[Document]:
     """Reads like `read`, but a file with any object gives all its documents, and each must have a type and a name."""
-    found = sources(paths)
-    texts = [(source, None) for source in found] if substitute is None else _filled(found, substitute)
-    return [document for source, origins in texts for document in _all_documents(source, origins)]
+
+    def objects(*found: Source) -> list[Document]:
+        texts = [(source, None) for source in found] if substitute is None else _filled(list(found), substitute)
+        return [document for source, origins in texts for document in _all_documents(source, origins)]
+
+    return [*objects(*sources(paths)), *_built(kustomize, objects)]
 
 
 def _all_documents(source: Source, origins: list[int] | None) -> list[Document]:
@@ -120,8 +148,8 @@ def _filled(found: list[Source], values: Mapping[str, str]) -> Iterator[tuple[So
         yield replace(source, text=text), origins
 
 
-def _objects(source: Source, origins: list[int] | None) -> list[Document]:
-    documents = list(_parse(source, origins))
+def _objects(source: Source, origins: list[int] | None, *, quiet: bool) -> list[Document]:
+    documents = list(_parse(source, origins, quiet=quiet))
     candidates = [item for document in documents for item in _flatten(document)]
     objects = [candidate for candidate in candidates if _is_object(candidate.object)]
     for candidate in candidates:
@@ -131,12 +159,12 @@ def _objects(source: Source, origins: list[int] | None) -> list[Document]:
     if source.named and not objects and not any(_is_list(document.object) for document in documents):
         cause = "holds no Kubernetes object (one with apiVersion, kind and metadata.name)"
         if os.path.basename(source.file) in FILE_NAMES:
-            cause = "is a kustomization; run `kustomize build` on its folder and give the output with -f -"
+            cause = "is a kustomization; give its folder with -k, which runs `kustomize build`"
         raise UserError(f"{source.file}: {cause}")
     return objects
 
 
-def _parse(source: Source, origins: list[int] | None) -> Iterator[Document]:
+def _parse(source: Source, origins: list[int] | None, *, quiet: bool = False) -> Iterator[Document]:
     def origin(line: int) -> int:
         return line if origins is None else origins[min(line, len(origins)) - 1]
 
@@ -152,7 +180,7 @@ def _parse(source: Source, origins: list[int] | None) -> Iterator[Document]:
 
     if source.fault:
         raise UserError(source.fault)
-    chunks, json_error = [(0, source.text)], None
+    chunks, json_error, template_at = [(0, source.text)], None, templates_by_line(source.text)
     if source.text.lstrip().startswith(("{", "[")):
         try:
             chunks = jsonstream.split(source.text)
@@ -161,14 +189,20 @@ def _parse(source: Source, origins: list[int] | None) -> Iterator[Document]:
     for offset, text in chunks:
         try:
             for parsed in goyaml.load_all(text, as_typed=True):
-                if parsed.letters and _matters(source):
+                if parsed.letters and not quiet and _matters(source):
                     _warn(f"{source.file}:{origin(offset + parsed.letters[0])}: {_LETTER}")
-                yield Document(parsed.value, source.file, locator(parsed, offset), substituted=origins is not None)
+                line_of, template = locator(parsed, offset), template_at(offset + parsed.line)
+                printed = partial(_printed_by, template, source.file, line_of) if template else None
+                yield Document(parsed.value, source.file, line_of, origins is not None, printed)
         except goyaml.YamlError as error:
             if json_error and source.file.endswith(".json"):
                 raise refusal(json_error.lineno, f"invalid JSON: {json_error.msg.removesuffix(' at')}") from None
             related = f" (see line {origin(offset + error.related_line)})" if error.related_line else ""
             raise refusal(offset + error.line, error.cause + related) from None
+
+
+def _printed_by(template: str, file: str, line_of: Callable[[FieldPath], int], path: FieldPath) -> Place:
+    return Place(file, line_of(path), template)
 
 
 def _flatten(document: Document) -> Iterator[Document]:
@@ -187,7 +221,8 @@ def _flatten(document: Document) -> Iterator[Document]:
 
 
 def _part(document: Document, prefix: FieldPath, value: Json) -> Document:
-    return replace(document, object=value, line_of=lambda path: document.line_of((*prefix, *path)))
+    origin = (lambda path: document.place((*prefix, *path))) if document.origin else None
+    return replace(document, object=value, line_of=lambda path: document.line_of((*prefix, *path)), origin=origin)
 
 
 def _is_list(value: Json) -> bool:

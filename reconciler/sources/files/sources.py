@@ -61,6 +61,10 @@ def read_source(file: str) -> Source:
                 data = stream.read(MAX_SIZE + 1)
         except OSError as error:
             raise UserError(f"{file}: {error.strerror}") from None
+    return decoded(file, data)
+
+
+def decoded(file: str, data: bytes) -> Source:
     if len(data) > MAX_SIZE:
         raise UserError(f"{file}: larger than {MAX_SIZE >> 20} MiB; split it")
     try:
