@@ -109,12 +109,13 @@ def parse(model_type: type[M], obj: Object) -> M:
     try:
         return model_type.model_validate(obj, by_name=False)
     except ValidationError as error:
-        path, cause = _explain(error.errors(include_input=False, include_url=False)[0])
+        path, cause = explain_fault(error.errors(include_input=False, include_url=False)[0])
     # Raised out here so that the ValidationError, which holds the input, is not chained to it.
     raise InvalidObject(loose_ref(obj), path, cause)
 
 
-def _explain(fault: ErrorDetails) -> tuple[FieldPath, str]:
+def explain_fault(fault: ErrorDetails) -> tuple[FieldPath, str]:
+    """Returns the path and the cause of one of pydantic's errors, without the value."""
     context = fault.get("ctx", {})
     cause = _CAUSES[fault["type"]].format(**context) if fault["type"] in _CAUSES else fault["msg"]
     return (*fault["loc"], *context.get("below", ())), cause

@@ -23,6 +23,7 @@ _COMMANDS = {
     "explain": ("explain.command:explain", "Show a Cluster's objects, and where a field comes from."),
     "status": ("status.command:status", "List the Clusters that fail, are held or upgrade."),
     "lint": ("lint.command:lint", "Check classes and Clusters for mistakes."),
+    "test": ("test.command:run_tests", "Run the tests of a class."),
     "rollout": ("rollout.command:app", "Follow and steer the rollout of a class change."),
     "doctor": ("doctor.command:doctor", "Say how far a switch of controllers has come, and what is wrong."),
     "provider": ("provider.command:app", "Customise a provider's components."),

@@ -1,5 +1,6 @@
 """Clusters to try a class with, when the files have none of it."""
 
+import re
 from collections.abc import Iterator
 
 from api import keys
@@ -18,25 +19,31 @@ _NETWORK = {
 }
 _METADATA = {"labels": {"sample": "true"}, "annotations": {"sample": "true"}}
 _MOST_ITEMS = 100
+_WORKER_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 def sample_clusters(blueprint: Blueprint) -> Iterator[Object]:
     """Builds two Clusters, each with a worker of every class: a minimal one, and one that sets every example too."""
-    schemas = {
+    least, most = (sample_variables(blueprint, examples=examples) for examples in (False, True))
+    yield sample_cluster(blueprint, least)
+    if most != least:
+        yield sample_cluster(blueprint, most)
+
+
+def schemas_of(blueprint: Blueprint) -> dict[str, Object]:
+    return {
         each["name"]: read_keywords(dig(each["definitions"][0], "schema", "openAPIV3Schema"))[0]
         for each in blueprint.variables
     }
-    least, most = (
-        {
-            name: value
-            for name, schema in schemas.items()
-            if (value := _value(schema, blueprint.definitions[name].required, examples)) is not None
-        }
-        for examples in (False, True)
-    )
-    yield _cluster(blueprint, least)
-    if most != least:
-        yield _cluster(blueprint, most)
+
+
+def sample_variables(blueprint: Blueprint, *, examples: bool = False) -> Object:
+    """Picks values for the required variables that have no default, and optionally for those with an example."""
+    return {
+        name: value
+        for name, schema in schemas_of(blueprint).items()
+        if (value := _value(schema, blueprint.definitions[name].required, examples)) is not None
+    }
 
 
 def _value(schema: Object, required: bool, examples: bool, position: int = 0) -> Json:
@@ -77,11 +84,17 @@ def _has_examples(schema: Object) -> bool:
     return schema.get("example") is not None or any(map(_has_examples, schema.get("properties", {}).values()))
 
 
-def _cluster(blueprint: Blueprint, values: Object) -> Object:
+def _worker_name(kind: str, index: int, worker_class: str) -> str:
+    """Names a worker after its class, so that its role is predictable, if that makes a valid name."""
+    return worker_class if _WORKER_NAME.fullmatch(worker_class) else f"{kind.lower()}-{index}"
+
+
+def sample_cluster(blueprint: Blueprint, values: Object) -> Object:
+    """Builds a Cluster with these variables, and a worker of every class."""
     cls, machines = blueprint.cls, {"replicas": 1, "metadata": _METADATA}
     workers = {
         field: [
-            {"name": f"{kind.lower()}-{index}", "class": worker.class_name, **machines}
+            {"name": _worker_name(kind, index, worker.class_name), "class": worker.class_name, **machines}
             for index, worker in enumerate(worker_classes(cls, kind))
         ]
         for kind, field in LIST_FIELDS.items()

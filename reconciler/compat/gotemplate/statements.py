@@ -14,6 +14,8 @@ from reconciler.compat.gotemplate.values import MISSING, Function, Int, Integer,
 
 Step = Callable[[Frame, Any], str | None]
 """Compiled code that takes the frame and the dot, and returns "break", "continue" or None."""
+Probe = Callable[[int, str, bool], Callable[[], None]]
+"""Is given each branch's line, keyword and outcome at compile time, and returns what to call when the branch runs."""
 
 
 @dataclass(slots=True)
@@ -46,13 +48,15 @@ class Program:
         return frame
 
 
-def compile_template(body: nodes.Body, functions: Mapping[str, Function], strict: bool) -> Program:
+def compile_template(body: nodes.Body, functions: Mapping[str, Function], strict: bool, probe: Probe | None) -> Program:
     compiler = _Compiler(functions, strict)
+    compiler.probe = probe
     return Program(compiler.body(body), compiler.scope.size, compiler.steps)
 
 
 class _Compiler(ExpressionCompiler):
     _nesting = 0
+    probe: Probe | None = None
 
     def body(self, body: nodes.Body) -> Step:
         self._nesting += 1
@@ -69,6 +73,17 @@ class _Compiler(ExpressionCompiler):
                 except Fault as fault:
                     raise TemplateError(line, str(fault)) from None
             return None
+
+        return run
+
+    def _branch(self, body: nodes.Body, line: int, keyword: str, outcome: bool) -> Step:
+        if not self.probe:
+            return self.body(body)
+        record, step = self.probe(line, keyword, outcome), self.body(body)
+
+        def run(frame: Frame, dot: Any) -> str | None:
+            record()
+            return step(frame, dot)
 
         return run
 
@@ -98,8 +113,11 @@ class _Compiler(ExpressionCompiler):
         return declare if node.variables else write
 
     def _conditional(self, node: nodes.Conditional) -> Step:
-        branches = [(self.pipeline(branch.pipeline), self.body(branch.body)) for branch in node.branches]
-        otherwise, moves_dot = self.body(node.otherwise), node.moves_dot
+        keyword, moves_dot, branches = "with" if node.moves_dot else "if", node.moves_dot, []
+        for index, branch in enumerate(node.branches):
+            line, written = branch.pipeline.line, f"else {keyword}" if index else keyword
+            branches.append((self.pipeline(branch.pipeline), self._branch(branch.body, line, written, True)))
+        otherwise = self._branch(node.otherwise, line, written, False)
 
         def choose(frame: Frame, dot: Any) -> str | None:
             for condition, body in branches:
@@ -113,9 +131,10 @@ class _Compiler(ExpressionCompiler):
         evaluate = self.pipeline(node.pipeline)
         element_slot, key_slot, *_ = *map(self.scope.find, reversed(node.pipeline.variables)), None, None
         before = self.steps
-        body = self.body(node.body)
+        body = self._branch(node.body, node.line, "range", True)
         steps = self.steps - before + 3
-        otherwise = self.body(node.otherwise)
+        # An `if` often guards a range, which then cannot be empty.
+        otherwise = self._branch(node.otherwise, node.line, "range", False) if node.otherwise else self.body(())
 
         def loop(frame: Frame, dot: Any) -> str | None:
             empty = True

@@ -12,7 +12,7 @@ from reconciler.compat.gotemplate.limits import MAX_SOURCE, RENDERING, Rendering
 from reconciler.compat.gotemplate.parser import Parser
 from reconciler.compat.gotemplate.references import find_references
 from reconciler.compat.gotemplate.sprig import REFUSED, SPRIG
-from reconciler.compat.gotemplate.statements import Program, Run, compile_template
+from reconciler.compat.gotemplate.statements import Probe, Program, Run, compile_template
 from reconciler.compat.gotemplate.values import deep_copy, to_bytes
 
 _WITH_SPRIG = {**BUILTINS, **SPRIG}
@@ -54,7 +54,7 @@ class Template:
             raise TemplateError(1, f"copying the data: {fault}") from None
 
 
-def parse(text: str, *, sprig: bool = True, strict: bool = False) -> Template:
+def parse(text: str, *, sprig: bool = True, strict: bool = False, probe: Probe | None = None) -> Template:
     """Compile a template. Without `sprig` it has only Go's own functions; with `strict` a missing key is an error."""
     if len(text) > MAX_SOURCE:
         raise TemplateError(1, f"the template exceeds the limit of {MAX_SOURCE:,} characters")
@@ -65,7 +65,7 @@ def parse(text: str, *, sprig: bool = True, strict: bool = False) -> Template:
         if name not in functions and name not in ("and", "or"):
             reason = f"is refused: {REFUSED[name]}" if sprig and name in REFUSED else "is not defined"
             raise TemplateError(line, f'function "{name}" {reason}')
-    programs = {name: compile_template(body, functions, strict) for name, body in trees.items()}
+    programs = {name: compile_template(body, functions, strict, probe) for name, body in trees.items()}
     return Template(trees, programs, any(functions[name].mutates for name in parser.functions.keys() & functions))
 
 

@@ -27,6 +27,7 @@ class Expression:
     at: FieldPath  # In the class.
     evaluate: Callable[[Values, Budget], Json]  # Raises PatchError or OverBudget.
     reads: frozenset[tuple[str, ...]] = frozenset()  # Paths into the variables; the empty one stands for them all.
+    text: str = ""  # The template, if it is one.
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def compile_patch(owner: Ref, index: int, patch: Patch, budget: Budget | None = 
         for number, definition in enumerate(patch.definitions)
     )
     return InlinePatch(
-        _template((*at, "enabledIf"), patch.enabled_if, budget) if patch.enabled_if else None, definitions
+        compile_template((*at, "enabledIf"), patch.enabled_if, budget) if patch.enabled_if else None, definitions
     )
 
 
@@ -113,7 +114,7 @@ def _value(at: FieldPath, patch: JsonPatch, budget: Budget) -> Expression:
     if source.variable and not source.template:
         return _variable((*at, "valueFrom", "variable"), source.variable)
     if source.template and not source.variable:
-        return _template((*at, "valueFrom", "template"), source.template, budget)
+        return compile_template((*at, "valueFrom", "template"), source.template, budget)
     return _failing((*at, "valueFrom"), "needs exactly one of variable and template")
 
 
@@ -146,10 +147,10 @@ def _variable(at: FieldPath, text: str) -> Expression:
     return Expression(at, look_up, frozenset({tuple(map(str, steps))}))
 
 
-def _template(at: FieldPath, text: str, compiling: Budget) -> Expression:
+def compile_template(at: FieldPath, text: str, compiling: Budget, probe: gotemplate.Probe | None = None) -> Expression:
     compiling.spend(gotemplate.parsing_cost(text))
     try:
-        template = gotemplate.parse(text)
+        template = gotemplate.parse(text, probe=probe)
     except gotemplate.TemplateError as error:
         return _failing(at, str(error))
 
@@ -166,7 +167,7 @@ def _template(at: FieldPath, text: str, compiling: Budget) -> Expression:
         except goyaml.YamlError as error:
             raise PatchError(f"the template's output is not valid YAML: {error}") from None
 
-    return Expression(at, render, template.references)
+    return Expression(at, render, template.references, text)
 
 
 # A fleet renders the same few outputs over and over, and parsing one costs more than rendering it.

@@ -136,6 +136,11 @@ def _objects(source: Source, origins: list[int] | None) -> list[Document]:
     return objects
 
 
+def parse_source(source: Source) -> list[Document]:
+    """Returns the documents of a file that holds something other than Kubernetes objects. An empty one is None."""
+    return list(_parse(replace(source, named=True), None))
+
+
 def _parse(source: Source, origins: list[int] | None) -> Iterator[Document]:
     def origin(line: int) -> int:
         return line if origins is None else origins[min(line, len(origins)) - 1]

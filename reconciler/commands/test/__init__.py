@@ -1,0 +1,1 @@
+"""`topologist test`: runs the cases that a class's author wrote."""
