@@ -1,7 +1,7 @@
 """Flags for runtime extensions. What they need is imported on use, so that `render` starts fast."""
 
-from collections.abc import Iterable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -57,23 +57,30 @@ class OfflineExtensions(_CertificateFlags):
         Path | None, Parameter(help="Certificates to trust for --extension. Default: its ExtensionConfig's.")
     ] = None
 
-    def answerer(self, documents: Iterable[Document] = ()) -> AbstractContextManager[Answerer]:
+    @contextmanager
+    def answerer(self, documents: Iterable[Document] = ()) -> Iterator[Answerer]:
         """Builds an answerer, with settings from any ExtensionConfig in `documents`. Not for a running event loop."""
         if not self.extension:
             for flag in (each.name for each in fields(self) if getattr(self, each.name)):
                 no_effect(f"--{flag.replace('_', '-')}", "from files, only an extension in --extension is called")
-            return nullcontext(OFFLINE)
+            yield OFFLINE
+            return
         from reconciler.sources.extensions import preview
 
-        return preview.offline(self._named(), (document.object for document in documents))
+        with preview.offline(named := self._named(), (document.object for document in documents)) as answerer:
+            yield answerer
+        _check_used(named)
 
-    def live(self, client: "Client") -> AbstractAsyncContextManager[Answerer]:
+    @asynccontextmanager
+    async def live(self, client: "Client") -> AsyncIterator[Answerer]:
         """Calls an extension where --extension says, or else where the cluster's ExtensionConfig does."""
         from reconciler.sources.extensions import preview
 
         if self.extension_ca_file and not self.extension:
             no_effect("--extension-ca-file", "it is only for the addresses in --extension")
-        return preview.live(self._named(), client)
+        async with preview.live(named := self._named(), client) as answerer:
+            yield answerer
+        _check_used(named)
 
     def _named(self) -> "Named":
         from reconciler.sources.extensions.preview import Named
@@ -89,6 +96,11 @@ class ExtensionFlags(_CertificateFlags):
     runtime_extension_read_only: Annotated[
         bool, Parameter(help="Leave discovery to Cluster API's core manager, and only read ExtensionConfigs.")
     ] = False
+
+
+def _check_used(named: "Named") -> None:
+    for name in sorted(named.urls.keys() - named.used):
+        no_effect(f"--extension {name}", "no class that was read calls an extension of that name")
 
 
 def _urls(given: Iterable[str]) -> dict[str, str]:

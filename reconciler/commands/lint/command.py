@@ -11,9 +11,19 @@ from api import keys
 from api.errors import UserError
 from api.objects import Ref
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
-from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Namespace, Substitute
+from reconciler.commands.flags import (
+    NO_GATES,
+    FeatureGates,
+    Files,
+    Kustomize,
+    Namespace,
+    Substitute,
+    check_namespace,
+    require_input,
+)
 from reconciler.commands.lint.checks import lint_entries
 from reconciler.commands.lint.report import counts, rule_names
+from reconciler.commands.lint.sarif import as_sarif
 from reconciler.commands.terminal import printable
 from reconciler.core.validation.fields import MODELS
 from reconciler.core.validation.own_kinds import is_own
@@ -22,11 +32,12 @@ from reconciler.sources import files
 
 def lint(
     *,
-    filename: Files,
+    filename: Files = (),
+    kustomize: Kustomize = (),
     namespace: Namespace = "default",
     strict: bool = False,
     ignore: Annotated[tuple[str, ...], Parameter(consume_multiple=False, show_default=False)] = (),
-    output: Annotated[Literal["text", "json"], Parameter(name=("--output", "-o"))] = "text",
+    output: Annotated[Literal["text", "json", "sarif"], Parameter(name=("--output", "-o"))] = "text",
     substitute: Substitute = False,
     feature_gates: FeatureGates = NO_GATES,
     extensions: OfflineExtensions = NO_EXTENSIONS,
@@ -43,7 +54,11 @@ def lint(
         The format.
     """
     muted = rule_names(",".join(ignore), "--ignore")
-    documents = files.read(filename, namespace=namespace, substitute=os.environ if substitute else None)
+    require_input(filename, kustomize)
+    documents = files.read(
+        filename, kustomize=kustomize, namespace=namespace, substitute=os.environ if substitute else None
+    )
+    check_namespace(namespace, (Ref.of(each.object) for each in documents))
     refs = {Ref.of(document.object) for document in documents}
     checked, own = sum(ref.group == keys.GROUP and ref.kind in MODELS for ref in refs), sum(map(is_own, refs))
     if not checked + own:
@@ -53,6 +68,8 @@ def lint(
     totals = counts(entries)
     if output == "json":
         print(json.dumps({"findings": [asdict(entry) for entry in entries], **totals}, indent=2))
+    elif output == "sarif":
+        print(as_sarif(entries))
     else:
         for entry in entries:
             print(printable(str(entry)))

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from api.errors import UserError
 from api.objects import Object, Ref, dig, format_path
 from reconciler.commands.lint.problem import MUTE_ANNOTATION, RULES, Problem
+from reconciler.sources.files.document import Place
 from reconciler.sources.files.fileset import FileSet
 
 
@@ -21,9 +22,11 @@ class Entry:
     name: str
     field: str  # As the file spells it.
     message: str
+    template: str = ""  # The Helm template that printed the line.
 
     def __str__(self) -> str:
-        parts = (f"{self.file}:{self.line}", self.severity, f"{self.kind} {self.name}", self.field, self.message)
+        place = Place(self.file, self.line, self.template)
+        parts = (str(place), self.severity, f"{self.kind} {self.name}", self.field, self.message)
         return f"{': '.join(filter(None, parts))} [{self.rule}]"
 
 
@@ -62,9 +65,10 @@ def _muted_in(files: FileSet, ref: Ref) -> set[str]:
 def _entry(problem: Problem, files: FileSet) -> Entry:
     document, path = files.documents[problem.ref], files.written_path(problem.ref, problem.path)
     hint = document.hint(path) if problem.is_error and path else ""
+    place = document.place(path)
     return Entry(
-        document.file,
-        document.line_of(path),
+        place.file,
+        place.line,
         "error" if problem.is_error else "warning",
         problem.rule,
         problem.ref.kind,
@@ -72,4 +76,5 @@ def _entry(problem: Problem, files: FileSet) -> Entry:
         problem.ref.name,
         format_path(path),
         f"{problem.message}; {hint}" if hint else problem.message,
+        place.template,
     )

@@ -14,7 +14,7 @@ from api.errors import UserError
 from reconciler.commands import screen
 from reconciler.commands.app import ERROR
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
-from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Namespace, Substitute
+from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Kustomize, Namespace, Substitute
 from reconciler.commands.terminal import printable
 from reconciler.commands.test import results
 from reconciler.commands.test.cases import json_schema
@@ -33,7 +33,8 @@ _FAILED = 1
 
 def run_tests(
     *paths: str,
-    filename: Annotated[Files, Parameter(show_default=False)] = [],  # noqa: B006 (never changed)
+    filename: Files = (),
+    kustomize: Kustomize = (),
     namespace: Namespace = "default",
     update_snapshots: Annotated[bool, Parameter(name=("--update-snapshots", "-u"))] = False,
     coverage: bool = False,
@@ -49,7 +50,7 @@ def run_tests(
     ----------
     paths
         Test files, or directories with files named *_test.yaml. Default: those of -f, or the current directory.
-        Without -f, the classes are read from these directories too.
+        Without -f or -k, the classes are read from these directories too.
     update_snapshots
         Record what the snapshot checks see, and remove the snapshots that no case has.
     coverage
@@ -60,7 +61,7 @@ def run_tests(
         Print the JSON schema of a test file, for editors, and run nothing.
     """
     if schema:
-        if paths or filename or update_snapshots or coverage or junit:
+        if paths or filename or kustomize or update_snapshots or coverage or junit:
             raise UserError("--schema runs no test; give it alone")
         print(json.dumps(json_schema(), indent=2))
         return 0
@@ -69,8 +70,11 @@ def run_tests(
     searched = named or [each for each in inputs if os.path.isdir(each)] or ["."]
     if not (suites := read_tests(searched, _warn)):
         raise UserError(f"no file named *_test.yaml is in {', '.join(searched)}; name the tests' files or directory")
-    inputs = inputs or [each for each in paths if os.path.isdir(each)] or ["."]
-    documents = files.read(inputs, namespace=namespace, substitute=os.environ if substitute else None)
+    if not inputs and not kustomize:
+        inputs = [each for each in paths if os.path.isdir(each)] or ["."]
+    documents = files.read(
+        inputs, kustomize=kustomize, namespace=namespace, substitute=os.environ if substitute else None
+    )
     snapshots = {file: Snapshots(file, tests, update=update_snapshots) for file, tests in suites.items()}
     by_file = {}
     with extensions.answerer(documents) as answerer:

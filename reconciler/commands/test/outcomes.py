@@ -8,6 +8,7 @@ from api.cluster import Cluster
 from api.clusterclass import ClusterClass
 from api.errors import InvalidObject, Unavailable, UserError
 from api.objects import Object, Ref
+from reconciler.commands.masking import Masking
 from reconciler.commands.plan.against import plan_files
 from reconciler.commands.plan.report import ClusterReport
 from reconciler.commands.rendering import objects_by_role
@@ -42,7 +43,7 @@ def outcome_of(test: Test, subjects: Subjects, gates: Gates) -> Outcome:
         return Outcome(error=f"before the edit: {outcome.error}")
     if (outcome := _rendered(after, before, gates)).error:
         return outcome
-    [report] = plan_files(before, after, gates, show_values=True).clusters
+    [report] = plan_files(before, after, gates, Masking(everything=True)).clusters
     if report.not_evaluated:
         raise UserError(f"{test.where()}: {report.not_evaluated}")
     error = report.fails or report.fails_already

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from api.errors import Unavailable, UserError
 from api.objects import Object, dig, is_deleting, labels_of, name_of
@@ -24,10 +24,12 @@ class Named:
     urls: Mapping[str, str]
     ca: bytes | None
     certificate: ClientCertificate | None
+    used: set[str] = field(default_factory=set)
 
     def extension(self, name: str, config: Object | None) -> Extension:
         """Builds the extension. Its ExtensionConfig gives the settings, and a forwarded port's CA and Service name."""
         url = https_url(self.urls[name])
+        self.used.add(name)
         extension = replace(configs.extension_of(config), url=url) if config else Extension(name, url)
         return extension if self.ca is None else replace(extension, ca=self.ca, server_name=None)
 
