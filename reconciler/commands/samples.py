@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from api import keys
 from api.errors import UserError
-from api.objects import Object, Ref, dig, put
+from api.objects import Object, Ref, dig, drop, put
 from reconciler.commands.lint.samples import sample_clusters
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.variables import TOPOLOGY, VARIABLES
@@ -44,14 +44,13 @@ def sample_pairs(before: FileSet, after: FileSet) -> Iterator[tuple[Object | Non
 
 
 def _carried_over(old: Object, new: Object, blueprint: Blueprint) -> Object:
-    """Keeps the version, and the values that still fit: a Cluster does not change because an example does."""
-    was = {each["name"]: each for each in dig(old, *VARIABLES) or ()}
-
-    def value(entry: Object) -> Object:
-        kept = was.get(entry["name"])
-        schema = blueprint.definitions[entry["name"]].schema
-        return kept if kept and not any(schema.validate(schema.default(kept["value"]))) else entry
-
-    if entries := dig(new, *VARIABLES):
-        new = put(new, VARIABLES, [value(each) for each in entries])
+    """Keeps the version and the values that still fit, and adds only what is required: a new example is no edit."""
+    was, now = ({each["name"]: each for each in dig(side, *VARIABLES) or ()} for side in (old, new))
+    entries = []
+    for name, definition in blueprint.definitions.items():
+        if name in was and not definition.schema.validate(definition.schema.default(was[name]["value"])):
+            entries.append(was[name])
+        elif name in now and (name in was or (definition.required and definition.default is None)):
+            entries.append(now[name])
+    new = put(new, VARIABLES, entries) if entries else drop(new, VARIABLES)
     return put(new, (*TOPOLOGY, "version"), dig(old, *TOPOLOGY, "version"))

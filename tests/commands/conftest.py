@@ -1,22 +1,38 @@
 """The commands within the test's own process, which spares each call a second of imports."""
 
 import functools
+import os
 
 import pytest
 
 from reconciler.commands.app import app
 from tests.support import example
 from tests.support.previews import Result, build, changed, inputs
+from tests.support.repository import GIT_ENVIRONMENT, Repository, kustomize_binary
 
 
 @pytest.fixture
 def command(capsys):
+    """`command.err` is the standard error of the last call."""
+
     def run(*arguments):
         capsys.readouterr()
         code = app(list(map(str, arguments)), result_action="return_value", exit_on_error=False)
-        return Result(code or 0, capsys.readouterr().out)
+        out, run.err = capsys.readouterr()
+        return Result(code or 0, out)
 
     return run
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    """The example repository as the working directory, with kustomize on PATH."""
+    monkeypatch.setenv("PATH", str(kustomize_binary().parent), prepend=os.pathsep)
+    for name, value in (GIT_ENVIRONMENT | {"GIT_CEILING_DIRECTORIES": str(tmp_path.parent)}).items():
+        monkeypatch.setenv(name, value)
+    made = Repository(tmp_path / "a fleet")
+    monkeypatch.chdir(made.folder)
+    return made
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import yaml
 
 from reconciler.sandbox.controller import environment
 from reconciler.sandbox.tools import ensure_tools
+from tests.support.repository import kustomize_binary
 
 ROOT = Path(__file__).resolve().parents[2]
 CONFIG = ROOT / "config"
@@ -55,8 +56,7 @@ def chart(*args, values="", namespace=NAMESPACE):
 
 
 def kustomize(*folders):
-    binary = ensure_tools(["kustomize==5.8.1"]) / "kustomize"
-    return [obj for folder in folders for obj in objects(run(binary, "build", CONFIG / folder))]
+    return [obj for folder in folders for obj in objects(run(kustomize_binary(), "build", CONFIG / folder))]
 
 
 def kubectl(server, *args, stdin=""):
