@@ -77,7 +77,7 @@ def test_sarif_points_at_the_source_of_a_renamed_object(repo, command):
     repo.write("clusters/prod/eu/kustomization.yaml", "{resources: [prod eu.yaml], namePrefix: old-}")
     repo.git("mv", "clusters/prod/prod-eu.yaml", "clusters/prod/eu/prod eu.yaml")
     wrong = repo.edit("clusters/prod/eu/prod eu.yaml", "ubuntu-24.04", "debian")
-    misspelt = repo.edit("clusters/prod/prod-us.yaml", "replicas: 3", "replica: 3")
+    misspelt = repo.edit("clusters/prod/prod-us.yaml", "replicas: 10", "replica: 10")
 
     result = command("lint", "-k", repo.folder / "clusters/prod", "-o", "sarif")
 

@@ -1,6 +1,7 @@
 """Clusters with the same change, gathered so that it is shown once."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -47,11 +48,16 @@ def group(clusters: Iterable[ClusterReport], effects_of: Callable[[ClusterReport
 
 def by_fault(clusters: Iterable[ClusterReport]) -> list[tuple[str, list[ClusterReport]]]:
     """Groups Clusters whose failures differ only in their own names and in where their files have the fault."""
-    found: dict[str, list[tuple[str, ClusterReport]]] = {}
+    messages = []
     for cluster in clusters:
-        ref, message = cluster.ref, cluster.fault.removeprefix(f"{cluster.fault_place}: ")
-        message = re.sub(_word(f"{ref.namespace}/{ref.name}"), _ANY_CLUSTER, message)
-        key = re.sub(_word(ref.name), _ANY_CLUSTER, _OWN_INDEX.sub(r"\1[*]", message))
+        message = cluster.fault.removeprefix(f"{cluster.fault_place}: ")
+        message = re.sub(_word(f"{cluster.ref.namespace}/{cluster.ref.name}"), _ANY_CLUSTER, message)
+        messages.append((cluster, message, _OWN_INDEX.sub(r"\1[*]", message)))
+    counts = Counter(key for *_, key in messages)
+    found: dict[str, list[tuple[str, ClusterReport]]] = {}
+    for cluster, message, key in messages:
+        if counts[key] == 1:  # Only then, since a bare name may also be an ordinary word of the message.
+            key = re.sub(_word(cluster.ref.name), _ANY_CLUSTER, key)
         found.setdefault(key, []).append((message, cluster))
     return [(_shared(key, own), [cluster for _, cluster in own]) for key, own in found.items()]
 
