@@ -8,19 +8,21 @@ from api import keys
 from api.base import parse
 from api.cluster import Cluster
 from api.clusterclass import ClusterClass
-from api.errors import InvalidObject, UserError
+from api.errors import UserError
 from api.objects import Object, Ref, dig
 from reconciler.commands.lint.crds import check_template
+from reconciler.commands.lint.exploration import Exploration
 from reconciler.commands.lint.problem import Problem
 from reconciler.commands.lint.report import Entry, entries_for
-from reconciler.commands.lint.samples import sample_clusters
+from reconciler.commands.lint.samples import sample_cluster, sample_clusters, sample_variables
 from reconciler.commands.lint.trial import try_out
 from reconciler.commands.lint.variables import check_use
 from reconciler.commands.lint.views import View, views
 from reconciler.core.desired.blueprint import Blueprint, class_of, template_refs
 from reconciler.core.desired.compiler import gates_for
+from reconciler.core.desired.coverage import Coverage
 from reconciler.core.desired.definitions import Definition, compile_definitions, discover
-from reconciler.core.desired.variables import TOPOLOGY, with_defaults
+from reconciler.core.desired.variables import TOPOLOGY, VARIABLES, with_defaults
 from reconciler.core.gates import Gates
 from reconciler.core.questions import OFFLINE, Answerer, resolve
 from reconciler.core.reader import Missing
@@ -65,7 +67,8 @@ class Linter:
         self._refused: set[Ref] = set()  # Those with an error of their own, which are not rendered.
         self._classes: dict[Ref, ClusterClass] = {}  # Those that parse.
         self._definitions: dict[Ref, dict[str, Definition]] = {}  # Of those whose variables are all known.
-        self._blueprints: dict[Ref, Blueprint] = {}  # Of those that can be rendered.
+        self._renderable: dict[Ref, Coverage] = {}
+        self._valid_values: dict[Ref, Object] = {}  # The variables of one valid Cluster of each class.
 
     def problems(self) -> Iterator[Problem]:
         yield from self._files.conflicts
@@ -85,8 +88,13 @@ class Linter:
             yield from self._class(parse(ClusterClass, obj))
         for obj in (each for each in readable if each["kind"] == "Cluster"):
             yield from self._cluster(obj)
-        for blueprint in (each for ref, each in self._blueprints.items() if ref not in used):
-            yield from self._samples(blueprint)
+        for ref, coverage in self._renderable.items():
+            sampled = [] if ref in used else list(self._samples(coverage.blueprint))
+            errors = {each.key for each in sampled if each.is_error}
+            # Of two reports of one fault the first is kept, and these say which variables cause it.
+            explored = self._explore(coverage) if ref in subjects else ()
+            yield from (replace(each, is_error=each.key in errors) for each in explored)
+            yield from sampled
 
     def _as_written(self, ref: Ref, obj: Object) -> Iterator[Problem]:
         """Checks one object by itself, as the API server would before any webhook."""
@@ -126,7 +134,7 @@ class Linter:
                 variables = resolve(discover(cls, gates), self._files.answerer)
                 self._definitions[cls.ref] = dict(compile_definitions(variables))
             if not (broken or missing or unreachable or cls.ref in self._refused):
-                self._blueprints[cls.ref] = self._files.blueprint(cls.ref)
+                self._renderable[cls.ref] = Coverage(self._files.blueprint(cls.ref))
         except UserError as error:
             yield self._failure(cls.ref, error)
 
@@ -151,8 +159,18 @@ class Linter:
             findings += check_variables(with_defaults(obj, definitions), definitions)
         problems = [Problem.of(cluster.ref, each) for each in findings]
         yield from problems
-        if ref in self._blueprints and cluster.ref not in self._refused and not any(each.is_error for each in problems):
-            yield from self._render(obj, self._blueprints[ref])
+        if ref in self._renderable and cluster.ref not in self._refused and not any(each.is_error for each in problems):
+            self._valid_values.setdefault(ref, {each["name"]: each.get("value") for each in dig(obj, *VARIABLES) or ()})
+            yield from self._render(obj, self._renderable[ref].blueprint)
+
+    def _explore(self, coverage: Coverage) -> Iterator[Problem]:
+        """Tries every patch. Where no made-up value fits the required variables, a given Cluster's are used."""
+        blueprint, definitions = coverage.blueprint, coverage.blueprint.definitions
+        made_up, given = sample_variables(blueprint), self._valid_values.get(blueprint.cls.ref, {})
+        for values in made_up, {name: given[name] for name in made_up if name in given}, given:
+            if not any(check_variables(with_defaults(sample_cluster(blueprint, values), definitions), definitions)):
+                yield from Exploration(self._files, coverage, values, self._gates).problems()
+                return
 
     def _samples(self, blueprint: Blueprint) -> Iterator[Problem]:
         cls = blueprint.cls
@@ -175,9 +193,7 @@ class Linter:
             yield self._failure(Ref.of(cluster), error)
 
     def _failure(self, ref: Ref, error: UserError) -> Problem:
-        if isinstance(error, InvalidObject) and error.ref in self._files.documents:
-            return Problem("render-fails", error.ref, error.path, error.cause, is_error=True)
-        return Problem("render-fails", ref, (), str(error), is_error=True)
+        return Problem.of_error(error, ref, self._files.documents)
 
     def _missing(self, error: Missing) -> Problem:
         """Reports a missing object, only as a warning since it may be in the management cluster already."""

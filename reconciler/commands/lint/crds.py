@@ -1,11 +1,15 @@
 """Checks templates, and the objects made from them, against the CRDs among the files."""
 
+import functools
 from collections.abc import Iterator
+
+from pydantic_core import from_json, to_json
 
 from api.objects import FieldPath, Object, Ref, format_path, without
 from reconciler.commands.lint.problem import Problem
-from reconciler.compat.schema import Violation
-from reconciler.compat.schema.violation import REQUIRED
+from reconciler.commands.lint.standins import may_be_stand_in
+from reconciler.compat.schema import Schema, Violation
+from reconciler.compat.schema.violation import INVALID, NOT_SUPPORTED, REQUIRED, TOO_LONG
 from reconciler.core.desired.draft import Draft, Layer, Write
 from reconciler.core.plan.provenance import value_at
 from reconciler.core.validation.fields import violations
@@ -19,11 +23,13 @@ def check_template(template: Object, files: FileSet) -> Iterator[Problem]:
         yield Problem(rule, Ref.of(template), fault.path, f"{fault.message}{cure}", is_error, fault.message)
 
 
-def check_draft(draft: Draft, cluster: Ref, files: FileSet) -> Iterator[Problem]:
+def check_draft(draft: Draft, cluster: Ref, files: FileSet, *, is_made_up: bool = False) -> Iterator[Problem]:
     """Checks a draft against its CRD, and attributes each fault to the last write that reached its field."""
     for fault, cure in _faults(draft.object, files):
         message = f"{draft.object['kind']} would be refused: {format_path(fault.path)} {fault.message}{cure}"
         write = next((each for each in reversed(draft.writes) if _reaches(each, fault.path, draft)), None)
+        if is_made_up and write and write.source.reads and _blames_stand_in(fault, draft):
+            continue
         if not write or not write.source.ref:
             yield Problem("crd-refuses", cluster, (), message, not cure, message)
         elif write.source.layer is not Layer.TEMPLATE:
@@ -36,10 +42,25 @@ def check_draft(draft: Draft, cluster: Ref, files: FileSet) -> Iterator[Problem]
             yield Problem(rule, write.source.ref, (*write.source.path, *path), message, is_error, fault.message)
 
 
+def _blames_stand_in(fault: Violation, draft: Draft) -> bool:
+    """Returns whether the fault is only that a made-up value is not one that the provider takes."""
+    is_about_value = fault.kind in (INVALID, NOT_SUPPORTED, TOO_LONG) and not fault.unknown_field
+    return is_about_value and may_be_stand_in(value_at(draft.object, fault.path))
+
+
 def _faults(obj: Object, files: FileSet) -> Iterator[tuple[Violation, str]]:
     """Finds schema faults, each with how a provider's webhook, which runs before the CRD's check, may fix it."""
-    if not (schema := files.schema(obj["apiVersion"], obj["kind"])):
-        return
+    if schema := files.schema(obj["apiVersion"], obj["kind"]):
+        yield from _remembered(schema, to_json(obj))
+
+
+# Most objects are the same from one sample Cluster to the next.
+@functools.lru_cache(maxsize=64)
+def _remembered(schema: Schema, text: bytes) -> list[tuple[Violation, str]]:
+    return list(_validate(schema, from_json(text)))
+
+
+def _validate(schema: Schema, obj: Object) -> Iterator[tuple[Violation, str]]:
     stored = schema.default(without(obj, ("status",)))
     for fault in violations(schema, obj):
         if fault.kind == REQUIRED:

@@ -1,7 +1,9 @@
 """What `lint` finds, and the names of its rules."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
+from api.errors import InvalidObject, UserError
 from api.objects import FieldPath, Ref
 from reconciler.core.validation.finding import Finding
 
@@ -16,7 +18,7 @@ RULES = (
     # Those that admission misses.
     *("unknown-field", "undefined-variable", "unused-variable", "unset-variable", "no-value", "null-value"),
     *("absent-list", "absent-path", "nested-list", "metadata-replaced", "endless-rotation", "crd-refuses"),
-    *("render-fails", "missing-reference", "not-checked", "duplicate"),
+    *("render-fails", "missing-reference", "not-checked", "duplicate", "patch-not-reached"),
 )
 
 
@@ -28,6 +30,18 @@ class Problem:
     message: str
     is_error: bool = False
     subject: str = ""  # Tells apart problems of one rule at one place, where the message differs with the Cluster.
+
+    @property
+    def key(self) -> object:
+        """Returns what is equal for two reports of one fault."""
+        return self.rule, self.ref, self.path, self.subject
+
+    @classmethod
+    def of_error(cls, error: UserError, fallback: Ref, known: Container[Ref]) -> "Problem":
+        """Reports a failure at its field if that is in one of the `known` objects, and otherwise at `fallback`."""
+        if isinstance(error, InvalidObject) and error.ref in known:
+            return cls("render-fails", error.ref, error.path, error.cause, is_error=True)
+        return cls("render-fails", fallback, (), str(error), is_error=True)
 
     @classmethod
     def of(cls, ref: Ref, finding: Finding) -> "Problem":

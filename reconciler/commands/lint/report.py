@@ -42,7 +42,7 @@ def entries_for(problems: Iterable[Problem], files: FileSet, muted: Collection[s
     distinct: dict[object, Problem] = {}
     for problem in sorted(problems, key=lambda each: not each.is_error):
         if problem.rule not in muted and problem.rule not in muted_in[problem.ref]:
-            distinct.setdefault((problem.rule, problem.ref, problem.path, problem.subject), problem)
+            distinct.setdefault(problem.key, problem)
     return sorted(_entry(problem, files) for problem in distinct.values())
 
 

@@ -61,6 +61,11 @@ def _value(schema: Object, required: bool, examples: bool, position: int = 0) ->
     return stand_in(schema, position)
 
 
+def least_value(schema: Object, position: int = 0) -> Json:
+    """Picks a value with as few fields and items as the schema allows, whatever its default."""
+    return _value(without(schema, ("default",)), True, False, position)
+
+
 def _item(schema: Object, examples: bool, position: int) -> Json:
     if schema.get("default") is not None and not position:
         return schema["default"]

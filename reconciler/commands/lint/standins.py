@@ -71,6 +71,10 @@ def stand_in(schema: Object, position: int = 0) -> Json:
     return (fitting or candidates[:1])[-1]
 
 
+def may_be_stand_in(value: Json) -> bool:
+    return _WORD in value if isinstance(value, str) else type(value) in (int, float)
+
+
 def _candidates(schema: Object) -> Iterator[Json]:
     if schema.get("enum"):
         yield from schema["enum"]

@@ -17,13 +17,19 @@ from reconciler.sources.files.fileset import FileSet
 _MAX_FAILURES = 50
 
 
-def try_out(files: FileSet, cluster: Object, blueprint: Blueprint, gates: Gates) -> Iterator[Problem]:
+def try_out(files: FileSet, cluster: Object, blueprint: Blueprint, gates: Gates, *, is_made_up: bool = False) -> Iterator[Problem]:
     """Renders the Cluster, skipping failed operations. Raises InvalidObject for any other failure."""
     failed: list[Operation] = []
-    while len(failed) < _MAX_FAILURES:
+    for _ in range(_MAX_FAILURES):
         try:
             plan = files.first_plan(cluster, gates, blueprint)
         except InvalidObject as error:
+            if patch := _failing_condition(blueprint, error):
+                yield Problem("render-fails", error.ref, error.path, error.cause, True)
+                failed += [each for _, operations in patch.definitions for each in operations]
+                patches = [InlinePatch(None, ()) if each is patch else each for each in blueprint.patches]
+                blueprint = replace(blueprint, patches=patches)
+                continue
             if not (found := _failing(blueprint, error)):
                 raise
             has_crd, operation = bool(files.schema(*found[0])), found[1]
@@ -35,8 +41,13 @@ def try_out(files: FileSet, cluster: Object, blueprint: Blueprint, gates: Gates)
         else:
             yield from check_drafts(plan.desired, files)
             for draft in () if failed else plan.desired.values():
-                yield from check_draft(draft, Ref.of(cluster), files)
+                yield from check_draft(draft, Ref.of(cluster), files, is_made_up=is_made_up)
             return
+
+
+def _failing_condition(blueprint: Blueprint, error: InvalidObject) -> InlinePatch | None:
+    patches = blueprint.patches if error.ref == blueprint.cls.ref else ()
+    return next((each for each in patches if each.enabled_if and each.enabled_if.at == error.path), None)
 
 
 def _failing(blueprint: Blueprint, error: InvalidObject) -> tuple[tuple[str, str], Operation] | None:

@@ -23,7 +23,7 @@ def check_use(cls: ClusterClass) -> Iterator[Problem]:
     except InvalidObject:
         return  # Rendering reports it.
     defined = {each.name: each for each in cls.spec.variables}
-    expressions = [expression for patch in patches for expression in _expressions(patch)]
+    expressions = [expression for patch in patches for expression in patch.expressions]
     for expression in expressions:
         for path in sorted(filter(None, expression.reads)):
             if cause := _undefined(path, defined):
@@ -31,11 +31,6 @@ def check_use(cls: ClusterClass) -> Iterator[Problem]:
     for patch in patches:
         yield from _unguarded(cls, patch, defined)
     yield from _unused(cls, expressions)
-
-
-def _expressions(patch: InlinePatch) -> Iterator[Expression]:
-    yield from [patch.enabled_if] if patch.enabled_if else ()
-    yield from (operation.value for _, operations in patch.definitions for operation in operations)
 
 
 def _schema(variable: VariableDefinition) -> Object:
@@ -60,7 +55,7 @@ def _undefined(path: tuple[str, ...], defined: Mapping[str, VariableDefinition])
 def _unguarded(cls: ClusterClass, patch: InlinePatch, defined: Mapping[str, VariableDefinition]) -> Iterator[Problem]:
     """Finds unguarded uses of `valueFrom.variable`, which fail for a Cluster that leaves the variable out."""
     guarded = {path[:1] for path in patch.enabled_if.reads} if patch.enabled_if else set()
-    for expression in _expressions(patch):
+    for expression in patch.expressions:
         for path in expression.reads if expression.at[-1] == "variable" else ():
             if path[0] in defined and not {path[:1], ()} & guarded and (name := _optional(path, defined[path[0]])):
                 cause = f"fails for a Cluster that does not set {name}; require it, give it a default, or add enabledIf"

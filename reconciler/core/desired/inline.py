@@ -44,9 +44,13 @@ class InlinePatch:
     definitions: tuple[tuple[PatchSelector, tuple[Operation, ...]], ...]
 
     @property
-    def reads(self) -> set[tuple[str, ...]]:
+    def expressions(self) -> list[Expression]:
         values = (operation.value for _, operations in self.definitions for operation in operations)
-        return {path for expression in (self.enabled_if, *values) if expression for path in expression.reads}
+        return [expression for expression in (self.enabled_if, *values) if expression]
+
+    @property
+    def reads(self) -> set[tuple[str, ...]]:
+        return {path for expression in self.expressions for path in expression.reads}
 
     @functools.cached_property
     def matching_cost(self) -> int:

@@ -10,6 +10,7 @@ from api.cluster import Cluster
 from api.conversion import is_convertible, source_path, to_v1beta2
 from api.errors import InvalidObject, UserError
 from api.objects import FieldPath, Json, Object, Ref, dig, drop, format_path, group_of, labels_of, version_of
+from reconciler.compat.budget import Budget
 from reconciler.compat.schema import Schema
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import blueprint as blueprints
@@ -48,6 +49,7 @@ class _FileCrds(CrdIndex):
 class FileSet:
     def __init__(self, documents: Sequence[Document], answerer: Answerer = OFFLINE) -> None:
         self.answerer = answerer
+        self.work = 0  # The units that `first_plan` has spent in all.
         self.documents: dict[Ref, Document] = {}
         for ref, (first, *others) in duplicates.definitions(documents).items():
             if others:
@@ -98,8 +100,11 @@ class FileSet:
         """Plans the reconcile that would create a Cluster's objects, from its class or else from `blueprint`."""
         parse(Cluster, cluster)
         blueprint = blueprint or self.blueprint_for(cluster)
-        options = Options(gates_for(blueprint.cls, gates))
-        return resolve(plan_cluster(as_new(cluster), blueprint, ObjectSet(), options), self.answerer)
+        options, budget = Options(gates_for(blueprint.cls, gates)), Budget()
+        try:
+            return resolve(plan_cluster(as_new(cluster), blueprint, ObjectSet(), options, budget), self.answerer)
+        finally:
+            self.work += budget.spent
 
     def place(self, ref: Ref, path: FieldPath) -> str:
         """Returns `file:line` for a field of an object among the files, and nothing for any other object."""
