@@ -12,6 +12,7 @@ from api.errors import UserError
 from api.objects import Object, Ref, dig
 from reconciler.commands.lint.crds import check_template
 from reconciler.commands.lint.exploration import Exploration
+from reconciler.commands.lint.settings import Settings
 from reconciler.commands.lint.problem import Problem
 from reconciler.commands.lint.report import Entry, entries_for
 from reconciler.commands.lint.samples import sample_cluster, sample_clusters, sample_variables
@@ -169,7 +170,7 @@ class Linter:
         made_up, given = sample_variables(blueprint), self._valid_values.get(blueprint.cls.ref, {})
         for values in made_up, {name: given[name] for name in made_up if name in given}, given:
             if not any(check_variables(with_defaults(sample_cluster(blueprint, values), definitions), definitions)):
-                yield from Exploration(self._files, coverage, values, self._gates).problems()
+                yield from Exploration(self._files, coverage, Settings(blueprint, values, given), self._gates).problems()
                 return
 
     def _samples(self, blueprint: Blueprint) -> Iterator[Problem]:

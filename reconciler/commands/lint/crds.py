@@ -7,9 +7,10 @@ from pydantic_core import from_json, to_json
 
 from api.objects import FieldPath, Object, Ref, format_path, without
 from reconciler.commands.lint.problem import Problem
+from reconciler.commands.lint.drafts import NO_VALUE
 from reconciler.commands.lint.standins import may_be_stand_in
 from reconciler.compat.schema import Schema, Violation
-from reconciler.compat.schema.violation import INVALID, NOT_SUPPORTED, REQUIRED, TOO_LONG
+from reconciler.compat.schema.violation import NOT_SUPPORTED, REQUIRED
 from reconciler.core.desired.draft import Draft, Layer, Write
 from reconciler.core.plan.provenance import value_at
 from reconciler.core.validation.fields import violations
@@ -28,7 +29,7 @@ def check_draft(draft: Draft, cluster: Ref, files: FileSet, *, is_made_up: bool 
     for fault, cure in _faults(draft.object, files):
         message = f"{draft.object['kind']} would be refused: {format_path(fault.path)} {fault.message}{cure}"
         write = next((each for each in reversed(draft.writes) if _reaches(each, fault.path, draft)), None)
-        if is_made_up and write and write.source.reads and _blames_stand_in(fault, draft):
+        if is_made_up and not (write and _is_certain(fault, write, draft)):
             continue
         if not write or not write.source.ref:
             yield Problem("crd-refuses", cluster, (), message, not cure, message)
@@ -42,10 +43,14 @@ def check_draft(draft: Draft, cluster: Ref, files: FileSet, *, is_made_up: bool 
             yield Problem(rule, write.source.ref, (*write.source.path, *path), message, is_error, fault.message)
 
 
-def _blames_stand_in(fault: Violation, draft: Draft) -> bool:
-    """Returns whether the fault is only that a made-up value is not one that the provider takes."""
-    is_about_value = fault.kind in (INVALID, NOT_SUPPORTED, TOO_LONG) and not fault.unknown_field
-    return is_about_value and may_be_stand_in(value_at(draft.object, fault.path))
+def _is_certain(fault: Violation, write: Write, draft: Draft) -> bool:
+    """Returns whether the patch would have this fault with real values too, and not only with made-up ones."""
+    value = value_at(draft.object, fault.path)
+    if fault.unknown_field or fault.wrong_type:
+        return value not in (None, NO_VALUE)  # Other rules report these.
+    if fault.kind == NOT_SUPPORTED:
+        return value != NO_VALUE and not may_be_stand_in(value)
+    return fault.kind != REQUIRED and not write.source.reads
 
 
 def _faults(obj: Object, files: FileSet) -> Iterator[tuple[Violation, str]]:

@@ -10,7 +10,7 @@ from reconciler.core.plan.provenance import value_at
 from reconciler.core.roles import BOOTSTRAP, CONTROL_PLANE, CONTROL_PLANE_MACHINES, Role
 from reconciler.sources.files.fileset import FileSet
 
-_NO_VALUE = "<no value>"
+NO_VALUE = "<no value>"
 
 
 def check_drafts(drafts: Mapping[Role, Draft], files: FileSet) -> Iterator[Problem]:
@@ -59,8 +59,8 @@ def _stray_values(draft: Draft, write: Write) -> Iterator[Problem]:
     def reaches(test: Callable[[Json], bool]) -> bool:
         return write.op != "remove" and _holds(write.value, test) and _holds(_outcome(draft, write), test)
 
-    if reaches(lambda value: isinstance(value, str) and _NO_VALUE in value):
-        yield _problem("no-value", write, f"puts {_NO_VALUE} in {_place(draft, write)}: it prints an unset variable")
+    if reaches(lambda value: isinstance(value, str) and NO_VALUE in value):
+        yield _problem("no-value", write, f"puts {NO_VALUE} in {_place(draft, write)}: it prints an unset variable")
     if reaches(lambda value: value is None):
         yield _problem("null-value", write, f"puts null in {_place(draft, write)}; empty output is null, not nothing")
 

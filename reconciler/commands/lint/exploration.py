@@ -39,9 +39,9 @@ class _Exhausted(Exception):
 class Exploration:
     """Varies the variables that one patch reads at a time. The other patches run too, as it may build on them."""
 
-    def __init__(self, files: FileSet, coverage: Coverage, required: Object, gates: Gates) -> None:
+    def __init__(self, files: FileSet, coverage: Coverage, settings: Settings, gates: Gates) -> None:
         self._files, self._coverage, self._blueprint, self._gates = files, coverage, coverage.blueprint, gates
-        self._settings = Settings(self._blueprint, required)
+        self._settings = settings
         self._left, self._work_limit = _MOST_SAMPLES, files.work + _MOST_WORK
         self._outcomes: dict[bytes, dict[object, Problem] | None] = {}
         self._found: dict[object, Problem] = {}
@@ -69,9 +69,10 @@ class Exploration:
             for expression in patch.expressions:
                 works = partial(self._evaluates, expression)
                 if not works(base):
-                    samples = _variations(base, self._settings.choices([expression]))
-                    # Setting every field is the likeliest cure, and each sample that fails is costly.
-                    cure = next(filter(works, reversed(list(samples))), None)
+                    *singles, everything = _variations(base, self._settings.choices([expression]))
+                    # A real Cluster's values satisfy the CEL rules, which made-up ones may not.
+                    samples = everything, _joined(base, self._settings.as_given(expression)), *singles
+                    cure = next(filter(works, samples), None)
                     base = base if cure is None else _shrunk(cure, works, keeping=base)
         return base
 
@@ -82,6 +83,8 @@ class Exploration:
     def _explore(self, index: int, patch: InlinePatch, start: Sample) -> bool:
         """Returns False if nothing enables the patch, and no failure explains that."""
         if condition := patch.enabled_if:
+            if not self._evaluates(condition, start):
+                return True
             choices = self._settings.choices([condition])
             for sample in _variations(start, choices):
                 self._try(sample)

@@ -28,37 +28,42 @@ class Setting(NamedTuple):
 
     path: FieldPath
     value: Json
+    is_given: bool = False  # It is a real Cluster's, and so may be secret.
 
     def __str__(self) -> str:
+        if self.is_given:
+            return f"{format_path(self.path)} as in a given Cluster"
         text = json.dumps(self.value, ensure_ascii=False)
         shown = text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
         return f"{'Kubernetes version' if self.path == _VERSION else format_path(self.path)} = {shown}"
 
 
 class Settings:
-    def __init__(self, blueprint: Blueprint, required: Object) -> None:
-        self._blueprint, self._required = blueprint, required
+    def __init__(self, blueprint: Blueprint, required: Object, given: Object) -> None:
+        """`required` is what every sample starts from. `given` holds the variables of a real Cluster, if any."""
+        self._blueprint, self._required, self._given = blueprint, required, given
         self._root = {"type": "object", "properties": schemas_of(blueprint)}
 
     def choices(self, expressions: Sequence[Expression]) -> list[list[Setting]]:
-        """Lists the settings of each field that the expressions can read. Fields that they name come first."""
+        """Lists the settings of each field that the expressions can read."""
         text = "\n".join(each.text for each in expressions)
         actions = _ACTION.findall(text)
         reads = sorted({path for each in expressions for path in each.reads})
-        named = {*re.findall(r"[\w-]+", "\n".join(actions)), *(step for path in reads for step in path)}
-        fields = dict(islice(self._fields(reads, _indexes(actions)), _MOST_FIELDS))
-        found = [
-            [Setting(path, value) for value in _values(fields[path], _literals(actions, path))]
-            for path in sorted(fields, key=lambda path: any(str(step) not in named and step != 0 for step in path))
-        ]
+        fields = dict(islice(self._fields(reads, actions), _MOST_FIELDS))
+        found = [[Setting(path, each) for each in _values(node, _literals(actions, path))] for path, node in fields.items()]
         if any(path[:1] == ("builtin",) and path[-1] == "version" for path in reads):
             found.insert(0, [Setting(_VERSION, each) for each in self._versions(actions)])
         return [each for each in found if each]
 
+    def as_given(self, expression: Expression) -> list[Setting]:
+        """Returns a real Cluster's values of the variables that the expression reads."""
+        read = {path[:1] for path in expression.reads}
+        return [Setting((name,), value, True) for name, value in self._given.items() if read & {(name,), ()}]
+
     def cluster(self, settings: Iterable[Setting]) -> Object:
         """Builds the minimal sample Cluster with these settings. A field's parents get their defaults, or the least."""
         values, version = self._required, None
-        for path, value in sorted(settings, key=lambda each: len(each.path)):
+        for path, value, _ in sorted(settings, key=lambda each: len(each.path)):
             if path == _VERSION:
                 version = value
             else:
@@ -66,8 +71,9 @@ class Settings:
         cluster = sample_cluster(self._blueprint, values)
         return put(cluster, VERSION, version) if version else cluster
 
-    def _fields(self, reads: Sequence[tuple[str, ...]], indexes: Sequence[int]) -> Iterator[tuple[FieldPath, Object]]:
-        """Yields the fields on the way to each path, then those below the paths, level by level."""
+    def _fields(self, reads: Sequence[tuple[str, ...]], actions: Sequence[str]) -> Iterator[tuple[FieldPath, Object]]:
+        """Yields the fields on the way to each path, then those below: the ones that the actions name, or else all."""
+        indexes, words = _indexes(actions), set(re.findall(r"[\w-]+", " ".join(actions)))
         below: deque[tuple[FieldPath, Object]] = deque()
         for read in reads:
             path: FieldPath = ()
@@ -83,7 +89,8 @@ class Settings:
         while below:
             path, node = below.popleft()
             keys = ["sample"] if isinstance(node.get("additionalProperties"), dict) else node.get("properties", ())
-            for each in indexes if node.get("type") == "array" else keys:
+            named = [each for each in keys if each in words]
+            for each in indexes if node.get("type") == "array" else named or keys:
                 below.append(((*path, each), child(node, each) or {}))
                 yield below[-1]
 
@@ -100,7 +107,7 @@ def _child(node: Object, step: str | int) -> Object | None:
 
 def _indexes(actions: Sequence[str]) -> list[int]:
     numbers = (int(each[2]) for action in actions if "index" in action for each in _LITERAL.findall(action) if each[2])
-    return sorted({0, *(each for each in numbers if each < _MOST_ITEMS)})
+    return sorted({each for each in numbers if each < _MOST_ITEMS}) or [0]
 
 
 def _literals(actions: Sequence[str], path: FieldPath) -> Iterator[Json]:

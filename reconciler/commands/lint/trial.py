@@ -40,7 +40,7 @@ def try_out(files: FileSet, cluster: Object, blueprint: Blueprint, gates: Gates,
             blueprint = replace(blueprint, patches=[_without(patch, operation) for patch in blueprint.patches])
         else:
             yield from check_drafts(plan.desired, files)
-            for draft in () if failed else plan.desired.values():
+            for draft in () if failed and not is_made_up else plan.desired.values():
                 yield from check_draft(draft, Ref.of(cluster), files, is_made_up=is_made_up)
             return
 

@@ -11,11 +11,12 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from api.errors import UserError
+from api.objects import Ref
 from reconciler.commands import screen
 from reconciler.commands.app import ERROR
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
-from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Kustomize, Namespace, Substitute
-from reconciler.commands.terminal import printable
+from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Kustomize, Namespace, Substitute, check_namespace
+from reconciler.commands.terminal import print_warning
 from reconciler.commands.test import results
 from reconciler.commands.test.cases import json_schema
 from reconciler.commands.test.checks import failures_of
@@ -49,7 +50,7 @@ def run_tests(
     Parameters
     ----------
     paths
-        Test files, or directories with files named *_test.yaml. Default: those of -f, or the current directory.
+        Test files, or directories with files named *_test.yaml. Default: those of -f and -k, or the current directory.
         Without -f or -k, the classes are read from these directories too.
     update_snapshots
         Record what the snapshot checks see, and remove the snapshots that no case has.
@@ -67,14 +68,15 @@ def run_tests(
         return 0
     # -f takes every word up to the next flag, so a test file may be among its own.
     named, inputs = [*paths, *filter(is_test_file, filename)], [each for each in filename if not is_test_file(each)]
-    searched = named or [each for each in inputs if os.path.isdir(each)] or ["."]
-    if not (suites := read_tests(searched, _warn)):
+    searched = named or [each for each in (*inputs, *kustomize) if os.path.isdir(each)] or ["."]
+    if not (suites := read_tests(searched, print_warning)):
         raise UserError(f"no file named *_test.yaml is in {', '.join(searched)}; name the tests' files or directory")
     if not inputs and not kustomize:
         inputs = [each for each in paths if os.path.isdir(each)] or ["."]
     documents = files.read(
         inputs, kustomize=kustomize, namespace=namespace, substitute=os.environ if substitute else None
     )
+    check_namespace(namespace, (Ref.of(each.object) for each in documents))
     snapshots = {file: Snapshots(file, tests, update=update_snapshots) for file, tests in suites.items()}
     by_file = {}
     with extensions.answerer(documents) as answerer:
@@ -111,9 +113,5 @@ def _settle(snapshots: Snapshots, *, update: bool) -> list[Text]:
         return [screen.text(f"  {snapshots.file}: {written} written, {snapshots.obsolete} removed")]
     if snapshots.obsolete:
         unused = screen.counted(snapshots.obsolete, "snapshot")
-        _warn(f"{snapshots.file} has {unused} that no case checks; --update-snapshots removes them")
+        print_warning(f"{snapshots.file} has {unused} that no case checks; --update-snapshots removes them")
     return []
-
-
-def _warn(message: str) -> None:
-    print(f"warning: {printable(message)}", file=sys.stderr)

@@ -48,7 +48,7 @@ def _check(node: Object, value: Json, path: FieldPath, budget: Budget) -> Iterat
     actual = _type_of(value)
     fits = actual in wanted or (actual == "integer" and "number" in wanted) or (value is None and node.get("nullable"))
     if wanted and not fits:
-        yield Violation(path, TYPE_INVALID, f"must be of type {' or '.join(wanted)}, not {actual}")
+        yield Violation(path, TYPE_INVALID, f"must be of type {' or '.join(wanted)}, not {actual}", wrong_type=True)
         return
     if node.get("enum") and not _is_among(value, node["enum"], budget):
         budget.spend(10 * len(node["enum"]) + size_of(node["enum"]))

@@ -28,6 +28,7 @@ class Violation:
     detail: str = field(default="", repr=False)
     # Cluster API reports an unknown field at the variable, and everything else at `path` under its value.
     unknown_field: bool = False
+    wrong_type: bool = False  # TYPE_INVALID alone may be a wrong format too.
 
     def __str__(self) -> str:
         return f"{format_path(self.path)}: {self.message}" if self.path else self.message

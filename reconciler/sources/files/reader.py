@@ -22,6 +22,8 @@ from reconciler.sources.files.placeholders import Template, hint_for
 from reconciler.sources.files.relevance import may_hold_input
 from reconciler.sources.files.sources import Source, sources
 
+Warn = Callable[[str], None]
+
 _IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"))
 _LETTER = "a lone y or n is read as text here, but as a boolean by kubectl; quote it, or write true or false"
 _CLUSTER_SCOPED = ("CustomResourceDefinition", "ExtensionConfig", "Namespace")
@@ -39,6 +41,14 @@ _SUSPECTS = {
 }
 
 
+def _print_warning(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
+
+
+def _ignore(message: str) -> None:
+    pass
+
+
 def read(
     paths: Sequence[str],
     *,
@@ -46,6 +56,7 @@ def read(
     namespace: str | None = None,
     substitute: Mapping[str, str] | None = None,
     quiet: bool = False,
+    warn: Warn = _print_warning,
 ) -> list[Document]:
     """Returns the objects in files, directories and `-`, in order, then those that the `kustomize` folders build to.
 
@@ -53,9 +64,10 @@ def read(
     Clusters, classes or templates only kustomize or Helm can give.
     """
     found = without_chart_sources(sources(paths))
-    reader = _Reader(namespace, substitute, quiet=quiet)
+    warn = _ignore if quiet else warn
+    reader = _Reader(namespace, substitute, warn)
     overlays = Overlays(
-        found, partial(_parse, origins=None, quiet=quiet), _Reader(namespace, substitute, quiet=quiet).objects
+        found, partial(_parse, origins=None, warn=warn), _Reader(namespace, substitute, warn).objects
     )
     found = [source for source in found if not overlays.is_settings(source)]
     if substitute is not None:
@@ -63,13 +75,11 @@ def read(
     documents = [document for source in found for document in reader.objects(source)]
     overlays.check(documents)
     documents += _built(kustomize, reader.objects)
-    if quiet:
-        return documents
     for note in overlays.notes:
-        _warn(note)
+        warn(note)
     if reader.skipped:
         count = f"{len(reader.skipped)} files" if reader.skipped[1:] else "1 file"
-        _warn(f"skipped {count} that cannot be read, with no sign of a Cluster, class or template: {reader.skipped[0]}")
+        warn(f"skipped {count} that cannot be read, with no sign of a Cluster, class or template: {reader.skipped[0]}")
     return documents
 
 
@@ -78,7 +88,7 @@ def _built(folders: Sequence[str], objects: Callable[[Source], list[Document]]) 
         return objects(replace(source, named=True)) if source.text.strip() else []
 
     def parse(source: Source) -> list[Document]:
-        return [item for document in _parse(source, None, quiet=True) for item in _flatten(document)]
+        return [item for document in _parse(source, None, _ignore) for item in _flatten(document)]
 
     return [document for folder in dict.fromkeys(folders) for document in build(folder, whole, parse)]
 
@@ -86,14 +96,14 @@ def _built(folders: Sequence[str], objects: Callable[[Source], list[Document]]) 
 class _Reader:
     """Reads one file at a time. One that cannot be read, and does not matter, is skipped with its error kept."""
 
-    def __init__(self, namespace: str | None, substitute: Mapping[str, str] | None, *, quiet: bool) -> None:
-        self._namespace, self._substitute, self._quiet = namespace, substitute, quiet
+    def __init__(self, namespace: str | None, substitute: Mapping[str, str] | None, warn: Warn) -> None:
+        self._namespace, self._substitute, self._warn = namespace, substitute, warn
         self.skipped: list[str] = []
 
     def objects(self, source: Source) -> list[Document]:
         try:
             text = (source, None) if self._substitute is None else next(_filled([source], self._substitute))
-            documents = _objects(*text, quiet=self._quiet)
+            documents = _objects(*text, self._warn)
         except UserError as error:
             if _matters(source):
                 raise
@@ -104,10 +114,6 @@ class _Reader:
 
 def _matters(source: Source) -> bool:
     return source.named or may_hold_input(source.text)
-
-
-def _warn(message: str) -> None:
-    print(f"warning: {printable(message)}", file=sys.stderr)
 
 
 def read_whole(
@@ -148,8 +154,8 @@ def _filled(found: list[Source], values: Mapping[str, str]) -> Iterator[tuple[So
         yield replace(source, text=text), origins
 
 
-def _objects(source: Source, origins: list[int] | None, *, quiet: bool) -> list[Document]:
-    documents = list(_parse(source, origins, quiet=quiet))
+def _objects(source: Source, origins: list[int] | None, warn: Warn) -> list[Document]:
+    documents = list(_parse(source, origins, warn))
     candidates = [item for document in documents for item in _flatten(document)]
     objects = [candidate for candidate in candidates if _is_object(candidate.object)]
     for candidate in candidates:
@@ -169,7 +175,7 @@ def parse_source(source: Source) -> list[Document]:
     return list(_parse(replace(source, named=True), None))
 
 
-def _parse(source: Source, origins: list[int] | None, *, quiet: bool = False) -> Iterator[Document]:
+def _parse(source: Source, origins: list[int] | None, warn: Warn = _print_warning) -> Iterator[Document]:
     def origin(line: int) -> int:
         return line if origins is None else origins[min(line, len(origins)) - 1]
 
@@ -194,8 +200,8 @@ def _parse(source: Source, origins: list[int] | None, *, quiet: bool = False) ->
     for offset, text in chunks:
         try:
             for parsed in goyaml.load_all(text, as_typed=True):
-                if parsed.letters and not quiet and _matters(source):
-                    _warn(f"{source.file}:{origin(offset + parsed.letters[0])}: {_LETTER}")
+                if parsed.letters and _matters(source):
+                    warn(f"{source.file}:{origin(offset + parsed.letters[0])}: {_LETTER}")
                 line_of, template = locator(parsed, offset), template_at(offset + parsed.line)
                 printed = partial(_printed_by, template, source.file, line_of) if template else None
                 yield Document(parsed.value, source.file, line_of, origins is not None, printed)
