@@ -9,6 +9,7 @@ RUN pip download --no-cache-dir --require-hashes --only-binary=:all: --no-deps -
 COPY pyproject.toml README.md LICENSE ./
 COPY api api
 COPY reconciler reconciler
+COPY topologist topologist
 RUN python -m venv --without-pip /opt/topologist \
     && pip --isolated --python /opt/topologist/bin/python install \
         --no-cache-dir --no-compile --no-index --find-links /src/wheels .

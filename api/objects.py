@@ -21,10 +21,6 @@ class Ref(NamedTuple):
         meta = obj["metadata"]
         return cls(group_of(obj["apiVersion"]), obj["kind"], meta.get("namespace", ""), meta["name"])
 
-    def is_named(self, text: str) -> bool:
-        """Reports whether `text` is its NAME or its NAMESPACE/NAME."""
-        return text in (self.name, f"{self.namespace}/{self.name}")
-
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
 

@@ -1,9 +1,15 @@
 """`topologist render`."""
 
+import json
 import os
 import sys
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
 
-from api.errors import InvalidObject, UserError
+from cyclopts import Parameter
+
+from api.errors import UserError
 from api.objects import Object, Ref
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
 from reconciler.commands.flags import (
@@ -16,14 +22,15 @@ from reconciler.commands.flags import (
     check_namespace,
     require_input,
 )
-from reconciler.commands.samples import SAMPLED, classes_in, sample_of
-from reconciler.commands.terminal import printable
+from reconciler.commands.rendering import render_files
+from reconciler.commands.screen import some
+from reconciler.commands.terminal import print_warning, printable
 from reconciler.compat import goyaml
-from reconciler.core.desired.blueprint import TOLERATED
-from reconciler.core.plan.steps import Create, PatchCluster, Plan
-from reconciler.core.validation.fields import unknown_fields
 from reconciler.sources import files
 from reconciler.sources.files.fileset import FileSet
+
+_ROLES_SHOWN = 30
+_Repeatable = Annotated[tuple[str, ...], Parameter(consume_multiple=False, show_default=False)]
 
 
 def render(
@@ -31,11 +38,24 @@ def render(
     filename: Files = (),
     kustomize: Kustomize = (),
     namespace: Namespace = "default",
+    cluster: _Repeatable = (),
+    role: _Repeatable = (),
+    output: Annotated[Literal["yaml", "json"], Parameter(name=("--output", "-o"))] = "yaml",
     substitute: Substitute = False,
     feature_gates: FeatureGates = NO_GATES,
     extensions: OfflineExtensions = NO_EXTENSIONS,
 ) -> None:
-    """Print each Cluster in the files, and every object that `run` would create for it. Needs no API server."""
+    """Print each Cluster in the files, and every object that `run` would create for it. Needs no API server.
+
+    Parameters
+    ----------
+    cluster
+        Only this Cluster: its name, or NAMESPACE/NAME. Repeatable.
+    role
+        Only this object of each, such as ControlPlane or `MachineDeployment/*/bootstrap`. Repeatable.
+    output
+        The format. JSON is one List, as kubectl prints it.
+    """
     require_input(filename, kustomize)
     documents = files.read(
         filename, kustomize=kustomize, namespace=namespace, substitute=os.environ if substitute else None
@@ -44,24 +64,29 @@ def render(
     with extensions.answerer(documents) as answerer:
         inputs = FileSet(documents, answerer)
         with inputs.locating():
-            clusters = inputs.clusters() or [sample_of(inputs, ref) for ref in classes_in(inputs)]
-            if not clusters:
-                raise UserError("the files hold no Cluster with a spec.topology, and no ClusterClass")
-            if not inputs.clusters():
-                print(f"note: {SAMPLED}", file=sys.stderr)
-            plans = [inputs.first_plan(cluster, feature_gates) for cluster in clusters]
-    for ref, document in inputs.documents.items():
-        for finding in unknown_fields(document.object):
-            located = inputs.explain(InvalidObject(ref, finding.path, finding.message))
-            print(f"warning: {printable(located)}", file=sys.stderr)
-    for blueprint in dict.fromkeys(map(inputs.blueprint_for, clusters)):
-        for warning in blueprint.warnings():
-            print(f"warning: {printable(inputs.explain(warning))}; {TOLERATED}", file=sys.stderr)
-    for note in inputs.crd_index.notes:
+            result = render_files(inputs, feature_gates, cluster)
+    by_cluster = _with_roles(result.clusters, role) if role else result.clusters
+    for warning in result.warnings:
+        print_warning(warning)
+    for note in result.notes:
         print(f"note: {printable(note)}", file=sys.stderr)
-    sys.stdout.buffer.write(goyaml.dump_all([obj for plan in plans for obj in _objects_of(plan)]).encode())
+    objects = [obj for by_role in by_cluster.values() for obj in by_role.values()]
+    if output == "json":
+        text = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}, indent=2) + "\n"
+    else:
+        text = goyaml.dump_all(objects)
+    sys.stdout.buffer.write(text.encode())
 
 
-def _objects_of(plan: Plan) -> list[Object]:
-    """Returns the Cluster, then its objects in the order of their creation."""
-    return [step.object for kind in (PatchCluster, Create) for step in plan.steps if isinstance(step, kind)]
+def _with_roles(clusters: dict[Ref, dict[str, Object]], patterns: Sequence[str]) -> dict[Ref, dict[str, Object]]:
+    """Keeps the objects of these roles. A role that no Cluster has is refused, as it is probably misspelt."""
+    known, chosen = list(dict.fromkeys(role for by_role in clusters.values() for role in by_role)), set()
+    for pattern in patterns:
+        if not (found := [role for role in known if _fits(role, pattern)]):
+            raise UserError(f"--role: no Cluster has a role {pattern}; choose from {some(known, _ROLES_SHOWN)}")
+        chosen.update(found)
+    return {ref: {role: obj for role, obj in each.items() if role in chosen} for ref, each in clusters.items()}
+
+
+def _fits(role: str, pattern: str) -> bool:
+    return role.count("/") == pattern.count("/") and fnmatchcase(role.lower(), pattern.lower())

@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+from api.errors import UserError
 from tests.support import example
 from tests.support.core import add, add_patch
 
@@ -129,3 +130,21 @@ def test_a_bad_flag_is_an_error_without_a_traceback(cli, arguments, says):
     assert result.returncode == 2
     assert says in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_clusters_and_roles_can_be_chosen(command, write):
+    broken = example.cluster("broken", variables={"region": "west"})
+    path = write([*example.class_objects(), example.cluster(deployments=["a", "b"]), example.cluster("other"), broken])
+
+    def kinds(*flags):
+        return [obj["kind"] for obj in command("render", "-f", path, "-o", "json", *flags).json["items"]]
+
+    assert kinds("--cluster", "default/demo", "--cluster", "other", "--role", "Cluster") == ["Cluster"] * 2
+    assert kinds("--cluster", "demo", "--role", "MachineDeployment/*") == ["MachineDeployment"] * 2
+    assert kinds("--cluster", "demo", "--role", "MachineDeployment/b/bootstrap") == ["ExampleConfigTemplate"]
+    as_yaml, as_json = (command("render", "-f", path, "--cluster", "demo", "-o", form) for form in ("yaml", "json"))
+    assert list(yaml.safe_load_all(as_yaml.out)) == as_json.json["items"]
+    with pytest.raises(UserError, match="no Cluster dmeo; the files have default/demo"):
+        kinds("--cluster", "dmeo")
+    with pytest.raises(UserError, match="no Cluster has a role MachineDeployment/c; choose from Cluster, "):
+        kinds("--cluster", "demo", "--role", "MachineDeployment/c")

@@ -12,10 +12,10 @@ from api.errors import UserError
 from api.objects import Object, Ref, dig
 from reconciler.commands.lint.crds import check_template
 from reconciler.commands.lint.exploration import Exploration
-from reconciler.commands.lint.settings import Settings
 from reconciler.commands.lint.problem import Problem
 from reconciler.commands.lint.report import Entry, entries_for
 from reconciler.commands.lint.samples import sample_cluster, sample_clusters, sample_variables
+from reconciler.commands.lint.settings import Settings
 from reconciler.commands.lint.trial import try_out
 from reconciler.commands.lint.variables import check_use
 from reconciler.commands.lint.views import View, views
@@ -54,10 +54,18 @@ def _names_class(cluster: Object) -> bool:
     return any(dig(cluster, *TOPOLOGY, field) for field in ("classRef", "class"))
 
 
+def count_subjects(documents: Sequence[Document]) -> tuple[int, int]:
+    """Counts the classes and Clusters, and topologist's own objects."""
+    refs = {Ref.of(document.object) for document in documents}
+    return sum(ref.group == keys.GROUP and ref.kind in MODELS for ref in refs), sum(map(is_own, refs))
+
+
 def lint_entries(
     documents: Sequence[Document], answerer: Answerer, gates: Gates, muted: Collection[str]
 ) -> list[Entry]:
-    """Returns every finding in the documents, in order."""
+    """Returns every finding in the documents, in order. Raises UserError if there is nothing to check."""
+    if not any(count_subjects(documents)):
+        raise UserError("the files hold no Cluster and no ClusterClass")
     found = (entries_for(Linter(view, gates).problems(), view, muted) for view in views(documents, answerer))
     return sorted({entry for entries in found for entry in entries})
 
@@ -170,7 +178,9 @@ class Linter:
         made_up, given = sample_variables(blueprint), self._valid_values.get(blueprint.cls.ref, {})
         for values in made_up, {name: given[name] for name in made_up if name in given}, given:
             if not any(check_variables(with_defaults(sample_cluster(blueprint, values), definitions), definitions)):
-                yield from Exploration(self._files, coverage, Settings(blueprint, values, given), self._gates).problems()
+                yield from Exploration(
+                    self._files, coverage, Settings(blueprint, values, given), self._gates
+                ).problems()
                 return
 
     def _samples(self, blueprint: Blueprint) -> Iterator[Problem]:

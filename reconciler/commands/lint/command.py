@@ -7,8 +7,6 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from api import keys
-from api.errors import UserError
 from api.objects import Ref
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
 from reconciler.commands.flags import (
@@ -21,12 +19,10 @@ from reconciler.commands.flags import (
     check_namespace,
     require_input,
 )
-from reconciler.commands.lint.checks import lint_entries
+from reconciler.commands.lint.checks import count_subjects, lint_entries
 from reconciler.commands.lint.report import counts, rule_names
 from reconciler.commands.lint.sarif import as_sarif
 from reconciler.commands.terminal import printable
-from reconciler.core.validation.fields import MODELS
-from reconciler.core.validation.own_kinds import is_own
 from reconciler.sources import files
 
 
@@ -59,10 +55,7 @@ def lint(
         filename, kustomize=kustomize, namespace=namespace, substitute=os.environ if substitute else None
     )
     check_namespace(namespace, (Ref.of(each.object) for each in documents))
-    refs = {Ref.of(document.object) for document in documents}
-    checked, own = sum(ref.group == keys.GROUP and ref.kind in MODELS for ref in refs), sum(map(is_own, refs))
-    if not checked + own:
-        raise UserError("the files hold no Cluster and no ClusterClass")
+    checked, own = count_subjects(documents)
     with extensions.answerer(documents) as answerer:
         entries = lint_entries(documents, answerer, feature_gates, muted)
     totals = counts(entries)

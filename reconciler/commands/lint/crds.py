@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pydantic_core import from_json, to_json
 
 from api.objects import FieldPath, Object, Ref, format_path, without
-from reconciler.commands.lint.problem import Problem
 from reconciler.commands.lint.drafts import NO_VALUE
+from reconciler.commands.lint.problem import Problem
 from reconciler.commands.lint.standins import may_be_stand_in
 from reconciler.compat.schema import Schema, Violation
 from reconciler.compat.schema.violation import NOT_SUPPORTED, REQUIRED

@@ -28,7 +28,7 @@ Sample = tuple[Setting, ...]
 _SINGLES, _COMBINATIONS = 64, 32
 _SHARE_SET = 0.75
 _MOST_SAMPLES = 3000
-_MOST_WORK = 4 * LIMIT
+_MOST_WORK = 6 * LIMIT
 _NO_PATCH = InlinePatch(None, ())
 
 

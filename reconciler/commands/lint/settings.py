@@ -50,7 +50,9 @@ class Settings:
         actions = _ACTION.findall(text)
         reads = sorted({path for each in expressions for path in each.reads})
         fields = dict(islice(self._fields(reads, actions), _MOST_FIELDS))
-        found = [[Setting(path, each) for each in _values(node, _literals(actions, path))] for path, node in fields.items()]
+        found = [
+            [Setting(path, each) for each in _values(node, _literals(actions, path))] for path, node in fields.items()
+        ]
         if any(path[:1] == ("builtin",) and path[-1] == "version" for path in reads):
             found.insert(0, [Setting(_VERSION, each) for each in self._versions(actions)])
         return [each for each in found if each]
@@ -72,7 +74,7 @@ class Settings:
         return put(cluster, VERSION, version) if version else cluster
 
     def _fields(self, reads: Sequence[tuple[str, ...]], actions: Sequence[str]) -> Iterator[tuple[FieldPath, Object]]:
-        """Yields the fields on the way to each path, then those below: the ones that the actions name, or else all."""
+        """Yields the fields on the way to each path, then those below the paths, level by level."""
         indexes, words = _indexes(actions), set(re.findall(r"[\w-]+", " ".join(actions)))
         below: deque[tuple[FieldPath, Object]] = deque()
         for read in reads:
@@ -89,7 +91,8 @@ class Settings:
         while below:
             path, node = below.popleft()
             keys = ["sample"] if isinstance(node.get("additionalProperties"), dict) else node.get("properties", ())
-            named = [each for each in keys if each in words]
+            # Deeper down, the fields are many, and a template that names some of them rarely reads the others.
+            named = [each for each in keys if each in words and tuple(map(str, path)) not in reads]
             for each in indexes if node.get("type") == "array" else named or keys:
                 below.append(((*path, each), child(node, each) or {}))
                 yield below[-1]

@@ -17,7 +17,9 @@ from reconciler.sources.files.fileset import FileSet
 _MAX_FAILURES = 50
 
 
-def try_out(files: FileSet, cluster: Object, blueprint: Blueprint, gates: Gates, *, is_made_up: bool = False) -> Iterator[Problem]:
+def try_out(
+    files: FileSet, cluster: Object, blueprint: Blueprint, gates: Gates, *, is_made_up: bool = False
+) -> Iterator[Problem]:
     """Renders the Cluster, skipping failed operations. Raises InvalidObject for any other failure."""
     failed: list[Operation] = []
     for _ in range(_MAX_FAILURES):

@@ -9,7 +9,7 @@ from api.errors import InvalidObject, UserError
 from api.objects import FieldPath, Json, Object, Ref, dig, drop, put, same
 from reconciler.commands.lint.samples import sample_cluster, sample_variables
 from reconciler.commands.plan.inputs import CLASS_KIND, CLUSTER_KIND
-from reconciler.commands.screen import some
+from reconciler.commands.rendering import choose
 from reconciler.commands.test.cases import ObjectEdit
 from reconciler.commands.test.suites import Test
 from reconciler.compat import jsonpatch
@@ -20,8 +20,6 @@ from reconciler.core.validation.fields import check_limits, unknown_fields
 from reconciler.sources.files import Document
 from reconciler.sources.files.fileset import FileSet
 from reconciler.sources.files.relevance import is_input
-
-_NAMES_SHOWN = 10
 
 
 class Subjects:
@@ -149,11 +147,10 @@ class Side(FileSet):
 
 
 def _choose(refs: Sequence[Ref], name: str, kind: str, where: str, remedy: str) -> Ref:
-    if len(found := [ref for ref in refs if ref.is_named(name) or not name]) == 1:
-        return found[0]
-    known = some([f"{ref.namespace}/{ref.name}" for ref in found or refs], _NAMES_SHOWN) or "none"
-    cause = f"more than one {kind} fits, so {remedy}" if found else f"there is no {kind} {name}"
-    raise UserError(f"{where}: {cause}; the files have {known}")
+    try:
+        return choose(refs, name, kind, remedy)
+    except UserError as error:
+        raise UserError(f"{where}: {error}") from None
 
 
 def _patched(target: Document, patch: Json, test: Document, at: FieldPath, *, may_rename: bool = False) -> Document:

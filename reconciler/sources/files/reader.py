@@ -66,9 +66,7 @@ def read(
     found = without_chart_sources(sources(paths))
     warn = _ignore if quiet else warn
     reader = _Reader(namespace, substitute, warn)
-    overlays = Overlays(
-        found, partial(_parse, origins=None, warn=warn), _Reader(namespace, substitute, warn).objects
-    )
+    overlays = Overlays(found, partial(_parse, origins=None, warn=warn), _Reader(namespace, substitute, warn).objects)
     found = [source for source in found if not overlays.is_settings(source)]
     if substitute is not None:
         _check_set([Template(source.file, source.text) for source in found if _matters(source)], substitute)
@@ -102,8 +100,8 @@ class _Reader:
 
     def objects(self, source: Source) -> list[Document]:
         try:
-            text = (source, None) if self._substitute is None else next(_filled([source], self._substitute))
-            documents = _objects(*text, self._warn)
+            filled, origins = (source, None) if self._substitute is None else next(_filled([source], self._substitute))
+            documents = _objects(filled, origins, self._warn)
         except UserError as error:
             if _matters(source):
                 raise
