@@ -21,6 +21,7 @@ from reconciler.commands.flags import (
     Target,
     Unmask,
     no_effect,
+    qualified,
 )
 from reconciler.commands.masking import Masking
 from reconciler.core.gates import Gates
@@ -61,8 +62,7 @@ def explain(
     show_values
         Print values that may be secret too.
     """
-    prefix, _, name = cluster.rpartition("/")
-    namespace = prefix or namespace
+    namespace, name = qualified(cluster, namespace)
     from_files = bool(filename or kustomize)
     if from_files:
         target.unused("with -f or -k, no cluster is read")

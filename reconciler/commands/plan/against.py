@@ -13,6 +13,7 @@ from reconciler.commands.plan import inputs
 from reconciler.commands.plan.applying import apply_cluster, authored
 from reconciler.commands.plan.effects import Narrator
 from reconciler.commands.plan.notes import Pair, new_rules, old_defaults, order_of_applying
+from reconciler.commands.plan.pacing import pace
 from reconciler.commands.plan.report import Action, ClusterReport, Edit, Effect, Field, Report
 from reconciler.commands.samples import SAMPLED, sample_pairs
 from reconciler.core.crd_index import CrdIndex
@@ -25,6 +26,7 @@ from reconciler.core.plan.impact.ruling import Impact
 from reconciler.core.questions import resolve
 from reconciler.core.reader import ObjectSet, Reader, pool_key
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, LIST_FIELDS, Role
+from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate import inventory
 from reconciler.core.simulate.machines import Machines
 from reconciler.core.simulate.simulation import Simulation, Subject, simulate
@@ -43,7 +45,9 @@ def plan_files(before: FileSet, after: FileSet, gates: Gates, masking: Masking) 
     reported = {cluster.fails or cluster.not_evaluated for cluster in clusters}
     errors, warnings = _class_faults(before, after, new)
     errors = [error for error in errors if error not in reported]
+    schedules, unpaced = pace(Rollouts(inputs.policies(after)), pair.subjects, clusters)
     notes = [
+        *unpaced,
         *warnings,
         *new_rules(inputs.rules(before), inputs.rules(after)),
         *old_defaults(pair.subjects, new),
@@ -52,7 +56,7 @@ def plan_files(before: FileSet, after: FileSet, gates: Gates, masking: Masking) 
     ]
     notes += [SAMPLED] if samples else []
     notes += [] if clusters else ["the files hold no Cluster, and no class that a sample Cluster could be made of"]
-    return Report(clusters, list(_edits(old, new)), errors, notes=notes, is_sampled=bool(samples))
+    return Report(clusters, list(_edits(old, new)), errors, notes=notes, schedules=schedules, is_sampled=bool(samples))
 
 
 def subject_in(files: FileSet, cluster: Object) -> Subject:
