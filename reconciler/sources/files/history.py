@@ -9,11 +9,13 @@ from functools import partial
 from pathlib import Path
 
 from api.errors import UserError
-from api.objects import FieldPath
+from api.objects import FieldPath, without
 from reconciler.sources.files.document import Document, Place
 from reconciler.sources.files.programs import ProgramFailed, run
 
 _SUBMODULE = "160000"
+# Within a Git hook, these would make any folder the top of the work tree, and any submodule its parent.
+_SET_FOR_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _ELSEWHERE = "give the earlier files with --against instead"
 _UNSHALLOW = "run `git fetch --unshallow`, or clone with fetch-depth: 0 on GitHub or GIT_DEPTH: 0 on GitLab"
 
@@ -38,7 +40,7 @@ class Base:
     def read(self, reader: Callable[[], list[Document]]) -> list[Document]:
         """Returns what `reader` finds in the copy, with places and errors named by the ref."""
         try:
-            return [replace(each, origin=partial(self._place, each)) for each in reader()]
+            return [replace(each, file=self.named(each.file), origin=partial(self._place, each)) for each in reader()]
         except UserError as error:
             raise UserError(f"--base {self.ref}: {self.named(str(error))}") from None
 
@@ -70,7 +72,7 @@ def checkout(ref: str, paths: Sequence[str]) -> Iterator[Base]:
 
 
 def _git(top: Path, *arguments: str, index: Path | None = None) -> str:
-    env = {**os.environ, "GIT_INDEX_FILE": str(index)} if index else None
+    env = without(os.environ, _SET_FOR_HOOKS) | ({"GIT_INDEX_FILE": str(index)} if index else {})
     own_index = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "-c", "core.fsmonitor=false")
     return os.fsdecode(run(["git", "-C", str(top), *own_index, *arguments], "--base", env)).removesuffix("\n")
 
