@@ -76,3 +76,10 @@ def test_both_workflows_pass_and_comment_the_plan(tmp_path):
     run(scripts, kubernetes_bin() / "kubectl", gitlab["variables"] | base)
     assert len(ElementTree.parse(repo.folder / test["artifacts"]["reports"]["junit"]).findall(".//testcase")) == 5
     assert (tmp_path / "curl.args").read_text().endswith("/merge_requests/7/notes\n")
+
+    program = "import topologist as t; print(t.__file__, *t.render(t.load(kustomize=['class', 'clusters/prod'])))"
+    env = {"PATH": str(kubernetes_bin())}
+    output = subprocess.check_output([python / "python", "-c", program], cwd=repo.folder, env=env, text=True)
+    file, *clusters = output.split()
+    assert Path(file).with_name("py.typed") in (tmp_path / "venv").glob("lib/*/site-packages/topologist/*")
+    assert [each.partition("/")[2] for each in clusters] == ["prod-eu", "prod-us"]
