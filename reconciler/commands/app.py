@@ -25,6 +25,7 @@ _COMMANDS = {
     "status": ("status.command:status", "List the Clusters that need a look, or what each one runs."),
     "drift": ("drift.command:drift", "List the fields that someone else set. Exits with 1 if there is any."),
     "lint": ("lint.command:lint", "Check classes and Clusters for mistakes."),
+    "test": ("test.command:run_tests", "Run the tests of a class."),
     "rollout": ("rollout.command:app", "Follow and steer the rollout of a class change."),
     "doctor": ("doctor.command:doctor", "Say how far a switch of controllers has come, and what is wrong."),
     "provider": ("provider.command:app", "Customise a provider's components."),
