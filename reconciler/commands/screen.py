@@ -12,7 +12,7 @@ from rich.text import Text
 
 from api.objects import Json
 from reconciler.commands.masking import MASKED
-from reconciler.commands.terminal import printable
+from reconciler.commands.terminal import print_warning, printable
 from reconciler.compat.goyaml import dump_all
 from reconciler.core.plan.changes import ABSENT
 
@@ -49,7 +49,7 @@ def warn(notes: Iterable[str]) -> None:
     """Prints on standard error, after all that has been written to standard output."""
     sys.stdout.flush()
     for note in notes:
-        print(f"warning: {printable(note)}", file=sys.stderr)
+        print_warning(note)
 
 
 def show_value(value: Json) -> str:

@@ -1,7 +1,7 @@
 """Which Clusters a command is about, chosen as with `kubectl get`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -10,6 +10,7 @@ from api import keys
 from api.errors import UserError
 from api.objects import Object, name_of
 from api.selector import parse_selector
+from reconciler.commands.flags import qualified
 from reconciler.core.desired.blueprint import class_of
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
@@ -24,6 +25,15 @@ class Selection:
     selector: Annotated[
         str | None, Parameter(name=("--selector", "-l"), help="The Clusters' labels, such as env=prod,tier!=free.")
     ] = None
+
+    def with_names(self, arguments: Sequence[str]) -> tuple["Selection", list[str]]:
+        """Splits arguments NAME or NAMESPACE/NAME into the selection of their namespace, and the names."""
+        pairs = [qualified(each, self.namespace) for each in arguments]
+        first, *others = {namespace for namespace, _ in pairs} or [self.namespace]
+        if others:
+            raise UserError("the Clusters must be in one namespace; -A with their names alone covers several")
+        chosen = self if first == self.namespace else replace(self, namespace=first, all_namespaces=False)
+        return chosen, [name for _, name in pairs]
 
     def scope(self, client: Client) -> str | None:
         """Returns the namespace to read, or None for all."""

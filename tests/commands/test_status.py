@@ -3,6 +3,7 @@
 import pytest
 
 from api.errors import UserError
+from reconciler.commands.selection import Selection
 from reconciler.commands.status.filters import Filters
 from reconciler.commands.status.fleet import Fleet
 from reconciler.commands.status.inventory import Entry
@@ -116,3 +117,11 @@ def test_a_stored_default_is_a_value_that_no_author_owns(owners, found):
         {"manager": manager, "fieldsV1": {"f:spec": {"f:topology": fields}}} for manager, fields in owners.items()
     ]
     assert changed_defaults(cluster, {"image": {"type": "string", "default": "new"}}) == found
+
+
+def test_a_name_may_have_its_namespace():
+    everywhere = Selection(all_namespaces=True)
+    assert everywhere.with_names(["a"]) == (everywhere, ["a"])
+    assert everywhere.with_names(["prod/a", "prod/b"]) == (Selection(namespace="prod"), ["a", "b"])
+    with pytest.raises(UserError, match="one namespace"):
+        everywhere.with_names(["prod/a", "test/b"])

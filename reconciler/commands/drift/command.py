@@ -37,15 +37,16 @@ async def drift(
     Parameters
     ----------
     cluster
-        Check only the Clusters with these names.
+        Check only these Clusters: NAME or NAMESPACE/NAME.
     output
         The format. No format has a field's value.
     ignore_manager
         Leave out the fields of this field manager. Repeatable.
     """
+    selection, names = selection.with_names(cluster)
     connection = await config.load(target.kubeconfig, target.context)
     async with Client(connection, page_size=0) as client, extensions.live(client) as answerer:
-        clusters = await selection.clusters(client, cluster)
+        clusters = await selection.clusters(client, names)
         survey = Survey(Snapshot(client, answerer), selection.scope(client), ignore_manager)
         if clusters:
             await survey.run(clusters, feature_gates)

@@ -45,7 +45,7 @@ async def status(
     Parameters
     ----------
     cluster
-        List the Clusters with these names.
+        List these Clusters: NAME or NAMESPACE/NAME.
     every
         List healthy Clusters too, with class, revision, version, machines up to date, availability and wave.
     output
@@ -54,6 +54,7 @@ async def status(
         Go on, and print each Cluster again when it changes.
     """
     filters.check()
+    selection, names = selection.with_names(cluster)
     every = every or bool(cluster) or selection.selector is not None or filters != NO_FILTERS
     columns: tuple[str, ...] = table.WIDE if output == "wide" else table.INVENTORY if every else table.BRIEF
     columns += ("BEHIND",) if filters.behind and "BEHIND" not in columns else ()
@@ -63,7 +64,7 @@ async def status(
         reader = FleetReader(client, selection.scope(client), in_detail=every or output is not None)
 
         async def look(*, is_first: bool) -> _View:
-            fleet = await reader.read(await selection.clusters(client, cluster, required=is_first))
+            fleet = await reader.read(await selection.clusters(client, names, required=is_first))
             return _View.of(entries_of(fleet), filters, fleet.notes, every=every)
 
         view = await look(is_first=True)
