@@ -6,11 +6,12 @@ import time
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
 
+from api.errors import Transient
 from api.objects import Object, dig, name_of, same
 from hack.edits.manifests import CLUSTER_NAME, CORE
 from hack.edits.snapshot import Snapshot, is_observed
 from reconciler.kube.client import Client
-from reconciler.kube.errors import ApiError, TryAgain
+from reconciler.kube.errors import ApiError
 from reconciler.kube.resource import Resource
 
 _MANAGER = "check-plan"
@@ -78,8 +79,6 @@ class LiveCluster:
         try:
             for obj in pending:
                 await self._apply(obj)
-        except TryAgain:
-            raise
         except ApiError as error:
             return error.message
         finally:
@@ -92,7 +91,7 @@ class LiveCluster:
     async def _apply(self, obj: Object) -> None:
         resource = _resource(obj["kind"], obj["apiVersion"])
         placed = obj | {"metadata": obj["metadata"] | {"namespace": self.namespace}}
-        await self._client.apply(resource, placed, manager=_MANAGER)
+        await self._write(lambda: self._client.apply(resource, placed, manager=_MANAGER))
         self._applied[_key(obj)] = obj
 
         async def is_compiled() -> bool:
@@ -146,7 +145,23 @@ class LiveCluster:
         return (await self.snapshot()).reconciled.get("reason") == "Paused"
 
     async def _patch(self, patch: Object) -> None:
-        await self._client.merge_patch(_CLUSTERS, self.namespace, CLUSTER_NAME, patch)
+        await self._write(lambda: self._client.merge_patch(_CLUSTERS, self.namespace, CLUSTER_NAME, patch))
+
+    async def _write(self, send: Callable[[], Awaitable[Object]]) -> None:
+        """Repeats a write until it is made or refused. A webhook that times out on a busy server has not refused it."""
+
+        async def is_written() -> bool:
+            try:
+                await send()
+            except Transient:
+                return False
+            except ApiError as error:
+                if error.status < 500:
+                    raise
+                return False
+            return True
+
+        await self._until("the API server keeps failing a write", is_written)
 
     async def _until(self, complaint: str, is_done: Callable[[], Awaitable[bool]]) -> None:
         deadline = time.monotonic() + self._timeout
