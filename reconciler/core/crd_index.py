@@ -16,7 +16,7 @@ class UnknownKind(UserError):
     """No CRD serves this kind, or not at this version."""
 
 
-def _precedence(version: str) -> tuple[int, int, int]:
+def precedence(version: str) -> tuple[int, int, int]:
     """Returns a sort key in Kubernetes' order: generally available above beta above alpha, then by number."""
     if not (match := _KUBERNETES_VERSION.fullmatch(version)):
         return -1, 0, 0
@@ -52,7 +52,7 @@ class CrdIndex:
         crd = self._crd(group, kind)
         for contract in CONTRACTS:
             if versions := labels_of(crd).get(f"{keys.GROUP}/{contract}"):
-                return f"{group}/{max(versions.split('_'), key=_precedence)}"
+                return f"{group}/{max(versions.split('_'), key=precedence)}"
         raise UserError(f"CRD {name_of(crd)} has no label {keys.GROUP}/v1beta2 or {keys.GROUP}/v1beta1")
 
     def check_contract(self, group: str, kind: str) -> None:
@@ -71,7 +71,7 @@ class CrdIndex:
         ]
         if not found:
             raise UserError(f"CRD {name_of(crd)} has no {prefix}<contract> label that lists {version_of(api_version)}")
-        return max(found, key=_precedence)
+        return max(found, key=precedence)
 
     def _crd(self, group: str, kind: str) -> Object:
         if crd := self.find(group, kind):

@@ -12,6 +12,7 @@ from reconciler.controllers.cleanup import with_finalizer
 from reconciler.controllers.clusters.memory import Memory
 from reconciler.controllers.writer import Writer
 from reconciler.core import references
+from reconciler.core.plan.changes import has_moved
 from reconciler.core.plan.compare import is_futile, with_learnt
 from reconciler.core.plan.describe import describe
 from reconciler.core.plan.refused import Refused, with_fields
@@ -93,7 +94,8 @@ class Executor:
     def _learn(self, step: Create | Update, stored: Object) -> None:
         self._stored[Ref.of(stored)] = stored
         self._written.add(stored["metadata"]["resourceVersion"])
-        self._memory.known_no_ops = with_learnt(self._memory.known_no_ops, step.role, step.object, stored)
+        if isinstance(step, Create) or not has_moved(step.current, stored):
+            self._memory.known_no_ops = with_learnt(self._memory.known_no_ops, step.role, step.object, stored)
 
     async def _patch_cluster(self, planned_on: Object, desired: Object) -> None:
         """Patches the Cluster, retrying conflicts at once: Cluster API's controllers write to a new Cluster too."""

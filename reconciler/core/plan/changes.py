@@ -94,6 +94,15 @@ def moves_version(changes: Iterable[Change]) -> bool:
     return any(change.path == API_VERSION and change.before is not ABSENT for change in changes)
 
 
+def has_moved(before: Object, after: Object) -> bool:
+    """Returns whether an apply has taken our entry in managedFields from one apiVersion to another.
+
+    That apply converts the object to the old version and back, so it may store less than the same apply will next time.
+    """
+    old, new = (dig(applied_entry(each), "apiVersion") for each in (before, after))
+    return bool(old and new and old != new)
+
+
 def beyond_defaults(changes: list[Change], desired: Object, stored: Object, schema: Object) -> list[Change]:
     """Drops the changes that are only the defaults of `schema`, within a list or a map that we own as a whole."""
     fields = dig(applied_entry(stored), "fieldsV1", "f:spec")

@@ -16,6 +16,7 @@ from reconciler.core.plan.changes import (
     Change,
     beyond_defaults,
     differences,
+    has_moved,
     moves_version,
     value_differences,
 )
@@ -76,9 +77,7 @@ class Comparer:
         key = memory_key(role, desired, current)
         known = self.known_no_ops.setdefault(key, self._known.get(key, frozenset()))
         changes = [change for change in apparent if change.digest not in known]
-        if changes and (schema := self._crd_index.spec_defaults(desired["apiVersion"], desired["kind"])):
-            changes = beyond_defaults(changes, desired, current, schema)
-        changes = self.rules.ruled(role, changes, confirmed=False)
+        changes = self.rules.ruled(role, self._beyond_defaults(changes, desired, current), confirmed=False)
         is_stored = "resourceVersion" in current["metadata"]  # Not so for an object that a simulation has written.
         if not changes or not is_stored or confirm < _needs(role, changes):
             return changes
@@ -88,7 +87,8 @@ class Comparer:
         altered = (yield from _spec_changes(desired, current, applied)) if role.is_copy else []
         if altered:
             return self.rules.ruled(role, [*(each for each in changes if not each.in_spec), *altered], confirmed=True)
-        lasting = {change.path for change in differences(desired, applied)}
+        left, moved = differences(desired, applied), has_moved(current, applied)
+        lasting = {change.path for change in left}
 
         def is_real(change: Change) -> bool:
             if change.path not in lasting:
@@ -96,7 +96,7 @@ class Comparer:
             before, after = (dig(each, *change.path, default=ABSENT) for each in (current, applied))
             return not (role.is_copy and change.in_spec) and not same(before, after)
 
-        learnt = frozenset(change.digest for change in apparent if not is_real(change))
+        learnt = frozenset(change.digest for change in apparent if not moved and not is_real(change))
         self.known_no_ops[key] = known | learnt if role.is_copy else learnt  # Templates may share a key.
         real = list(filter(is_real, changes))
         if role.is_copy:  # The server found the spec the same, so all that is left to change there is who owns a field.
@@ -106,7 +106,12 @@ class Comparer:
             if moves_version(real):  # The old version's field names don't say what else the apply takes away.
                 lost = value_differences(current.get("spec", ABSENT), applied.get("spec", ABSENT), ("spec",))
                 real += [each for each in lost if not any(each.overlaps(known) for known in real if known.alters_value)]
-        return self.rules.ruled(role, real, confirmed=True)
+        withheld = self._beyond_defaults(left, desired, applied) if moved else []
+        return self.rules.ruled(role, real, confirmed=True, withheld=withheld)
+
+    def _beyond_defaults(self, changes: list[Change], desired: Object, stored: Object) -> list[Change]:
+        schema = changes and self._crd_index.spec_defaults(desired["apiVersion"], desired["kind"])
+        return beyond_defaults(changes, desired, stored, schema) if schema else changes
 
 
 def _as_stored(change: Change, current: Object, applied: Object) -> Change:

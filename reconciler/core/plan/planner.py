@@ -18,7 +18,7 @@ from reconciler.core.desired.upgrade_state import WORKER_VERSION, read_upgrade_s
 from reconciler.core.desired.upgrades import Decision, Mark, UpgradeState, decide
 from reconciler.core.gates import Gates
 from reconciler.core.plan import conditions, outcomes, restores
-from reconciler.core.plan.changes import Change
+from reconciler.core.plan.changes import Change, moves_version
 from reconciler.core.plan.compare import Comparer, Confirm, KnownNoOps
 from reconciler.core.plan.impact.rules import Rules, worst
 from reconciler.core.plan.refused import Refused
@@ -133,9 +133,13 @@ def _refused_worker(holds: Sequence[Hold]) -> Asking[str]:
 
 
 def _changes_inputs(step: Step, blueprint: Blueprint) -> bool:
-    """Returns whether the step changes what patches see: they see a rotated template's new name one reconcile later."""
-    may_repoint = isinstance(step, Update) and worst(step.changes)
-    return isinstance(step, Delete) or bool(may_repoint and blueprint.reads_template_names)
+    """Returns whether the next reconcile may find more to do after the step.
+
+    Patches see a rotated template's new name one reconcile later, and a move to another apiVersion may take two writes.
+    """
+    if not isinstance(step, Update):
+        return isinstance(step, Delete)
+    return moves_version(step.changes) or bool(worst(step.changes) and blueprint.reads_template_names)
 
 
 def _patch(cluster: Object, desired: Object) -> tuple[Step, ...]:

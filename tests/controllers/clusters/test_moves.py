@@ -40,7 +40,7 @@ def test_a_rebase_changes_only_what_differs_and_is_refused_across_kinds(api, sta
     assert (demo.names(), labels_of(demo[WORKER])["tier"]) == (before, "next")
 
 
-def test_a_provider_moves_to_a_new_version_and_contract(private_server, api, start):
+def test_a_provider_moves_to_a_new_version_and_contract(private_server, api, start, webhook):
     running, demo = start(objects=example.class_objects(contract="v1beta1"))
     before = demo.names()
     crds = {crd["spec"]["names"]["kind"]: crd for crd in example.provider_crds()}
@@ -74,12 +74,20 @@ def test_a_provider_moves_to_a_new_version_and_contract(private_server, api, sta
         selector,
     ):
         typed["apiVersion"] = f"{typed['apiVersion'].split('/')[0]}/v1"
+
+    def lose_in_conversion(obj, request):
+        if not applied_entry(request["oldObject"])["apiVersion"].endswith("/v1"):
+            obj["spec"]["machineTemplate"]["spec"].pop("deletion")
+
+    webhook(lose_in_conversion, "legacycontrolplanes", operations=["UPDATE"])
+    plane["deletion"] = {"nodeDrainTimeoutSeconds": 7}
     api.merge("ClusterClass", "example", {"spec": spec})
 
     moved = ("ControlPlane", "ControlPlane/infrastructure", f"{WORKER}/infrastructure")
     eventually(lambda: all(applied_entry(demo[role])["apiVersion"].endswith("/v1") for role in moved))
     running.settle()
     assert demo["ControlPlane"]["spec"]["machineTemplate"].keys() == {"metadata", "spec"}
+    assert demo["ControlPlane"]["spec"]["machineTemplate"]["spec"]["deletion"] == plane["deletion"]
     assert (demo.names(), outdated()) == (before, False)
     demo.reconciled()
 

@@ -8,6 +8,7 @@ import functools
 from contextlib import suppress
 
 from api.objects import Json, Object, dig, drop, group_of, present, same, version_of, without
+from reconciler.core.plan.changes import ABSENT, Change
 from reconciler.core.versions import VersionError, parse_version
 
 SPEC = ("spec", "kubeadmConfigSpec")
@@ -27,6 +28,7 @@ _IGNORED = (
 _DEFAULTS: dict[tuple[str, ...], Json] = {
     ("format",): "cloud-config",
     **{(part, "nodeRegistration", "imagePullPolicy"): "IfNotPresent" for part in (INIT, JOIN)},
+    (JOIN, "discovery", "file", "kubeConfig", "user", "exec", "apiVersion"): "client.authentication.k8s.io/v1",
 }
 _LOCAL_MODE = (CLUSTER, "featureGates", "ControlPlaneKubeletLocalMode")
 _LOCAL_MODE_MINORS = range(31, 36)  # The control plane turns that gate on by itself for these.
@@ -35,6 +37,14 @@ _ARGUMENTS = ("extraArgs", "kubeletExtraArgs")  # An empty value is a value ther
 
 def is_kubeadm(plane: Object) -> bool:
     return (group_of(plane["apiVersion"]), plane["kind"]) == ("controlplane.cluster.x-k8s.io", "KubeadmControlPlane")
+
+
+def is_former_default(obj: Object, change: Change) -> bool:
+    """Returns whether the change only spells out, or drops, a default that a dry run adds to a bootstrap template."""
+    if (group_of(obj["apiVersion"]), obj["kind"]) != ("bootstrap.cluster.x-k8s.io", "KubeadmConfigTemplate"):
+        return False
+    default = _DEFAULTS.get(change.path[3:], ABSENT)  # Below spec.template.spec.
+    return (change.before, change.after) in ((ABSENT, default), (default, ABSENT))
 
 
 def config_kind(plane: Object) -> tuple[str, str]:

@@ -4,8 +4,9 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 
 from api import keys
-from api.objects import Json, Object, dig, group_of
+from api.objects import Json, Object, dig, group_of, version_of
 from reconciler.core import references
+from reconciler.core.crd_index import precedence
 from reconciler.core.desired.draft import Draft
 from reconciler.core.desired.observed import Observed
 from reconciler.core.desired.specs import TIMEOUTS
@@ -38,6 +39,9 @@ _CONTRACT: Mapping[tuple[str, ...], Ruling] = {
     **{(*_MACHINE, "spec", field): IN_PLACE for field in ("deletion", "readinessGates", "taints")},
 }
 _UNCONVERTED = "the apiVersion changes, and only the API server can tell what its conversion keeps"
+_OLDER = "the apiVersion is an older one, whose dry run cannot show all that is lost, such as the order of arguments"
+_WITHHELD = "the first write at the new apiVersion does not store all that it asks for, such as the order of arguments"
+_FORMER_DEFAULT = "the kubeadm provider's webhook takes that value for unset, which only a dry run confirms"
 _IN_PLACE_UPDATES = "with gate InPlaceUpdates, an extension decides whether a Machine is updated or replaced"
 
 
@@ -45,13 +49,22 @@ class Rules:
     def __init__(self, observed: Observed, desired: Mapping[Role, Draft]) -> None:
         self._observed, self._desired = observed, desired
 
-    def ruled(self, role: Role, changes: Sequence[Change], *, confirmed: bool) -> list[Change]:
-        """Returns the changes with their rulings. `confirmed` says that they come from the API server's answer."""
-        is_unsure = not confirmed and moves_version(changes)
-        return [
-            each._replace(ruling=self._unconverted(role, each) if is_unsure else self._of(role, each))
-            for each in changes
-        ]
+    def ruled(
+        self, role: Role, changes: Sequence[Change], *, confirmed: bool, withheld: Sequence[Change] = ()
+    ) -> list[Change]:
+        """Returns the changes with their rulings. `confirmed` says that they come from the API server's answer.
+
+        `withheld` is what that answer lacks of a request at a new apiVersion. The next write may store it.
+        """
+        moves = moves_version(changes)
+
+        def ruling(change: Change) -> Ruling:
+            if not confirmed:
+                return self._unconverted(role, change) if moves else self._unconfirmed(role, change)
+            is_move = moves and change.path == API_VERSION
+            return self._of_move(role, change, withheld) if is_move else self._of(role, change)
+
+        return [each._replace(ruling=ruling(each)) for each in changes]
 
     def of_creation(self, role: Role) -> Ruling:
         """Rules on a new object that replaces none."""
@@ -86,6 +99,19 @@ class Rules:
             return _by_contract(change)[0] or _of_kubeadm(change, self._observed.objects[role])
         return self._of_provider(role, change, obj)
 
+    def _unconfirmed(self, role: Role, change: Change) -> Ruling:
+        ruling, obj = self._of(role, change), self._desired[role].object
+        is_default = kubeadm.is_former_default(obj, change)
+        return ruling.doubted(_FORMER_DEFAULT) if is_default else ruling
+
+    def _of_move(self, role: Role, move: Change, withheld: Sequence[Change]) -> Ruling:
+        """Rules on what the dry run of a move to another apiVersion does not show."""
+        # No controller compares a template's content, so what it loses unseen replaces nothing.
+        if not role.is_copy and precedence(version_of(move.after)) < precedence(version_of(move.before)):
+            return self._unconverted(role, move).doubted(_OLDER)
+        rulings = (self._of(role, each) for each in withheld)
+        return _of_any_machine(max(rulings, key=lambda each: each.impact, default=IN_PLACE).doubted(_WITHHELD))
+
     def _unconverted(self, role: Role, change: Change) -> Ruling:
         """Rules on a move to another apiVersion from a local comparison, in which a field may only have moved."""
         if change.path == ("spec", "version"):
@@ -94,8 +120,7 @@ class Rules:
             change = Change(("spec", "*"), ABSENT, None)  # Stands for whatever the conversion may lose.
             if role == CONTROL_PLANE and kubeadm.is_kubeadm(self._desired[role].object):
                 return Ruling(Impact.MAY_REPLACE, Trigger.ALL, _UNCONVERTED)
-        ruling = self._of(role, change).doubted(_UNCONVERTED)
-        return ruling._replace(trigger=Trigger.ALL) if ruling.trigger is Trigger.KUBEADM else ruling
+        return _of_any_machine(self._of(role, change).doubted(_UNCONVERTED))
 
     def _of_provider(self, role: Role, change: Change, obj: Object) -> Ruling:
         kind, declared = obj["kind"], self._observed.reader.crd_index.rules
@@ -128,6 +153,11 @@ class Rules:
 
 def worst(changes: Iterable[Change]) -> Impact:
     return max((change.ruling.impact for change in changes), default=Impact.IN_PLACE)
+
+
+def _of_any_machine(ruling: Ruling) -> Ruling:
+    """Widens a ruling to every Machine, for when there is no configuration to compare theirs with."""
+    return ruling._replace(trigger=Trigger.ALL) if ruling.trigger is Trigger.KUBEADM else ruling
 
 
 def _of_rollout(change: Change) -> Ruling | None:
