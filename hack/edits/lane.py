@@ -42,6 +42,12 @@ class Plan:
     def counts(self) -> dict[str, int]:
         return dict(dig(json.loads(self.stdout or "{}"), "summary", "machines", default={}))
 
+    @property
+    def pending(self) -> list[str]:
+        """Lists what would happen without the edit. At rest, that should only be what a hold keeps waiting."""
+        clusters = json.loads(self.stdout or "{}").get("clusters", ())
+        return [f"{each['role']}: {each['action']}" for cluster in clusters for each in cluster.get("pending", ())]
+
 
 class Lane:
     def __init__(self, client: Client, options: Options, index: int, report: Callable[[Object], None]) -> None:
@@ -98,7 +104,7 @@ class Lane:
         gone = [name for uid, name in before.machine_names.items() if uid not in after.machine_names]
         outcome = verdict(plan.counts, plan.status not in (0, 1), len(gone), bool(refusal))
         facts = {"plan": plan.counts, "exit": plan.status, "gone": gone, "before": before.describe_machines()}
-        facts |= present(refusal=refusal, seconds=round(time.monotonic() - start))
+        facts |= present(pending=plan.pending, refusal=refusal, seconds=round(time.monotonic() - start))
         if outcome not in ("exact", "refused"):
             facts["saved"] = self._save(
                 {
