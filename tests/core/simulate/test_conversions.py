@@ -69,6 +69,20 @@ def test_a_move_to_another_version_counts_what_its_dry_run_hides(template, befor
     assert Converting(template(before, SORTED)).counts(template(after, arguments)) == counts
 
 
+@pytest.mark.parametrize(("init", "replaced"), [({}, 2), ({"localAPIEndpoint": {"bindPort": 6443}}, 3)])
+def test_a_discovery_timeout_at_v1beta1_replaces_a_first_machine_that_matched_only_join(init, replaced):
+    running = Running(plane("v1beta1", SORTED))
+    first = running.configs["plane-0"]
+    running.configs["plane-0"] = first | {"initConfiguration": {"nodeRegistration": {"kubeletExtraArgs": SORTED}}}
+    fields = {
+        "initConfiguration": {"nodeRegistration": {"kubeletExtraArgs": SORTED}, **init},
+        "joinConfiguration/discovery/timeout": "1m0s",
+    }
+    assert running.counts({PLANE: {f"{KUBEADM}/{path}": each for path, each in fields.items()}}) == {
+        "replaced": replaced
+    }
+
+
 def test_what_a_move_does_not_store_is_not_taken_for_a_no_op():
     first = Converting(plane("v1beta1", SORTED)).simulate(plane("v1beta2", UNSORTED)).replay.plans[0]
     assert CONTROL_PLANE in [step.role for step in first.steps]

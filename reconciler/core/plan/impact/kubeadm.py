@@ -71,7 +71,7 @@ def is_outdated(config: Object, plane: Object) -> bool | None:
     # The first Machine stays if it matches either part.
     init = config.get(INIT) or {}
     as_joined = {field: init.get(field) for field in ("nodeRegistration", "patches", "skipPhases", "timeouts")}
-    as_joined |= present(caCertPath=joined[JOIN].get("caCertPath"), discovery=joined[JOIN].get("discovery"))
+    as_joined |= present(caCertPath=joined[JOIN].get("caCertPath"))
     as_joined["controlPlane"] = {"localAPIEndpoint": init.get("localAPIEndpoint")}
     found = (
         differs(without(config, [INIT]) | {JOIN: as_joined}, joined, plane),
