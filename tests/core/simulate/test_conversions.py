@@ -93,10 +93,12 @@ def test_what_a_move_does_not_store_is_not_taken_for_a_no_op():
     ("field", "value", "counts"),
     [
         ("format", "cloud-config", {"may_be_replaced": 2}),
+        ("useExperimentalRetryJoin", True, {"may_be_replaced": 2}),
+        ("clusterConfiguration/networking/dnsDomain", "lab", {"may_be_replaced": 2}),
         ("format", "ignition", {"replaced": 2}),
         ("joinConfiguration/nodeRegistration/imagePullPolicy", "IfNotPresent", {"may_be_replaced": 2}),
         ("joinConfiguration/nodeRegistration/imagePullPolicy", "Always", {"replaced": 2}),
     ],
 )
-def test_without_a_dry_run_a_default_spelt_out_in_a_bootstrap_template_may_replace(field, value, counts):
-    assert Running(bootstrap()).counts({BOOTSTRAP: {f"/spec/template/spec/{field}": value}}) == counts
+def test_without_a_dry_run_what_a_bootstrap_template_takes_for_unset_may_replace(field, value, counts):
+    assert Running(bootstrap("v1beta1")).counts({BOOTSTRAP: {f"/spec/template/spec/{field}": value}}) == counts

@@ -14,16 +14,18 @@ from reconciler.core.versions import VersionError, parse_version
 SPEC = ("spec", "kubeadmConfigSpec")
 INIT, JOIN, CLUSTER = "initConfiguration", "joinConfiguration", "clusterConfiguration"
 
+_NOT_STORED = (  # These exist at v1beta1 only.
+    *((CLUSTER, field) for field in ("networking", "kubernetesVersion", "clusterName")),
+    *((part, field) for part in (CLUSTER, INIT, JOIN) for field in ("apiVersion", "kind")),
+    ("useExperimentalRetryJoin",),
+)
 _IGNORED = (
+    *_NOT_STORED,
     (CLUSTER, "controlPlaneEndpoint"),
     (CLUSTER, "dns"),
     (JOIN, "discovery"),
     *((part, "timeouts", "controlPlaneComponentHealthCheckSeconds") for part in (INIT, JOIN)),
-    # These exist at v1beta1 only, and are lost or ignored once stored.
-    *((CLUSTER, field) for field in ("networking", "kubernetesVersion", "clusterName")),
-    (CLUSTER, "apiServer", "timeoutForControlPlane"),
-    *((part, field) for part in (CLUSTER, INIT, JOIN) for field in ("apiVersion", "kind")),
-    ("useExperimentalRetryJoin",),
+    (CLUSTER, "apiServer", "timeoutForControlPlane"),  # The same timeout at v1beta1.
 )
 _DEFAULTS: dict[tuple[str, ...], Json] = {
     ("format",): "cloud-config",
@@ -39,12 +41,14 @@ def is_kubeadm(plane: Object) -> bool:
     return (group_of(plane["apiVersion"]), plane["kind"]) == ("controlplane.cluster.x-k8s.io", "KubeadmControlPlane")
 
 
-def is_former_default(obj: Object, change: Change) -> bool:
-    """Returns whether the change only spells out, or drops, a default that a dry run adds to a bootstrap template."""
+def is_void_in_template(obj: Object, change: Change) -> bool:
+    """Returns whether a dry run of a bootstrap template would drop the field, or add the same value as a default."""
     if (group_of(obj["apiVersion"]), obj["kind"]) != ("bootstrap.cluster.x-k8s.io", "KubeadmConfigTemplate"):
         return False
-    default = _DEFAULTS.get(change.path[3:], ABSENT)  # Below spec.template.spec.
-    return (change.before, change.after) in ((ABSENT, default), (default, ABSENT))
+    path = change.path[3:]  # Below spec.template.spec.
+    default = _DEFAULTS.get(path, ABSENT)
+    is_default = (change.before, change.after) in ((ABSENT, default), (default, ABSENT))
+    return is_default or any(path[: len(each)] == each for each in _NOT_STORED)
 
 
 def config_kind(plane: Object) -> tuple[str, str]:

@@ -41,7 +41,7 @@ _CONTRACT: Mapping[tuple[str, ...], Ruling] = {
 _UNCONVERTED = "the apiVersion changes, and only the API server can tell what its conversion keeps"
 _OLDER = "the apiVersion is an older one, whose dry run cannot show all that is lost, such as the order of arguments"
 _WITHHELD = "the first write at the new apiVersion does not store all that it asks for, such as the order of arguments"
-_FORMER_DEFAULT = "the kubeadm provider's webhook takes that value for unset, which only a dry run confirms"
+_VOID = "the kubeadm provider's webhook takes that value for unset, which only a dry run confirms"
 _IN_PLACE_UPDATES = "with gate InPlaceUpdates, an extension decides whether a Machine is updated or replaced"
 
 
@@ -101,8 +101,7 @@ class Rules:
 
     def _unconfirmed(self, role: Role, change: Change) -> Ruling:
         ruling, obj = self._of(role, change), self._desired[role].object
-        is_default = kubeadm.is_former_default(obj, change)
-        return ruling.doubted(_FORMER_DEFAULT) if is_default else ruling
+        return ruling.doubted(_VOID) if kubeadm.is_void_in_template(obj, change) else ruling
 
     def _of_move(self, role: Role, move: Change, withheld: Sequence[Change]) -> Ruling:
         """Rules on what the dry run of a move to another apiVersion does not show."""
