@@ -96,15 +96,15 @@ class Survey:
         if fault and health.may_be_stale(cluster, progress.since, self._roster.now):
             self.has_errors = True
             return replace(member, unfinished=fault)
-        if verdict and verdict.parents and (member.edited or member.stopped):
+        verdict = await self._verdict(cluster, member.pin, member.pin.revision)
+        if verdict.parents and (member.edited or member.stopped):
             # It is held, so it only has to finish the step that it is in.
             stopping = verdict.effect is Effect.REPLACES and not health.is_held(cluster)
             return replace(member, fault=fault, stopping=stopping, unfinished=await self._lag(cluster, verdict))
-        return replace(member, fault=fault, unfinished=await self._unfinished(cluster, member.pin))
+        return replace(member, fault=fault, unfinished=await self._unfinished(cluster, verdict))
 
-    async def _unfinished(self, cluster: Object, pin: Pin) -> str:
+    async def _unfinished(self, cluster: Object, verdict: Verdict) -> str:
         """Says what the Cluster has yet to do. A pin changes no generation, so only the planner can tell."""
-        verdict = await self._verdict(cluster, pin, pin.revision)
         if verdict.effect is Effect.REPLACES and not verdict.obstacle:
             return await self._lag(cluster, verdict) or _UNAPPLIED
         if verdict.effect is not Effect.IN_PLACE:
