@@ -47,7 +47,7 @@ def _parts(cluster: Object, blueprint: Blueprint) -> Iterator[tuple[str, Json]]:
     yield "classRef", topology.get("classRef")
     yield "clusterNetwork", dig(cluster, "spec", "clusterNetwork")
     yield "the list of variables", sorted(variables)
-    yield "the list of workers", sorted(map(str, members))
+    yield "the list of workers", [*map(str, members)]  # Their order says which of them an annotation holds back.
     yield from ((f"variable {name}", value) for name, value in variables.items())
     reads_replicas, reads_metadata = (
         blueprint.may_read(*(("builtin", scope, field) for scope in _SCOPES)) for field in ("replicas", "metadata")

@@ -96,6 +96,20 @@ def test_which_edits_need_a_new_release(reads, path, matters):
     assert (parts_of(cluster, blueprint) != parts_of(edited(cluster, {path: "9"}), blueprint)) == matters
 
 
+def test_moving_a_worker_ahead_of_a_held_upgrade_sequence_waits_for_its_turn():
+    paced = Paced()
+    [general] = dig(paced.cluster, "spec", "topology", "workers", "machineDeployments")
+    first = {"name": "first", "class": "worker", "metadata": {"annotations": {keys.HOLD_UPGRADE_SEQUENCE: ""}}}
+    paced.settle({WORKERS: [first, general], "/spec/topology/version": "v1.34.0"})
+    paced.release()
+    paced.settle()
+    paced.settle({WORKERS: [general, first]})
+    assert paced.versions() == ("v1.34.0", "v1.33.0")
+    paced.release()
+    paced.settle()
+    assert paced.versions() == ("v1.34.0", "v1.34.0")
+
+
 @pytest.mark.parametrize(
     ("bootstrap", "skips", "workers"),
     [
