@@ -142,7 +142,8 @@ class RolloutReconciler(Reconciler[Ref]):
         await self._move(roster, members, decision, clusters)
         pending = {*(each.content for each in members), *(each.content for each in decision.kept)}
         for cls in (cls for cls, state in states.items() if state.is_active):
-            for revision in (each for each in roster.index.history(cls) if each.allowed):
+            # An approval that came since the Clusters were read may be of an edit that they don't have.
+            for revision in (each for each in index.history(cls) if each.allowed):
                 if patch := approvals.lapsing(revision.object, pending):
                     with suppress(Conflict):  # A new approval has queued another reconcile.
                         await self._writer.patch(revision.object, patch)

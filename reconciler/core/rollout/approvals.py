@@ -26,20 +26,20 @@ def adding(revision: Object, new: StoredApproval) -> Object:
     """Returns the patch that records `new`. It takes over from any earlier one that allows nothing else."""
     covers = set(new.contents).issuperset
     earlier = [
-        _spent(each) if each.kind == new.kind and covers(each.contents) else each for each in approvals_of(revision)
+        _narrowed(each) if each.kind == new.kind and covers(each.contents) else each for each in approvals_of(revision)
     ]
     return _patch([*earlier, new])
 
 
 def lapsing(revision: Object, pending: Set[str]) -> Object | None:
-    """Returns the patch that ends those which allow none of the `pending` contents, should those come again."""
+    """Returns the patch that leaves them only the `pending` contents. Any other needs a new one if it returns."""
     before = approvals_of(revision)
-    after = [_spent(each) if pending.isdisjoint(each.contents) else each for each in before]
+    after = [_narrowed(each, pending) for each in before]
     return None if after == before else _patch(after)
 
 
-def _spent(approval: StoredApproval) -> StoredApproval:
-    return approval.model_copy(update={"contents": []})
+def _narrowed(approval: StoredApproval, to: Set[str] = frozenset()) -> StoredApproval:
+    return approval.model_copy(update={"contents": [each for each in approval.contents if each in to]})
 
 
 def _patch(approvals: Sequence[StoredApproval]) -> Object:

@@ -6,8 +6,9 @@ import pytest
 
 from api import keys, rollout
 from api.objects import Ref, put, without
+from api.rollout import StoredApproval
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, Role
-from reconciler.core.rollout import health
+from reconciler.core.rollout import approvals, health
 from reconciler.core.rollout.defaults import without_stale_defaults
 from reconciler.core.rollout.overview import Held, Rollouts
 from reconciler.core.rollout.pins import Pin
@@ -276,3 +277,13 @@ def test_only_a_rebase_to_a_class_that_never_had_a_policy_sheds_a_pin():
         for each in (HISTORY, [*HISTORY, revision(3, cls="next")], [])
     ]
     assert pins == [None, Pin("r1"), Pin("r1")]
+
+
+def test_an_approval_lapses_for_each_cluster_that_no_longer_waits_with_what_was_approved():
+    given = StoredApproval(kind="Approval", subject="prod", by="a", at="2027-01-01T00:00:00Z", contents=["a", "b"])
+    stored = approvals.adding(revision(1), given)
+    assert approvals.lapsing(stored, {"a", "b", "c"}) is None
+    for pending, left in ({"b", "c"}, ["b"]), ({"c"}, []):
+        assert [each.contents for each in approvals.approvals_of(approvals.lapsing(stored, pending) or stored)] == [
+            left
+        ]
