@@ -66,15 +66,15 @@ class Gate:
     first_wave: int = 0
     settled_at: tuple[float, float] = (0, 0)  # For the first wave, and for the others.
 
-    def waits(self, member: Member, *, failed: bool = False) -> Iterator[Wait]:
-        """Yields what a change that replaces machines waits for. A promotion waits for nothing."""
+    def waits(self, member: Member, *, failed: bool = False, halts: bool = False) -> Iterator[Wait]:
+        """Yields what a change that replaces machines waits for. One that `halts` may be well by now."""
         if member.promoted:
             return
         # Going back to a revision that completed, or on with a change that had its turn, risks nothing new.
         is_new = member.edited or (member.has_change and not member.returning)
         # A failed Cluster may take another change out of turn: it has nothing to lose, and may hold the only slot.
         out_of_turn = failed and member.has_change
-        if self.halted and not out_of_turn:
+        if self.halted and not (out_of_turn or (halts and member.has_change)):
             yield Wait.HALT
         if self.paused:
             yield Wait.PAUSE
@@ -103,8 +103,9 @@ def decide(members: Sequence[Member], pace: Pace, now: float, trials: Collection
 
     pins, standings = {}, {}
     for member in members:
-        failed, moved = member.name in failures or member.name in halting, None
-        waits = tuple(gate.waits(member, failed=failed)) if member.behind else ()
+        halts, moved = member.name in halting, None
+        failed = member.name in failures or (halts and (member.phase is Phase.ROLLING or not member.available))
+        waits = tuple(gate.waits(member, failed=failed, halts=halts)) if member.behind else ()
         if member.effect is Effect.REPLACES and _may_start(member, waits, failed=failed):
             if member.phase is Phase.ROLLING or member.promoted or free > 0:
                 free -= member.phase is not Phase.ROLLING

@@ -81,8 +81,7 @@ class Member:
     @property
     def has_revision(self) -> bool:
         """Returns whether it is known to be well on its target revision, whatever edit of its own waits."""
-        is_unproved = self.pin.progress or self.pin.released & {STOPPED, UNVERIFIED}
-        return self.pin.revision == self.target and not is_unproved
+        return self.pin.revision == self.target and not (self.pin.progress or self._is_unproved)
 
     @property
     def wants(self) -> Set[str]:
@@ -90,6 +89,16 @@ class Member:
         return {self.target or self.pin.revision, *self.parts}
 
     @property
+    def given(self) -> Set[str]:
+        """Returns those of `wants` that its pin has."""
+        return self.wants & {self.pin.revision, *self.pin.released}
+
+    @property
     def pending(self) -> Set[str]:
-        """Returns those of `wants` that it has not been given."""
-        return self.wants - {self.pin.revision, *self.pin.released}
+        """Returns those of `wants` that may yet replace its machines, once it has a slot."""
+        return self.wants if self._is_unproved else self.wants - self.given
+
+    @property
+    def _is_unproved(self) -> bool:
+        """Returns whether its objects may lack something that its pin has."""
+        return bool(self.pin.released & {STOPPED, UNVERIFIED})

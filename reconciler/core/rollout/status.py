@@ -141,6 +141,8 @@ def _trial(policy: Policy, member: Member, tried: frozenset[str], decision: Deci
         tried, wave = tried & member.wants | member.pending, policy.wave_names[member.wave]
     elif not pin.progress:
         tried = frozenset(member.pending)
+    elif not last:  # The status was lost, as in a `clusterctl move`.
+        tried = frozenset(member.given)
     elif pin.revision != member.pin.revision and member.pin.revision in tried:
         tried = tried - {member.pin.revision} | {pin.revision}
     is_implied = tried == {pin.revision if pin.progress else member.target}

@@ -40,7 +40,8 @@ def unresolved(
         if not failure:
             suspects = _untried(trial, trial.changes - wants, members.values())
         elif member and trial.name not in failures and _has_recovered(member, trial):
-            suspects = trial.changes - wants
+            # Health on what it had before says nothing of a change that a sync has brought back.
+            suspects = trial.changes - (member.given if trial.is_kept else wants)
         elif member and ((member.frozen and not member.returning) or (trial.changes and trial.changes <= wants)):
             yield Trial(trial.name, trial.changes, failure=failure, is_kept=True)
             continue

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from reconciler.core.desired.release import STOPPED
+from reconciler.core.desired.release import STOPPED, UNVERIFIED
 from reconciler.core.rollout.calendar import Calendar
 from reconciler.core.rollout.decision import State, decide
 from reconciler.core.rollout.member import Effect, Member, Pace
@@ -238,6 +238,30 @@ def test_nothing_but_health_ends_a_halt(trial, canaries, is_halted):
     decision = decide([*canaries, bumped("b1")], replace(PACE, budget=3), NOW, [trial])
     assert decision.halted_by == (["a0"] if is_halted else [])
     assert not (is_halted and decision.pins["b1"].progress)
+
+
+def test_a_failed_cluster_that_a_sync_gives_the_same_change_again_tries_it_alone():
+    members, kept = [bumped("a0"), bumped("b0")], replace(FAILED, name="b0", progress=None, is_kept=True)
+    decision = decide(members, replace(PACE, budget=2), NOW, [kept])
+    assert (decision.halted_by, decision.pins["a0"].progress, decision.pins["b0"]) == (["b0"], None, RELEASED)
+
+
+@pytest.mark.parametrize("mark", [STOPPED, UNVERIFIED])
+def test_a_halt_holds_a_cluster_that_may_not_have_all_that_its_pin_says(mark):
+    other = member("b0", replace(NEW, released=frozenset([mark])), stopped=mark == STOPPED, edited=mark == UNVERIFIED)
+    decision = decide([other], PACE, NOW, [replace(FAILED, changes=frozenset(["new"]))])
+    assert (decision.halted_by, decision.pins["b0"]) == (["a0"], other.pin)
+
+
+@pytest.mark.parametrize(
+    ("pin", "available", "goes"), [(soaking(), True, False), (NEW, False, True), (rolling(), True, True)]
+)
+def test_only_a_cluster_that_is_unwell_or_has_a_slot_goes_ahead_of_its_wave(pin, available, goes):
+    v3 = {"parts": frozenset(["v3"]), "release": frozenset(["v3"]), "edited": True}
+    members = [bumped("a0", NEW, V2, **v3), bumped("b1", pin, V2, available=available, **v3), bumped("c2")]
+    decision = decide(members, PACE, NOW, [replace(FAILED, name="b1", progress=None, is_kept=True)])
+    assert decision.halted_by == ["b1"]
+    assert ("v3" in decision.pins["b1"].released) == goes
 
 
 def test_a_cluster_that_is_moved_to_a_later_wave_must_still_finish_its_soak():
