@@ -189,7 +189,8 @@ class Model:
     def check_start(self, name, each, may_have_failed):
         self.seen[STAGES[each.wave]] += 1
         assert not self.policy["spec"].get("paused")
-        assert each.wave < 2 or (name, self.latest, each.version) in self.approved
+        assert each.wave < 2 or (name, self.latest, each.version) in self.approved, "it went without an approval"
+        assert each.wave < 2 or self.now % EVERY < OPEN_FOR, "it took a slot outside the window"
         if may_have_failed:
             return
         earlier = [other for other in self.clusters.values() if other.wave < each.wave]
@@ -203,9 +204,10 @@ class Model:
         for each in self.clusters.values():
             each.edit(("spec", "paused"), False)
         self.bump(is_bad=False)
-        self.approve()
         for _ in range(150):
             self.tick(90, lost=0)
+            if self.policy["status"]["waves"][2].get("awaitingApproval"):
+                self.approve()
             if not self.policy["status"].get("wave"):
                 return
 
