@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from api import keys, rollout
 from api.base import parse
 from api.clusterclass import ClusterClass
-from api.objects import Object, Ref, annotations_of, labels_of, name_of, present, put
+from api.objects import Object, Ref, annotations_of, labels_of, name_of, present, put, without
 from api.rollout import ClassRevision, StoredApproval
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.compiler import assemble, read_templates
@@ -82,7 +82,8 @@ def name_for(content: Object) -> str:
 
 
 def template_content(template: Object) -> Object:
-    metadata = present(name=name_of(template), labels=labels_of(template), annotations=annotations_of(template))
+    annotations = without(annotations_of(template), (keys.LAST_APPLIED,))  # The controller's caches never have it.
+    metadata = present(name=name_of(template), labels=labels_of(template), annotations=annotations)
     return {key: template[key] for key in ("apiVersion", "kind", "spec") if key in template} | {"metadata": metadata}
 
 

@@ -95,6 +95,8 @@ def test_a_version_bump_goes_through_three_waves_with_a_window_and_an_approval(a
     api.merge("Cluster", "prod1", {"metadata": {"annotations": {rollout.WINDOWS: json.dumps([ALWAYS])}}})
     fleet.play_until(lambda: fleet.state() == "Complete")
     assert set(fleet.running().values()) == {(NEW, NEW)}
+    api.merge("ExampleMachineTemplate", "worker", {"metadata": {"annotations": {keys.LAST_APPLIED: "{}"}}})
+    assert fleet.rollout("status", "--timeout=10s").returncode == 0
     history = fleet.rollout("history").stdout
     assert "Wave prod was approved by" in history
     assert "was promoted by" in history
