@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from api import keys
 from api.objects import Object, dig, drop, put, without
 from reconciler.core import references
 from reconciler.core.desired import variables
@@ -19,6 +20,7 @@ _TEMPLATE_NAMES = {
     **{(*path, "name"): part for part, path in references.WORKER_PATHS.items()},
     **{(*path, "name"): INFRASTRUCTURE for path in references.CONTROL_PLANE_PATHS.values()},
 }
+_UPGRADE_ENDS = ("metadata", "annotations", keys.UPGRADE_STEP), ABSENT  # It goes without saying.
 _REPAIR = Change(("metadata", "managedFields"), ABSENT, ABSENT)
 
 
@@ -51,7 +53,10 @@ class Operation:
 
 def operations(cluster: Object, result: Replay, held: str) -> Iterator[Operation]:
     """Yields them in order. `cluster` is what the replay began with, and `held` says what holds all of it."""
-    if result.existing and (changes := tuple(cluster_changes(cluster, result.cluster))):
+    changes = tuple(
+        each for each in cluster_changes(cluster, result.cluster) if (each.path, each.after) != _UPGRADE_ENDS
+    )
+    if result.existing and changes:
         yield Operation(Update(CLUSTER, result.cluster, cluster, changes), held=held)
     elif not result.existing and any(plan.steps for plan in result.plans):
         yield Operation(Create(CLUSTER, cluster), held=held)
