@@ -22,6 +22,7 @@ _COMMANDS = {
     "plan": ("plan.command:plan", "Show what a change would do. Exits 0 for no change, 1 for changes, 2 for errors."),
     "explain": ("explain.command:explain", "Show a Cluster's objects, and where a field comes from."),
     "status": ("status.command:status", "List the Clusters that fail, are held or upgrade."),
+    "history": ("history:history", "List the changes that replaced machines, with their causes and authors."),
     "lint": ("lint.command:lint", "Check classes and Clusters for mistakes."),
     "rollout": ("rollout.command:app", "Follow and steer the rollout of a class change."),
     "doctor": ("doctor.command:doctor", "Say how far a switch of controllers has come, and what is wrong."),

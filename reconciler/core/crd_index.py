@@ -31,6 +31,10 @@ class CrdIndex:
     def find(self, group: str, kind: str) -> Object | None:
         return self._crds.get((group, kind))
 
+    def serves(self, group: str, kind: str) -> bool:
+        """Returns whether the CRD is installed. One that is not established yet can have no objects."""
+        return any(version["served"] for version in dig(self.find(group, kind), "spec", "versions") or ())
+
     def kinds(self) -> list[tuple[str, str]]:
         return sorted(self._crds)
 

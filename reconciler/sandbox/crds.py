@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from api.crds import cluster_api_crds
+from api.history import history_crds
 from api.objects import Object, annotations_of, labels_of, name_of, put
 from api.replacement import replacement_crds
 from api.rollout import rollout_crds
@@ -15,7 +16,7 @@ _KIND = "CustomResourceDefinition"
 
 
 def sandbox_crds() -> list[Object]:
-    return [*cluster_api_crds(), *rollout_crds(), *replacement_crds(), *provider_crds()]
+    return [*cluster_api_crds(), *rollout_crds(), *replacement_crds(), *history_crds(), *provider_crds()]
 
 
 def install_crds(api: Api, crds: Iterable[Object]) -> None:

@@ -17,9 +17,7 @@ RULES = Resource(API_VERSION, "ReplacementRule", "replacementrules", namespaced=
 
 
 def are_installed(crds: CrdIndex) -> bool:
-    """Returns whether the CRD is installed. A CRD that is not established yet can have no objects."""
-    crd = crds.find(GROUP, RULES.kind)
-    return crd is not None and any(version["served"] for version in crd["spec"]["versions"])
+    return crds.serves(GROUP, RULES.kind)
 
 
 async def list_rules(client: Client, crds: CrdIndex) -> list[Object] | None:

@@ -91,7 +91,8 @@ def test_kustomize_and_helm_install_the_same(folder, flags):
 def test_the_only_crds_in_an_install_are_our_own():
     everything = [*kustomize("default", "observe"), *chart(EXTRAS, "--include-crds")]
     crds = {name_of(obj) for obj in everything if obj["kind"] == "CustomResourceDefinition"}
-    assert crds == {f"{kinds}.topologist.dev" for kinds in ("classrevisions", "replacementrules", "rolloutpolicies")}
+    ours = "classrevisions", "clusterhistories", "replacementrules", "rolloutpolicies"
+    assert crds == {f"{kinds}.topologist.dev" for kinds in ours}
 
 
 def test_the_observer_shares_no_object_with_the_controller_and_has_no_webhook_or_lease():

@@ -179,13 +179,13 @@ def _entry(entry: Entry) -> Iterator[Text]:
         action = "edited" if (effect.role, effect.action) == (CLUSTER, Action.IN_PLACE) else effect.action
         yield text((f"{mark} {action}: ", style), (str(role), "bold"), kind, (later, "dim"))
     for cause, fields in itertools.groupby(effect.fields, key=lambda field: field.cause):
-        yield from (line for field in fields for line in _field(field))
+        yield from (line for field in fields for line in field_lines(field))
         yield text((f"      cause: {cause}", "dim"))
     if effect.cause:
         yield text((f"    cause: {effect.cause}", "dim"))
 
 
-def _field(field: Field) -> Iterator[Text]:
+def field_lines(field: Field) -> Iterator[Text]:
     name, sides = f"    {format_path(field.path)}", (field.before, field.after)
     before, after = map(show_value, sides)
     if field.before is ABSENT and field.after is ABSENT:

@@ -107,7 +107,7 @@ class Narrator:
     ) -> Iterator[Field]:
         role, new = operation.step.role, operation.draft
         cause = (operation.cause or self._why(role, change, new, old)) + remark
-        for was_at, path, before, after in _leaves(change.path, change.path, change.before, change.after):
+        for was_at, path, before, after in changed_leaves(change.path, change.path, change.before, change.after):
             if self.show_values:
                 yield Field(path, before, after, cause)
             else:
@@ -223,7 +223,7 @@ def _action(operation: Operation, change: Change) -> tuple[Action, str]:
     return _ACTIONS[fate.impact], fate.remark and f"; {fate.remark}"
 
 
-def _leaves(
+def changed_leaves(
     was_at: FieldPath, path: FieldPath, before: Json, after: Json
 ) -> Iterator[tuple[FieldPath, FieldPath, Json, Json]]:
     """Splits a change to a list, which the planner treats as one field, into the items and fields that differ."""
@@ -237,7 +237,7 @@ def _leaves(
         if tag == "replace" and len(old) == len(new):
             for i, j in zip(old, new, strict=True):
                 for part in value_differences(before[i], after[j]):
-                    yield from _leaves((*was_at, i, *part.path), (*path, j, *part.path), part.before, part.after)
+                    yield from changed_leaves((*was_at, i, *part.path), (*path, j, *part.path), part.before, part.after)
         elif tag != "equal":
             yield from (((*was_at, i), (*path, i), before[i], ABSENT) for i in old)
             yield from (((*was_at, j), (*path, j), ABSENT, after[j]) for j in new)

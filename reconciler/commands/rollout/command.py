@@ -16,6 +16,7 @@ from rich.text import Text
 
 from reconciler.commands.flags import DEFAULT_TARGET, Duration, Target
 from reconciler.commands.rollout import steering
+from reconciler.commands.rollout.diff import show_differences
 from reconciler.commands.rollout.steering import Rollout
 from reconciler.commands.terminal import printable
 from reconciler.core.rollout.revisions import Revision
@@ -76,7 +77,15 @@ async def status(
 
 
 @app.command(sort_key=1)
-async def history(cls: Class, /, *, namespace: ClassNamespace = None, target: Target = DEFAULT_TARGET) -> None:
+async def history(
+    cls: Class,
+    /,
+    *,
+    namespace: ClassNamespace = None,
+    diff: Annotated[bool, Parameter(help="Also show each field that changed between revisions.")] = False,
+    show_values: Annotated[bool, Parameter(help="With --diff, print values that may be secret too.")] = False,
+    target: Target = DEFAULT_TARGET,
+) -> None:
     """List the class's revisions."""
     async with _opened(target, namespace, cls) as (_, current):
         counts = {each.revision: len(each.clusters) for each in current.policy.status.pins}
@@ -89,6 +98,8 @@ async def history(cls: Class, /, *, namespace: ClassNamespace = None, target: Ta
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
+    if diff:
+        show_differences(revisions, show_values=show_values)
 
 
 @app.command(sort_key=2)

@@ -11,6 +11,9 @@ from reconciler.controllers.component import Component
 from reconciler.controllers.extensions.discovery import DiscoveryReconciler
 from reconciler.controllers.extensions.service import ExtensionService
 from reconciler.controllers.guard import UpstreamGuard
+from reconciler.controllers.history.reconciler import HistoryReconciler
+from reconciler.controllers.history.recorder import Recorder
+from reconciler.controllers.history.store import HistoryStore
 from reconciler.controllers.manager import Manager
 from reconciler.controllers.migration import ClassMigration
 from reconciler.controllers.rollouts.reconciler import RolloutReconciler
@@ -51,13 +54,17 @@ def new_manager(
     store = Store(caches, tasks.spawn, settings)
     classes = ClassReconciler(caches, writer, servers, settings)
     blueprints = Blueprints(caches, classes, store, observes=settings.observe)
+    histories = HistoryStore(client, caches, tasks.spawn, settings)
+    history = HistoryReconciler(histories, caches, writer)
+    recorder = Recorder(histories, history, caches, store)
     reconciler = Observer if settings.observe else ClusterReconciler
-    clusters = reconciler(caches, writer, servers, events, settings, blueprints)
+    clusters = reconciler(caches, writer, servers, events, settings, blueprints, recorder)
     components: list[Component] = [store, classes, clusters, StraySweeper(client, caches, writer, clusters, settings)]
     if not settings.observe:
         components += [
             UpstreamGuard(client, caches, writer, tasks.spawn, settings),
             CleanupReconciler(client, caches, writer),
+            history,
             RolloutReconciler(servers, writer, events, classes, store, settings),
         ]
         if not settings.namespaces:  # To call a migration finished, one must have seen the classes of every namespace.

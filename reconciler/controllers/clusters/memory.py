@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from api.objects import Object, Ref
 from reconciler.controllers.clusters.churn import Churn
 from reconciler.controllers.clusters.cooldown import Cooldown
+from reconciler.core.desired.blueprint import Blueprint
+from reconciler.core.history.inputs import Baselines
 from reconciler.core.plan.compare import KnownNoOps
 
 
@@ -22,4 +24,6 @@ class Memory:
     comparison: tuple[str, ...] = ()  # Under --observe: how it last compared, and the details.
     churn: Churn = field(default_factory=Churn)
     cooldown: Cooldown = field(default_factory=Cooldown)
+    blueprint: Blueprint | None = None  # That of the last plan.
+    baselines: Baselines = field(default_factory=Baselines)  # Without them, the history can only infer its causes.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # Held through a reconcile.

@@ -15,6 +15,7 @@ from reconciler.controllers.clusters.executor import Executor
 from reconciler.controllers.clusters.memory import Memory
 from reconciler.controllers.clusters.triggers import Key, Triggers
 from reconciler.controllers.component import Reconciler
+from reconciler.controllers.history.recorder import Recorder
 from reconciler.controllers.writer import Writer
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.desired.upgrade_plans import UpgradePlans
@@ -59,6 +60,7 @@ class ClusterReconciler(Reconciler[Key]):
         events: EventRecorder,
         settings: Settings,
         blueprints: Blueprints,
+        history: Recorder,
     ) -> None:
         fan_out = max(1, min(FAN_OUT_CONCURRENCY, settings.concurrency - 1))
         self.queue = WorkQueue("cluster", settings.concurrency, fan_out)
@@ -68,6 +70,7 @@ class ClusterReconciler(Reconciler[Key]):
         self._distrust_until = 0.0
         self._caches, self._writer, self._servers = caches, writer, servers
         self._events, self._settings, self._blueprints = events, settings, blueprints
+        self._history = history
         caches.subscribe(self._note_owners)
         blueprints.subscribe(self.triggers.add_class)
 
@@ -143,7 +146,8 @@ class ClusterReconciler(Reconciler[Key]):
 
     async def _execute(self, executor: Executor, memory: Memory) -> None:
         try:
-            await executor.run()
+            async with self._history.recording(executor, memory):
+                await executor.run()
         finally:
             if executor.done:
                 self._events.emit(executor.cluster, *event_for(executor.done))
@@ -201,6 +205,7 @@ class ClusterReconciler(Reconciler[Key]):
             return plan
         if not (blueprint := await self._blueprints.to_reconcile(cluster)):
             return None
+        memory.blueprint = blueprint
         await self._caches.load([*CHILD_KINDS, *blueprint.kinds], cluster["metadata"]["namespace"])
         status = cluster.get("status")
         upgrade = [dig(status, part, "upgradePlan") for part in ("controlPlane", "workers")]

@@ -33,9 +33,7 @@ class Store(Component):
         await self._caches.relist(POLICY, REVISION)  # A lagging watch could hide a ledger, a pause or an undo.
 
     def is_installed(self, kind: Kind) -> bool:
-        """Returns whether the CRD is installed. A CRD that is not established yet can have no objects."""
-        crd = self._caches.crd_index.find(rollout.GROUP, kind[1])
-        return crd is not None and any(version["served"] for version in crd["spec"]["versions"])
+        return self._caches.crd_index.serves(rollout.GROUP, kind[1])
 
     async def load(self, namespace: str, *, for_pin: bool = False) -> RevisionIndex:
         """Loads policies and revisions. Raises UserError rather than miss a policy."""

@@ -154,7 +154,7 @@ class RevisionIndex:
             given = frozenset(each["name"] for *_, values in value_lists(cluster) for each in values)
             return Subject(cluster, _ignoring(edited, given))  # The cautious reading: it takes the whole edit.
         cls = edited.cls.ref
-        if target := self.target(_revision_name(edited)):
+        if target := self.target(revision_name(edited)):
             entered = self.blueprint(cluster, target.name, edited.object)
         else:
             entered = _ignoring(edited, self._known_variables(cls, left.cls.ref, edited.object))
@@ -182,7 +182,7 @@ class RevisionIndex:
 
 # A fleet asks both of these of the same blueprint, once for each Cluster.
 @functools.lru_cache(maxsize=8)
-def _revision_name(blueprint: Blueprint) -> str:
+def revision_name(blueprint: Blueprint) -> str:
     return name_for(content_of(blueprint))
 
 

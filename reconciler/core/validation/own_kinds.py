@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 from difflib import get_close_matches
 
+from api.history import history_crds
 from api.objects import Object, Ref
 from api.replacement import replacement_crds
 from api.rollout import GROUP, rollout_crds
@@ -12,7 +13,7 @@ from reconciler.core.validation.fields import violations
 from reconciler.core.validation.finding import Finding, from_violations
 
 # Each returns CRDs of our group. A kind that is in one of them is checked.
-_CRD_SOURCES = (rollout_crds, replacement_crds)
+_CRD_SOURCES = (rollout_crds, replacement_crds, history_crds)
 
 
 def is_own(ref: Ref) -> bool:

@@ -1,0 +1,1 @@
+"""Writes each Cluster's history."""
