@@ -99,9 +99,8 @@ def differences(before: Revision, after: Revision, *, show_values: bool) -> Iter
             renamed = f" (in place of {' '.join(was)})" if was != now else ""
             sections[" ".join(now) + renamed] = list(_fields(tuple(sides), masks, show_values))
         elif now:
-            sides_of_new = {}, drop(new.templates[now], ("metadata", "name"))
-            masks = (new.mask_in_template(now),) * 2
-            sections[f"{' '.join(now)} (new)"] = list(_fields(sides_of_new, masks, show_values))
+            template, mask = drop(new.templates[now], ("metadata", "name")), new.mask_in_template(now)
+            sections[f"{' '.join(now)} (new)"] = list(_fields(({}, template), (mask, mask), show_values))
     yield Text()
     yield screen.text((f"Revision {before.number} → {after.number} ({after.name})", "bold"))
     for heading, fields in sections.items():

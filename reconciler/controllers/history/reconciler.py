@@ -97,7 +97,9 @@ class HistoryReconciler(Reconciler[Key]):
     async def settled(self, spec: ClusterHistorySpec, cluster: Object) -> ClusterHistorySpec:
         """Returns the record with every part that was written, by this process or one before it, and none pending."""
         entries, meta = spec.entries, cluster["metadata"]
-        attempts = [each for each in self._attempts.get(Key.of(cluster), ()) if each.is_over and each.uid == meta["uid"]]
+        attempts = [
+            each for each in self._attempts.get(Key.of(cluster), ()) if each.is_over and each.uid == meta["uid"]
+        ]
         if left := spec.pending:
             known = next((each.written for each in attempts if each.pending.writes == left.writes), {})
             written = dict[str, bool]()
@@ -128,7 +130,9 @@ class HistoryReconciler(Reconciler[Key]):
     def _plane(self, cluster: Object) -> Object | None:
         if not (ref := references.target(cluster, references.CLUSTER_PATHS[CONTROL_PLANE])):
             return None
-        found = (each.get(ref.namespace, ref.name) for each in self._caches.informers() if each.resource.kind == ref.kind)
+        found = (
+            each.get(ref.namespace, ref.name) for each in self._caches.informers() if each.resource.kind == ref.kind
+        )
         return next(filter(None, found), None)
 
     async def _with_conditions(self, plane: Object) -> dict[Role, Object]:

@@ -136,7 +136,9 @@ def _written(found: Sequence[Disruption], executor: Executor, *, is_known: bool)
     done = set(map(id, executor.done))
     in_doubt = () if is_known else executor.plan.steps[len(done) : len(done) + 1]
     return {
-        each.part.role: id(each.steps[0]) in done for each in found if not any(each.steps[0] is step for step in in_doubt)
+        each.part.role: id(each.steps[0]) in done
+        for each in found
+        if not any(each.steps[0] is step for step in in_doubt)
     }
 
 

@@ -13,7 +13,9 @@ from reconciler.core.plan.ownership import fields_at, other_entries
 from reconciler.core.plan.redact import redact
 
 
-def causes(found: Iterable[Suspects], live: Mapping[Ref, Object], cluster: Object, earlier: Sequence[Entry]) -> list[Cause]:
+def causes(
+    found: Iterable[Suspects], live: Mapping[Ref, Object], cluster: Object, earlier: Sequence[Entry]
+) -> list[Cause]:
     """Returns the causes, the certain ones first. `live` has those of the inputs' holders that could be read."""
     named = [cause for each in found for cause in _of_field(each, live, cluster, earlier)]
     return distinct(sorted(named, key=lambda cause: bool(cause.inferred)))
@@ -26,7 +28,9 @@ def distinct(found: Iterable[Cause]) -> list[Cause]:
     return list(first.values())[:MOST_CAUSES]
 
 
-def _of_field(found: Suspects, live: Mapping[Ref, Object], cluster: Object, earlier: Sequence[Entry]) -> Iterator[Cause]:
+def _of_field(
+    found: Suspects, live: Mapping[Ref, Object], cluster: Object, earlier: Sequence[Entry]
+) -> Iterator[Cause]:
     rolls = (
         entry.started_at
         for entry in earlier
@@ -41,7 +45,9 @@ def _of_field(found: Suspects, live: Mapping[Ref, Object], cluster: Object, earl
     is_certain = found.proven or len({each[:2] for each, *_ in known}) == 1
     if not is_certain:
         known = [each for each in known if _may_have_changed(*each, since)] or [
-            each for each in known if not each[2]  # What was removed has no owner, and so no time.
+            each
+            for each in known
+            if not each[2]  # What was removed has no owner, and so no time.
         ]
     values = [_values(each) for each in (cluster, found.baseline.cluster if found.baseline else {})]
     for each, holder, owners in known:

@@ -194,7 +194,9 @@ def _of_patch(name: str, reads: set[tuple[str, ...]], member: Role, now: State, 
         is_overridden = [locate(each.cluster, (*overrides, variable)) is not ABSENT for each in (now, old) if each]
         for at in (*([overrides] if any(is_overridden) else []), *([] if all(is_overridden) else [VARIABLES])):
             path = (*at, variable, "value", *below)
-            if locate(now.cluster, path) == locate(variables.with_defaults(now.cluster, now.blueprint.definitions), path):
+            if locate(now.cluster, path) == locate(
+                variables.with_defaults(now.cluster, now.blueprint.definitions), path
+            ):
                 yield Input("Variable", variable, now.cluster, (path,))
             else:  # The class's default, which is not stored in the Cluster yet.
                 yield Input("Variable", variable, now.blueprint.object, (("spec", "variables", variable),))

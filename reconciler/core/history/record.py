@@ -40,7 +40,9 @@ def to_store(spec: ClusterHistorySpec, stored: Object | None, cluster: Object) -
         "name": meta["name"],
         "namespace": meta["namespace"],
         "labels": labels | ({UNFINISHED: ""} if is_open else {}),
-        "ownerReferences": [{"apiVersion": keys.API_VERSION, "kind": "Cluster", "name": meta["name"], "uid": meta["uid"]}],
+        "ownerReferences": [
+            {"apiVersion": keys.API_VERSION, "kind": "Cluster", "name": meta["name"], "uid": meta["uid"]}
+        ],
     }
     return {
         "apiVersion": rollout.API_VERSION,
@@ -54,7 +56,9 @@ def with_entry(entries: Sequence[Entry], new: Entry) -> list[Entry]:
     """Adds a change that was written. Adding it again changes nothing, and its later parts join the same entry."""
     same = [entry for entry in entries if entry.id == new.id]
     # A part that comes again once its entry has finished is another roll, as when a hand edit is put back twice.
-    known = {_key(part) for each in same if not each.finished_at or each.started_at >= new.started_at for part in each.parts}
+    known = {
+        _key(part) for each in same if not each.finished_at or each.started_at >= new.started_at for part in each.parts
+    }
     if not (parts := [part for part in new.parts if _key(part) not in known]):
         return list(entries)
     last = entries[-1] if entries else None
@@ -62,19 +66,26 @@ def with_entry(entries: Sequence[Entry], new: Entry) -> list[Entry]:
     if not last or last.id != new.id or edits or set(map(_key, parts)) & set(map(_key, last.parts)):
         return [*entries, new.model_copy(update={"parts": parts})]
     found = distinct([*last.causes, *(cause for cause in new.causes if not (cause.inferred and last.causes))])
-    return [*entries[:-1], last.model_copy(update={"parts": [*last.parts, *parts], "causes": found, "finished_at": None})]
+    return [
+        *entries[:-1],
+        last.model_copy(update={"parts": [*last.parts, *parts], "causes": found, "finished_at": None}),
+    ]
 
 
-def has_finished(entry: Entry, cluster: Object, members: Mapping[Role, Object], machine_sets: Collection[Object]) -> bool:
+def has_finished(
+    entry: Entry, cluster: Object, members: Mapping[Role, Object], machine_sets: Collection[Object]
+) -> bool:
     """Returns whether the change is complete, by a rollout's measure. `members` are the control plane and workers."""
     by_name = {str(role): role for role in members}
     changed = {by_name[part.role]: part for part in entry.parts if part.role in by_name}
-    if any(part.action == "Delete" and dig(members[role], "metadata", "deletionTimestamp") for role, part in changed.items()):
+    if any(
+        part.action == "Delete" and dig(members[role], "metadata", "deletionTimestamp")
+        for role, part in changed.items()
+    ):
         return False
-    plane = members.get(CONTROL_PLANE)
-    if CONTROL_PLANE in changed and changed[CONTROL_PLANE].action == "Upgrade":
-        if dig(plane, "status", "version") != dig(plane, "spec", "version"):  # A hosted one counts no machines.
-            return False
+    plane, upgrades = members.get(CONTROL_PLANE), CONTROL_PLANE in changed and changed[CONTROL_PLANE].to_version
+    if upgrades and dig(plane, "status", "version") != dig(plane, "spec", "version"):  # It may count no machines.
+        return False
     return not health.unfinished(cluster, {role: members[role] for role in changed}, machine_sets)
 
 

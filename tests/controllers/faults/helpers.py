@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import threading
 from collections import Counter
 
@@ -63,6 +64,30 @@ def unreferenced(demo):
 
 def is_about(request, cluster):
     return request.name == cluster or request.name.startswith(f"{cluster}-")
+
+
+def is_topology_of(request, cluster):
+    """Leaves out its history, whose writes are as many as timing makes them."""
+    return is_about(request, cluster) and request.resource != "clusterhistories"
+
+
+def lose_answer(proxy, cluster, number, subresource="", about=is_topology_of):
+    filters = {"is_write": True, "subresource": subresource, "when": lambda seen: about(seen, cluster)}
+    return proxy.lose_answer(skip=number - 1, **filters)
+
+
+def refuse_after(proxy, cluster, number, subresource="", about=is_topology_of):
+    let_through = Counter()
+
+    def is_too_late(seen):
+        if not about(seen, cluster):
+            return False
+        if let_through[subresource] == number:
+            return True
+        let_through[seen.subresource] += 1
+        return False
+
+    return proxy.fail(503, times=math.inf, is_write=True, when=is_too_late)
 
 
 def created(proxy, cluster="demo"):

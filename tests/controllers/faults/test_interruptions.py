@@ -17,7 +17,15 @@ import pytest
 from api import keys
 from api.objects import Ref, is_deleting, labels_of, name_of, present
 from reconciler.core import references
-from tests.controllers.faults.helpers import CHILD_KINDS, class_with, created, is_about, machine_spec
+from tests.controllers.faults.helpers import (
+    CHILD_KINDS,
+    class_with,
+    created,
+    is_about,
+    lose_answer,
+    machine_spec,
+    refuse_after,
+)
 from tests.support import example
 from tests.support.waiting import eventually
 
@@ -123,7 +131,7 @@ class Stories:
 
 
 def accepted_writes(proxy, **filters):
-    writes = proxy.seen(is_write=True, **filters)
+    writes = proxy.seen(is_write=True, when=lambda seen: seen.resource != "clusterhistories", **filters)
     return Counter(seen.name.partition("-")[0] for seen in writes if seen.status in (200, 201))
 
 
@@ -161,25 +169,6 @@ def watch_deletions(proxy, demo, in_use):
     proxy.after(check, times=math.inf, verb="delete", when=is_template)
 
 
-def lose_answer(proxy, cluster, number, subresource=""):
-    filters = {"is_write": True, "subresource": subresource, "when": lambda seen: is_about(seen, cluster)}
-    return proxy.lose_answer(skip=number - 1, **filters)
-
-
-def refuse_after(proxy, cluster, number, subresource=""):
-    let_through = Counter()
-
-    def is_too_late(seen):
-        if not is_about(seen, cluster):
-            return False
-        if let_through[subresource] == number:
-            return True
-        let_through[seen.subresource] += 1
-        return False
-
-    return proxy.fail(503, times=math.inf, is_write=True, when=is_too_late)
-
-
 class Struck:
     """The Clusters whose fault has struck so far."""
 
@@ -198,6 +187,7 @@ class Expected(NamedTuple):
     writes: dict  # By subresource.
     objects: list
     creations: Counter
+    history: list
 
 
 def play_undisturbed(running, proxy, story, demo):
@@ -208,7 +198,12 @@ def play_undisturbed(running, proxy, story, demo):
     made = sum(count for resource, count in creations.items() if resource.endswith("templates"))
     assert (made, sum(obj["kind"].endswith("Template") for obj in objects)) == STORIES[story], story.__name__
     writes = {part: accepted_writes(proxy, subresource=part)[demo.name] for part in ("", "status")}
-    return Expected(writes, objects, creations)
+    return Expected(writes, objects, creations, histories(demo.api).get(demo.name))
+
+
+def histories(api):
+    """By Cluster, what each recorded change did."""
+    return {name_of(each): [entry["parts"] for entry in each["spec"]["entries"]] for each in api.list("ClusterHistory")}
 
 
 @pytest.mark.timeout(900)
@@ -242,7 +237,10 @@ def test_an_interruption_at_any_write_changes_nothing(api, proxy, controller, to
         numbers = [f"{n:02}" for n in range(1, expected.writes[""] + 1)]
         assert set(losses) >= {f"lost{n}" for n in (*numbers, "status01")}, story.__name__
         assert set(refusals) >= {f"killed{n}" for n in numbers[:-1]}, story.__name__  # The last leaves none to refuse.
+        recorded = histories(api)
+        assert len(expected.history or ()) == list(STORIES).index(story)
         for name, objects in outcomes(api, demos).items():
+            assert recorded.get(name) == expected.history, f"{story.__name__} of {name}"
             assert objects == expected.objects, f"{story.__name__} of {name}"
             assert created(proxy, name) == expected.creations, f"{story.__name__} of {name}"
         assert not in_use

@@ -5,9 +5,11 @@ import math
 from aiohttp import web
 
 from api import keys, rollout
+from api.history import history_crds
 from api.objects import annotations_of, name_of, without
 from reconciler.core.plan.conditions import find
 from reconciler.sandbox.crds import sandbox_crds
+from tests.controllers.faults.helpers import roll_out
 from tests.support import example
 from tests.support.extension import Extension, patching
 from tests.support.fleet import BAD, GOOD, QUICK, cluster, policy
@@ -235,7 +237,7 @@ def test_policies_that_cannot_be_read_hold_every_cluster(api, controller, fleet,
 
     # Without a policy, that one watch is all that rollouts cost.
     running.settle()
-    ours = [each for each in proxy.requests if rollout.GROUP in each.path]
+    ours = [each for each in proxy.requests if rollout.GROUP in each.path and each.resource != "clusterhistories"]
     assert {(each.verb, each.resource) for each in ours} == {("list", "rolloutpolicies"), ("watch", "rolloutpolicies")}
     assert not annotations_of(topology("prod").cluster)
 
@@ -245,8 +247,18 @@ def test_the_crds_may_come_later(bare_server, api, controller, fleet, topology):
     running = controller(QUICK)
     fleet.create("prod")
     topology("prod").reconciled()
-    assert not [each for each in running.requests() if each.resource in ("rolloutpolicies", "classrevisions")]
+    roll_out(topology("prod"), "noble")
+    ours = "rolloutpolicies", "classrevisions", "clusterhistories"
+    assert not [each for each in running.requests() if each.resource in ours]
+    assert "Cannot record" not in running.logs
+    for subject in [f"{api.namespace}/prod"], []:
+        assert "is not installed" in fleet.cli("history", *subject).stderr
     assert "are not installed" in fleet.rollout("status").stderr
-    api.install_crds(rollout.rollout_crds())
+    api.install_crds([*history_crds(), *rollout.rollout_crds()])
     fleet.govern()
     assert fleet.pins() == {"prod": 1}
+    fleet.release("plucky")
+    [entry] = fleet.play_until(lambda: api.get("ClusterHistory", "prod")["spec"]["entries"])
+    assert (entry["revisionNumber"], fleet.numbers()[entry["previousRevision"]]) == (2, 1)
+    assert [(each["type"], each["name"]) for each in entry["causes"]] == [("Patch", "release")]
+    assert 'jsonPatches[0].value: (unset) → "plucky"' in fleet.rollout("history", "--diff").stdout
