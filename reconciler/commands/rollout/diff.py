@@ -60,8 +60,9 @@ class _Content:
         # What a patch writes is as secret as the field that it writes to.
         field = tuple(value_at(self.cls, (*path[:7], "path")).split("/")[1:])
         kind = value_at(self.cls, (*path[:5], "selector", "kind"))
-        whole = value_at(self.cls, path[:8])
-        if self._shown(kind, None, field, whole) is masking.MASKED:
+        if path[7] == "valueFrom":  # The names of the fields that a Go template writes are in its text.
+            return self._shown(kind, None, (*field, value), value)
+        if self._shown(kind, None, field, value_at(self.cls, path[:8])) is masking.MASKED:
             return masking.MASKED
         return self._shown(kind, None, (*field, *path[8:]), value)
 

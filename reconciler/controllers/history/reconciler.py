@@ -101,7 +101,7 @@ class HistoryReconciler(Reconciler[Key]):
             each for each in self._attempts.get(Key.of(cluster), ()) if each.is_over and each.uid == meta["uid"]
         ]
         if left := spec.pending:
-            known = next((each.written for each in attempts if each.pending.writes == left.writes), {})
+            known = next((each.written for each in reversed(attempts) if each.pending.writes == left.writes), {})
             written = dict[str, bool]()
             for part, write in zip(left.entry.parts, left.writes, strict=False):
                 if part.role not in known:

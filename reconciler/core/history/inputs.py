@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from api import keys
 from api.history import CauseType
-from api.objects import FieldPath, Json, Object, Ref, annotations_of, dig, format_path, labels_of, overlap
+from api.objects import FieldPath, Json, Object, Ref, annotations_of, dig, format_path, labels_of, overlap, same
 from reconciler.core import references
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import Blueprint, template_refs
@@ -187,6 +187,7 @@ def _of_patch(name: str, reads: set[tuple[str, ...]], member: Role, now: State, 
     if () in reads:
         reads = (reads - {()}) | {("builtin",), *((each,) for each in now.blueprint.definitions)}
     overrides = (*_entry_path(member), "variables", "overrides")
+    defaulted = variables.with_defaults(now.cluster, now.blueprint.definitions)
     for variable, *below in sorted(reads):
         if variable == "builtin":
             yield from (_field("Topology", now.cluster, path) for path in _behind_builtin(tuple(below), member))
@@ -194,9 +195,7 @@ def _of_patch(name: str, reads: set[tuple[str, ...]], member: Role, now: State, 
         is_overridden = [locate(each.cluster, (*overrides, variable)) is not ABSENT for each in (now, old) if each]
         for at in (*([overrides] if any(is_overridden) else []), *([] if all(is_overridden) else [VARIABLES])):
             path = (*at, variable, "value", *below)
-            if locate(now.cluster, path) == locate(
-                variables.with_defaults(now.cluster, now.blueprint.definitions), path
-            ):
+            if same(locate(now.cluster, path), locate(defaulted, path)):
                 yield Input("Variable", variable, now.cluster, (path,))
             else:  # The class's default, which is not stored in the Cluster yet.
                 yield Input("Variable", variable, now.blueprint.object, (("spec", "variables", variable),))

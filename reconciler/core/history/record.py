@@ -57,7 +57,7 @@ def with_entry(entries: Sequence[Entry], new: Entry) -> list[Entry]:
     same = [entry for entry in entries if entry.id == new.id]
     # A part that comes again once its entry has finished is another roll, as when a hand edit is put back twice.
     known = {
-        _key(part) for each in same if not each.finished_at or each.started_at >= new.started_at for part in each.parts
+        _key(part) for each in same if not each.finished_at or each.finished_at >= new.started_at for part in each.parts
     }
     if not (parts := [part for part in new.parts if _key(part) not in known]):
         return list(entries)

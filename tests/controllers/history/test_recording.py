@@ -41,6 +41,11 @@ def image(value):
     return [{"name": "image", "value": value}]
 
 
+def concerns(seen, cluster):
+    """A creation has its name in its body."""
+    return is_about(seen, cluster) or (seen.verb == "create" and name_of(seen.json()) == cluster)
+
+
 def next_second():
     """Times in managedFields are whole seconds."""
     second = int(time.time())
@@ -142,7 +147,7 @@ def test_a_kill_at_any_write_neither_loses_nor_doubles_a_record(api, controller,
 
     proxy.requests.clear()
     faults = {
-        name: (lose_answer if name.startswith("lost") else refuse_after)(proxy, name, n, about=is_about)
+        name: (lose_answer if name.startswith("lost") else refuse_after)(proxy, name, n, about=concerns)
         for name, n in places.items()
     }
     for name in fleet.names:
@@ -156,7 +161,7 @@ def test_a_kill_at_any_write_neither_loses_nor_doubles_a_record(api, controller,
 
     # Machines are replaced only once the change is recorded, or the last two writes could be one.
     fleet.play_until(all_have_struck, stuck=Unrecorded(api))
-    assert len(proxy.seen(is_write=True, subresource="", when=lambda seen: is_about(seen, "undisturbed"))) == writes
+    assert len(proxy.seen(is_write=True, subresource="", when=lambda seen: concerns(seen, "undisturbed"))) == writes
     running.kill()
     for fault in faults.values():
         fault.clear()
