@@ -1,5 +1,6 @@
 """`topologist history`."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from rich.text import Span, Text
 from api.errors import UserError
 from api.objects import Object, dig
 from reconciler.commands import screen
-from reconciler.commands.flags import DEFAULT_TARGET, Duration, Target
+from reconciler.commands.flags import DEFAULT_TARGET, Duration, Target, qualified
 from reconciler.commands.terminal import printable
 from reconciler.kube import config
 from reconciler.kube.client import Client
@@ -64,7 +65,9 @@ async def history(
     """
     if since is not None and since <= 0:
         raise UserError("--since: must be above zero, such as 48h")
-    namespace, name = _address(cluster, None if all_namespaces and cluster is None else namespace)
+    if cluster is not None and not re.fullmatch("([^/]+/)?[^/]+", cluster):
+        raise UserError(f"CLUSTER must be NAME or NAMESPACE/NAME, not {cluster!r}")
+    namespace, name = qualified(cluster, namespace) if cluster else (None if all_namespaces else namespace, "")
     async with Client(await config.load(target.kubeconfig, target.context)) as client:
         if name:
             namespace = namespace or client.connection.namespace
@@ -83,19 +86,6 @@ async def history(
     summary += " in that time." if since else "."
     summary += f" Older ones are no longer kept for {screen.some(cut, 3)}." if cut else ""
     screen.show([*(each for change in changes for each in (_paragraph(change), Text())), screen.text(summary)])
-
-
-def _address(cluster: str | None, namespace: str | None) -> tuple[str | None, str]:
-    match [] if cluster is None else cluster.split("/"):
-        case []:
-            return namespace, ""
-        case [name] if name:
-            return namespace, name
-        case [given, name] if given and name:
-            if namespace not in (None, given):
-                raise UserError(f"{cluster} is not in namespace {namespace}; leave out --namespace")
-            return given, name
-    raise UserError(f"CLUSTER must be NAME or NAMESPACE/NAME, not {cluster!r}")
 
 
 def _changes(stored: Object, start: float) -> Iterator[_Change]:

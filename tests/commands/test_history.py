@@ -49,7 +49,6 @@ def test_selecting_and_refusing(api, user, capfd):
     for cluster, flags, message in [
         (f"{api.namespace}/typo", {}, "typo not found"),
         ("a/b/c", {}, "must be NAME or NAMESPACE/NAME"),
-        ("a/b", {"namespace": "c"}, "is not in namespace c"),
         ("a", {"since": -1}, "must be above zero"),
         (None, {"account": user([])}, "clusterhistories.*-n lists one namespace"),
     ]:

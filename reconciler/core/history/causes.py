@@ -1,7 +1,6 @@
 """Says who changed an input, from the managedFields of the object that has it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 
 from api.history import CHANGE_CAUSE, LONGEST_TEXT, MOST_CAUSES, MOST_MANAGERS, Cause, Entry, Manager
 from api.objects import FieldPath, Json, Object, Ref, annotations_of, same
@@ -11,6 +10,7 @@ from reconciler.core.identity import applied_entry
 from reconciler.core.plan.changes import ABSENT
 from reconciler.core.plan.ownership import fields_at, other_entries
 from reconciler.core.plan.redact import redact
+from reconciler.core.rollout.calendar import format_time
 
 
 def causes(
@@ -101,7 +101,7 @@ def _likely_removers(each: Input, holder: Object | None, found: Suspects) -> lis
     """Finds who applied the object since the field was last seen. A removal by any other verb leaves no trace."""
     if not holder or not found.baseline or any(locate(holder, path) is not ABSENT for path in each.paths):
         return []
-    seen = f"{datetime.fromtimestamp(found.baseline.time, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    seen = format_time(found.baseline.time)
     return [
         entry
         for entry in other_entries(holder, None)
