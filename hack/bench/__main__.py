@@ -6,7 +6,7 @@ import shlex
 import sys
 
 from api.errors import UserError
-from hack.bench import churn, commands, noise, phases
+from hack.bench import churn, commands, history, noise, phases
 from hack.bench.fleet import Fleet
 from hack.bench.subject import HEALTH, Subject
 from reconciler.sandbox.controller import TOPOLOGIST
@@ -26,7 +26,13 @@ def parse() -> argparse.Namespace:
         "hack/benchmark", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
-    add("scenario", nargs="?", choices=("fleet", "noise", "commands", "churn"), default="fleet", help="what to measure")
+    add(
+        "scenario",
+        nargs="?",
+        choices=("fleet", "noise", "commands", "history", "churn"),
+        default="fleet",
+        help="what to measure",
+    )
     add(
         "--controller",
         metavar="COMMAND",
@@ -40,7 +46,7 @@ def parse() -> argparse.Namespace:
     add("--machines", type=positive, default=20_000, help="noise: Machines in the fleet")
     add("--rate", type=positive, default=200, help="noise: status updates a second")
     add("--seconds", type=positive, default=120, help="noise: how long it lasts")
-    add("--runs", type=positive, default=5, help="commands: how often each is run")
+    add("--runs", type=positive, default=5, help="commands, history: how often each is run")
     add("--rounds", type=positive, default=10, help="churn: how often the fleet is created and deleted")
     options = parser.parse_args()
     if options.quiet <= 0:
@@ -60,6 +66,8 @@ def measure(options: argparse.Namespace) -> None:
                     noise.run(fleet, subject, options.machines, options.rate, options.seconds)
                 case "commands":
                     commands.run(server, fleet, subject, options.runs)
+                case "history":
+                    history.run(server, fleet, options.runs)
                 case "churn":
                     churn.run(fleet, subject, options.rounds)
 

@@ -104,7 +104,9 @@ def patched(kind, path, *value, **value_from):
         with_edits(ExampleMachineTemplate={"/spec/template/spec/env": [{"name": "token", "value": "hunter2"}]}),
         with_edits(ExampleMachineTemplate={"/metadata/annotations": {"note": "hunter2"}}),
         with_edits(ClusterClass={"/spec/variables/0/schema/openAPIV3Schema/default": "hunter2"}),
-        with_edits(ClusterClass={"/spec/variables/1/schema/openAPIV3Schema": {"type": "object", "default": {"hunter2": 1}}}),
+        with_edits(
+            ClusterClass={"/spec/variables/1/schema/openAPIV3Schema": {"type": "object", "default": {"hunter2": 1}}}
+        ),
         with_edits(ClusterClass={"/spec/controlPlane/metadata": {"annotations": {"note": "hunter2"}}}),
         with_edits(ClusterClass={"/spec/patches/2/definitions/0/jsonPatches/0/valueFrom/template": "hunter2"}),
         patched("ExampleControlPlaneTemplate", "anything", "hunter2"),

@@ -71,7 +71,9 @@ def traced(built_with, edits):
             id="the control plane's template",
         ),
         pytest.param({}, patch(value={"a": "b"}), {"Patch extra"}, id="a new patch"),
-        pytest.param(patch(value={"a": "b"}), {CLASS: {"/spec/patches/3": REMOVED}}, {"Patch extra"}, id="a removed one"),
+        pytest.param(
+            patch(value={"a": "b"}), {CLASS: {"/spec/patches/3": REMOVED}}, {"Patch extra"}, id="a removed one"
+        ),
         pytest.param(
             patch("{{ not .region }}", value={"a": "b"}),
             {DEMO: REGION},
