@@ -92,9 +92,14 @@ class Fleet:
 
     def running(self):
         """By Cluster, the versions of its control plane and its worker."""
-        planes = {each["metadata"]["labels"][keys.CLUSTER_NAME]: each["spec"]["version"] for each in self.api.list("ExampleControlPlane")}
+        planes = {
+            each["metadata"]["labels"][keys.CLUSTER_NAME]: each["spec"]["version"]
+            for each in self.api.list("ExampleControlPlane")
+        }
         workers = (each["spec"] for each in self.api.list("MachineDeployment"))
-        return {each["clusterName"]: (planes[each["clusterName"]], each["template"]["spec"]["version"]) for each in workers}
+        return {
+            each["clusterName"]: (planes[each["clusterName"]], each["template"]["spec"]["version"]) for each in workers
+        }
 
     def halt(self):
         condition = find(self.policy(), "Halted")

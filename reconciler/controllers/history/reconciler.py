@@ -19,7 +19,7 @@ from reconciler.core.roles import CONTROL_PLANE, WORKER_KINDS, Role
 from reconciler.core.rollout import health
 from reconciler.kube.queue import Priority, WorkQueue
 from reconciler.kube.wire import now
-from reconciler.sources.caches import Caches
+from reconciler.sources.caches import CLUSTER, Caches
 
 _CONCURRENCY = 4
 _COALESCE_SECONDS = 0.2  # A roll changes a Cluster's objects in bursts.
@@ -148,10 +148,13 @@ class HistoryReconciler(Reconciler[Key]):
             self.queue.add(Key.of(new), Priority.BACKGROUND)
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
-        if (self._watching or self._attempts) and (obj := new or old):
-            name = obj["metadata"]["name"] if obj["kind"] == "Cluster" else cluster_of(obj)
-            if name and ((key := Key(obj["metadata"]["namespace"], name)) in self._watching or key in self._attempts):
-                self.queue.add(key, Priority.BACKGROUND, after=_COALESCE_SECONDS)
+        if not (self._watching or self._attempts) or not (obj := new or old):
+            return
+        is_cluster = (obj["apiVersion"], obj["kind"]) == CLUSTER
+        key = Key(obj["metadata"]["namespace"], obj["metadata"]["name"] if is_cluster else cluster_of(obj) or "")
+        may_resume = is_cluster and old and key in self._attempts and outcomes.paused(old)
+        if key in self._watching or may_resume:
+            self.queue.add(key, Priority.BACKGROUND, after=_COALESCE_SECONDS)
 
 
 def _only(entry: Entry, written: dict[str, bool]) -> Entry:

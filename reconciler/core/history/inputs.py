@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from api import keys
-from api.history import CauseType
+from api.history import CHANGE_CAUSE, CauseType
 from api.objects import FieldPath, Json, Object, Ref, annotations_of, dig, format_path, labels_of, overlap, same
 from reconciler.core import references
 from reconciler.core.desired import variables
@@ -221,7 +221,9 @@ def _changed(inputs: Sequence[Input], old: State, now: State) -> list[Input]:
     for each in inputs:
         if before := old.find(Ref.of(each.holder)):
             sides = ((locate(before, path), locate(each.holder, path), tuple(map(str, path))) for path in each.paths)
-            if paths := tuple(change.path for side in sides for change in value_differences(*side)):
+            differing = (change.path for side in sides for change in value_differences(*side))
+            # A pin, a brake or a note comes with a change, and is not its cause.
+            if paths := tuple(at for at in differing if not at[-1].startswith((keys.OWN_PREFIX, CHANGE_CAUSE))):
                 changed.append(each._replace(paths=paths))
     own = [each for each in changed if each.holder is now.cluster]
     if old.blueprint.cls.ref != now.blueprint.cls.ref and (own != changed or not own):

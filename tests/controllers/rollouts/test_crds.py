@@ -46,7 +46,11 @@ BAD = [
     (window(timeZone="Europe/Atlantis"), "windows[0].timeZone", "IANA"),
     (window(timeZone="+02:00"), "windows[0].timeZone", "IANA"),
     ({"freezes": [{"start": "2030-12-24", "end": "2030-12-23"}]}, "spec.freezes[0]", "after start"),
-    ({"freezes": [{"start": "2030-12-24T10:00:00Z", "end": "2030-12-24T10:30:00+01:00"}]}, "spec.freezes[0]", "after start"),
+    (
+        {"freezes": [{"start": "2030-12-24T10:00:00Z", "end": "2030-12-24T10:30:00+01:00"}]},
+        "spec.freezes[0]",
+        "after start",
+    ),
     ({"freezes": [{"start": "24.12.2030", "end": "2030-12-27"}]}, "spec.freezes[0].start", "should match"),
 ]
 
@@ -79,7 +83,11 @@ def test_kubectl_explain_has_a_description_for_every_field(crd):
             yield from undescribed(field, (*path, name))
 
     # The API server describes these three.
-    assert set(undescribed(crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], ())) == {("apiVersion",), ("kind",), ("metadata",)}
+    assert set(undescribed(crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], ())) == {
+        ("apiVersion",),
+        ("kind",),
+        ("metadata",),
+    }
 
 
 def test_a_revision_is_immutable_down_to_its_free_form_parts(api):

@@ -55,10 +55,14 @@ def test_a_version_bump_goes_through_three_waves_with_a_window_and_an_approval(a
     assert {name for name, versions in fleet.running().items() if NEW in versions} == {"dev"}
 
     fleet.play_until(lambda: fleet.state() == "AwaitingApproval")
-    assert fleet.running() == dict.fromkeys(["dev", "staging"], (NEW, NEW)) | dict.fromkeys(["prod1", "prod2"], (OLD, OLD))
+    assert fleet.running() == dict.fromkeys(["dev", "staging"], (NEW, NEW)) | dict.fromkeys(
+        ["prod1", "prod2"], (OLD, OLD)
+    )
     assert running.metric("topologist_rollout_awaiting_approval", **names) == 2
     waits = f"it needs an approval (`topologist rollout approve CLASS --wave prod`); its maintenance window must open; it starts no earlier than {opens}"
-    assert f"Waiting: in wave prod, for its own edit (version): {waits}" in fleet.rollout("status", "--watch=false").stdout
+    assert (
+        f"Waiting: in wave prod, for its own edit (version): {waits}" in fleet.rollout("status", "--watch=false").stdout
+    )
     assert waits in fleet.cli("explain", f"{api.namespace}/prod1").stdout
 
     approved = fleet.cli("rollout", "approve", f"{api.namespace}/example", "--wave=prod")
@@ -95,7 +99,9 @@ def test_a_version_bump_goes_through_three_waves_with_a_window_and_an_approval(a
     assert "Wave prod was approved by" in history
     assert "was promoted by" in history
     assert "bad hour" in refusal(
-        lambda: api.merge("Cluster", "dev", {"metadata": {"annotations": {rollout.WINDOWS: "[{schedule: 0 24 * * *, duration: 1h}]"}}})
+        lambda: api.merge(
+            "Cluster", "dev", {"metadata": {"annotations": {rollout.WINDOWS: "[{schedule: 0 24 * * *, duration: 1h}]"}}}
+        )
     )
 
 
@@ -126,7 +132,9 @@ def test_a_failed_canary_halts_the_rest_whatever_is_done_to_it(api, controller, 
     eventually(lambda: fleet.images()["prod"] == BAD)
 
 
-def test_an_edit_and_a_revision_go_out_as_one_and_stay_held_without_a_controller_or_a_policy(api, controller, fleet, topology):
+def test_an_edit_and_a_revision_go_out_as_one_and_stay_held_without_a_controller_or_a_policy(
+    api, controller, fleet, topology
+):
     def templates():
         return {name_of(each) for each in api.list("ExampleMachineTemplate") if "general" in name_of(each)}
 
@@ -137,7 +145,9 @@ def test_an_edit_and_a_revision_go_out_as_one_and_stay_held_without_a_controller
     before, synced = templates(), cluster("prod")
     synced["spec"]["topology"]["workers"]["machineDeployments"][0]["failureDomain"] = "b"
     api.apply(synced, manager="gitops")
-    assert fleet.rollout("status", "--watch=false").stdout.splitlines()[-1].startswith("Waiting: the controller has not")
+    assert (
+        fleet.rollout("status", "--watch=false").stdout.splitlines()[-1].startswith("Waiting: the controller has not")
+    )
 
     api.delete("RolloutPolicy", "fleet")
     running = controller(QUICK)
@@ -178,7 +188,9 @@ def test_clusters_that_a_policy_takes_on_are_held_while_it_is_unknown_what_they_
 
     # The canary was down for its whole soak, while no controller ran.
     running.kill()
-    api.merge("Cluster", "canary", {"metadata": {"annotations": {rollout.PROGRESS: "Soaking since 2026-01-01T00:00:00Z"}}})
+    api.merge(
+        "Cluster", "canary", {"metadata": {"annotations": {rollout.PROGRESS: "Soaking since 2026-01-01T00:00:00Z"}}}
+    )
     fleet.set_available("canary", "True", since=(recovered := format_time(time.time() + 1)))
     running = controller(QUICK)
     eventually(lambda: annotations_of(api.get("Cluster", "canary"))[rollout.PROGRESS] == f"Soaking since {recovered}")

@@ -38,7 +38,9 @@ class Paced:
         self.cluster = with_pin(self.cluster, Pin("r", released=frozenset(parts), **fields))
 
     def reconcile(self):
-        self.plan = resolve(plan_cluster(self.cluster, self.blueprint, self.reader, Options(Gates(), now=NOW, paced=True)))
+        self.plan = resolve(
+            plan_cluster(self.cluster, self.blueprint, self.reader, Options(Gates(), now=NOW, paced=True))
+        )
         for step in self.plan.steps:
             self.cluster = self.reader.take(step, self.cluster)
 
@@ -46,10 +48,16 @@ class Paced:
         self.cluster = edited(self.cluster, edits or {})
         for _ in range(4):
             self.reconcile()
-            self.reader.finish_rollouts((role, self.reader.get(obj["apiVersion"], obj["kind"], "team", name_of(obj))) for role, obj in self.plan.observed.items() if role == CONTROL_PLANE)
+            self.reader.finish_rollouts(
+                (role, self.reader.get(obj["apiVersion"], obj["kind"], "team", name_of(obj)))
+                for role, obj in self.plan.observed.items()
+                if role == CONTROL_PLANE
+            )
 
     def versions(self):
-        return dig(self.plan.observed[CONTROL_PLANE], "spec", "version"), dig(self.plan.observed[WORKER], *WORKER_VERSION)
+        return dig(self.plan.observed[CONTROL_PLANE], "spec", "version"), dig(
+            self.plan.observed[WORKER], *WORKER_VERSION
+        )
 
 
 def test_a_cluster_that_waits_scales_gains_workers_and_may_remediate():
@@ -82,13 +90,19 @@ def test_a_cluster_that_waits_scales_gains_workers_and_may_remediate():
 )
 def test_which_edits_need_a_new_release(reads, path, matters):
     objects, cluster = example.class_objects(), example.cluster()
-    blueprint = blueprint_of(add_patch(objects, "ExampleMachineTemplate", add("/spec/x", variable=reads)) if reads else objects)
+    blueprint = blueprint_of(
+        add_patch(objects, "ExampleMachineTemplate", add("/spec/x", variable=reads)) if reads else objects
+    )
     assert (parts_of(cluster, blueprint) != parts_of(edited(cluster, {path: "9"}), blueprint)) == matters
 
 
 @pytest.mark.parametrize(
     ("bootstrap", "skips", "workers"),
-    [("ExampleConfigTemplate", "", "v1.33.0"), ("KubeadmConfigTemplate", "", "v1.34.0"), ("KubeadmConfigTemplate", "All", "v1.33.0")],
+    [
+        ("ExampleConfigTemplate", "", "v1.33.0"),
+        ("KubeadmConfigTemplate", "", "v1.34.0"),
+        ("KubeadmConfigTemplate", "All", "v1.33.0"),
+    ],
 )
 def test_a_closed_window_stops_an_upgrade_where_workers_can_still_be_made(bootstrap, skips, workers):
     objects = yaml.safe_load(yaml.safe_dump(example.class_objects()).replace("ExampleConfigTemplate", bootstrap))
@@ -116,10 +130,14 @@ def test_an_undo_returns_to_the_templates_that_machines_were_made_from():
         paced.cluster = put(paced.cluster, ("spec", "topology", "variables"), [{"name": "image", "value": image}])
         paced.release(progress=ROLLING)
         paced.settle()
-        return [name_of(paced.plan.observed[role]) for role in (CONTROL_PLANE_MACHINES, WORKER.with_part(INFRASTRUCTURE))]
+        return [
+            name_of(paced.plan.observed[role]) for role in (CONTROL_PLANE_MACHINES, WORKER.with_part(INFRASTRUCTURE))
+        ]
 
     def control_plane_templates():
-        found = paced.reader.of_cluster(*map(paced.plan.observed[CONTROL_PLANE_MACHINES].get, ("apiVersion", "kind")), "team", "demo")
+        found = paced.reader.of_cluster(
+            *map(paced.plan.observed[CONTROL_PLANE_MACHINES].get, ("apiVersion", "kind")), "team", "demo"
+        )
         return {name_of(each) for each in found if "general" not in name_of(each)}
 
     paced = Paced()

@@ -39,14 +39,30 @@ CASES = [
     case("a start that clocks repeat comes the first time", [NIGHTLY], "10-30T12:00", "10-31T00:30", "10-31T01:30"),
     case("and not the second", [NIGHTLY], "10-31T01:30", "11-01T01:30", "11-01T02:30"),
     case("nor when looked at after that", [NIGHTLY], "10-31T02:10", "11-01T01:30", "11-01T02:30"),
-    case("another zone has other dates", [window("0 22 * * 6", "1h", NEW_YORK)], "03-15T00:00", "03-21T02:00", "03-21T03:00"),
+    case(
+        "another zone has other dates",
+        [window("0 22 * * 6", "1h", NEW_YORK)],
+        "03-15T00:00",
+        "03-21T02:00",
+        "03-21T03:00",
+    ),
     case("the nearer of two", [SATURDAY, window("0 9 * * WED", "1h")], "01-05T12:00", "01-06T09:00", "01-06T10:00"),
-    case("two that touch are one", [SATURDAY, window("0 3 * * SUN", "2h")], "01-09T22:00", "01-09T22:00", "01-10T05:00"),
+    case(
+        "two that touch are one", [SATURDAY, window("0 3 * * SUN", "2h")], "01-09T22:00", "01-09T22:00", "01-10T05:00"
+    ),
     case("the second Tuesday", [window("0 0 * * TUE#2", "1h")], "01-01T00:00", "01-12T00:00", "01-12T01:00"),
     case("a freeze includes its last day", [freeze("2027-01-04", "2027-01-05")], "01-05T23:59", "01-06T00:00", None),
     case("in its own zone", [freeze("2027-01-04", "2027-01-05", BERLIN)], "01-05T12:00", "01-05T23:00", None),
-    case("a freeze to come closes it", [freeze("2027-01-06", "2027-01-07")], "01-05T12:00", "01-05T12:00", "01-06T00:00"),
-    case("a freeze skips a window", [SATURDAY, freeze("2027-01-09", "2027-01-10")], "01-05T12:00", "01-16T21:00", "01-17T03:00"),
+    case(
+        "a freeze to come closes it", [freeze("2027-01-06", "2027-01-07")], "01-05T12:00", "01-05T12:00", "01-06T00:00"
+    ),
+    case(
+        "a freeze skips a window",
+        [SATURDAY, freeze("2027-01-09", "2027-01-10")],
+        "01-05T12:00",
+        "01-16T21:00",
+        "01-17T03:00",
+    ),
     case(
         "a freeze that ends within a window leaves the rest",
         [SATURDAY, freeze("2027-01-09", "2027-01-10T01:00:00+01:00")],

@@ -138,16 +138,28 @@ def stopped(name, pin, **fields):
 CASES += [
     case("an edit waits for its wave", [bumped("a0"), bumped("b1")], {"a0": RELEASED}, budget=2),
     case("an edit and a revision go together", [bumped("a0", OLD)], {"a0": RELEASED}),
-    case("an edit in place is noted even in a pause", [bumped("a1", **IN_PLACE)], {"a1": Pin("new", None, V2)}, paused=True),
+    case(
+        "an edit in place is noted even in a pause",
+        [bumped("a1", **IN_PLACE)],
+        {"a1": Pin("new", None, V2)},
+        paused=True,
+    ),
     case("a later wave waits for the sync", [bumped("a0", released=V2), bumped("b1", edited_at=NOW - 9)], {}, quiet=10),
     case("the first need not", [bumped("a0", edited_at=NOW - 9), bumped("b1")], {"a0": RELEASED}, quiet=10),
     case("an edit waits for a revision that settles", [bumped("a0")], {}, settling=True),
-    case("an undo takes no edit out of turn", [bumped("a0"), bumped("b1", OLD, returning=True)], {"a0": RELEASED}, budget=2),
+    case(
+        "an undo takes no edit out of turn",
+        [bumped("a0"), bumped("b1", OLD, returning=True)],
+        {"a0": RELEASED},
+        budget=2,
+    ),
     case("a wave waits for its approval", [member("a0", unapproved=True), member("b1")], {}),
     case("a release ends with its window", [member("a0", calendar=OPEN)], {"a0": replace(STARTED, until=3600)}),
     case("a closed window holds later waves", [member("a0", calendar=CLOSED), member("b1")], {}),
     case("an undo waits for a window too", [member("a0", calendar=CLOSED, returning=True)], {}),
-    case("a change in place needs no window", [member("a0", calendar=CLOSED, unapproved=True, **IN_PLACE)], {"a0": NEW}),
+    case(
+        "a change in place needs no window", [member("a0", calendar=CLOSED, unapproved=True, **IN_PLACE)], {"a0": NEW}
+    ),
     case(
         "a window that is taken away stops a Cluster",
         [member("a0", rolling(), calendar=CLOSED, **BUSY)],
@@ -159,8 +171,15 @@ CASES += [
         {"a0": replace(soaking(NOW), released=V2 | {STOPPED})},
     ),
     case("but not before it has finished its step", [stopped("a0", rolling(), **BUSY)], {}),
-    case("nor before it is seen to be held, which is no failure", [stopped("a0", rolling(since=LATE), stopping=True)], {}),
-    case("a step that is stuck halts, though the window has closed", [stopped("a0", rolling(since=LATE), **BUSY)], {}, ["a0"]),
+    case(
+        "nor before it is seen to be held, which is no failure", [stopped("a0", rolling(since=LATE), stopping=True)], {}
+    ),
+    case(
+        "a step that is stuck halts, though the window has closed",
+        [stopped("a0", rolling(since=LATE), **BUSY)],
+        {},
+        ["a0"],
+    ),
     case(
         "it goes on in the next window with a new deadline, ahead of an earlier wave and without a new approval",
         [bumped("a1", released=V2 | {STOPPED}, edited=False, stopped=True, unapproved=True), member("b0")],
@@ -202,7 +221,12 @@ OTHER = frozenset(["v2", "other"])
         pytest.param(FAILED, [bumped("a0", rolling(since=LATE), V2, frozen="paused")], True, id="paused"),
         pytest.param(FAILED, [], True, id="deleted"),
         pytest.param(FAILED, [bumped("a0", parts=V1, release=V1, edited=False)], True, id="reverted alone"),
-        pytest.param(FAILED, [bumped("a0", rolling(), OTHER, parts=OTHER, release=OTHER, edited=False, **BUSY)], True, id="edited"),
+        pytest.param(
+            FAILED,
+            [bumped("a0", rolling(), OTHER, parts=OTHER, release=OTHER, edited=False, **BUSY)],
+            True,
+            id="edited",
+        ),
         pytest.param(replace(FAILED, is_kept=True), [bumped("a0", released=V2, available=False)], True, id="made anew"),
         pytest.param(FAILED, [bumped("a0", rolling(since=LATE), V2)], False, id="recovered"),
         pytest.param(replace(FAILED, changes=frozenset(["v3"])), [], False, id="no other is to get its change"),

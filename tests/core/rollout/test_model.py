@@ -94,7 +94,9 @@ class Model:
         waiting = [each for each in self.members(self.roster()) if each.wave == 2 and each.has_change]
         self.approved |= {(each.name, self.latest, self.clusters[each.name].version) for each in waiting}
         given = {"kind": "Approval", "subject": "prod", "by": "a", "at": "2027-01-01T00:00:00Z"}
-        patch = approvals.adding(self.revisions[-1], StoredApproval(**given, contents=[each.content for each in waiting]))
+        patch = approvals.adding(
+            self.revisions[-1], StoredApproval(**given, contents=[each.content for each in waiting])
+        )
         self.revisions[-1] = put(self.revisions[-1], ("metadata", "annotations"), patch["metadata"]["annotations"])
 
     def disturb(self):

@@ -210,7 +210,12 @@ def test_the_pin_of_a_cluster_that_has_none(status, obj, pin):
 
 @pytest.mark.parametrize(
     ("reason", "is_followed", "is_held"),
-    [("ReconcileSucceeded", True, False), ("ReconcileSucceeded", False, True), ("Paused", True, True), (None, True, True)],
+    [
+        ("ReconcileSucceeded", True, False),
+        ("ReconcileSucceeded", False, True),
+        ("Paused", True, True),
+        (None, True, True),
+    ],
 )
 def test_a_cluster_that_is_taken_on_is_held_unless_it_is_known_to_run_the_class(reason, is_followed, is_held):
     condition = {"type": "TopologyReconciled", "reason": reason, "observedGeneration": 0}
