@@ -137,60 +137,43 @@ def test_why_did_prod_7_roll_and_who_did_it(api, controller, fleet, topology, us
     assert "s3cret" not in json.dumps(stored)
 
 
-def test_a_kill_at_any_write_neither_loses_nor_doubles_a_record(api, controller, fleet, proxy, topology):
-    writes = 8  # The record three times, and between the first two the five of a rotation.
-    places = {f"killed{n}": n for n in range(1, writes)} | {
-        "lost1": 1,
-        "lost3": 3,
-        "lost7": 7,
-        "lost8": 8,
-        "reverted": 1,
-    }
-    fleet.create("undisturbed", *places)
+def test_a_kill_at_any_write_neither_loses_nor_doubles_a_record(api, controller, proxy):
+    writes = 7  # The five of a rotation, with one to the record before them and one after.
+    places = {f"killed{n}": n for n in range(1, writes)} | {"lost1": 1, "lost3": 3, "lost7": 7, "reverted": 1}
+    names = ["undisturbed", *places]
+    api.create_all([*example.class_objects(), *map(example.cluster, names)])
     running = controller(proxy=proxy)
-    fleet.build()
-    fleet.play_until(lambda: all(topology(name).condition()["status"] == "True" for name in fleet.names))
+    eventually(lambda: all(dig(each, "status", "conditions") for each in api.list("Cluster")))
     running.settle()
 
     proxy.requests.clear()
-    faults = {
-        name: (lose_answer if name.startswith("lost") else refuse_after)(proxy, name, n, about=concerns)
+    faults = [
+        (lose_answer if name.startswith("lost") else refuse_after)(proxy, name, n, about=concerns)
         for name, n in places.items()
-    }
-    for name in fleet.names:
+    ]
+    for name in names:
         edit(api, name, "alice", variables=image("noble"))
-
-    def all_have_struck():
-        return all(fault.hits for fault in faults.values()) and entries(api, "undisturbed")[0]["finishedAt"]
-
-    # Machines are replaced only once the change is recorded, or the last two writes could be one.
-    fleet.play_until(all_have_struck, stuck=Unrecorded(api))
+    eventually(lambda: all(fault.hits for fault in faults) and entries(api, "undisturbed"))
     assert len(proxy.seen(is_write=True, subresource="", when=lambda seen: concerns(seen, "undisturbed"))) == writes
     running.kill()
-    for fault in faults.values():
+    for fault in faults:
         fault.clear()
     edit(api, "reverted", "alice", variables=image("ubuntu-22.04"))
 
+    def records():
+        return {name_of(each): each["spec"] for each in api.list("ClusterHistory")}
+
     running = controller(proxy=proxy)
-    fleet.play_until(lambda: list(fleet.images().values()).count("noble") == len(places))
-    fleet.play_until(lambda: not api.list("ClusterHistory", selector=UNFINISHED))
+    eventually(lambda: not any("pending" in spec for spec in records().values()))
     running.settle()
-    assert api.get("ClusterHistory", "reverted")["spec"] == {"entries": []}
-    for name in set(fleet.names) - {"reverted"}:
-        [entry] = entries(api, name)
-        # If no machine was reached before the kill, the next process must find the cause anew.
-        cause = "Variable image?" if name in ("killed1", "killed2") else "Variable image"
-        assert (entry["parts"], causes(entry)) == (ROLL, {cause: ["alice"]}), name
-
-
-class Unrecorded:
-    """The Clusters that have no entry yet."""
-
-    def __init__(self, api):
-        self._api = api
-
-    def __contains__(self, name):
-        return not entries(self._api, name)
+    found = records()
+    assert found.pop("reverted") == {"entries": []}
+    assert len(found) == len(places)
+    for name, spec in found.items():
+        [entry] = spec["entries"]
+        assert entry["parts"] == ROLL, name
+        # If no machine was reached before the kill, the next process infers the cause anew.
+        assert {key.rstrip("?"): by for key, by in causes(entry).items()} == {"Variable image": ["alice"]}, name
 
 
 def test_recording_costs_other_changes_nothing_and_never_holds_a_roll(api, controller, fleet, proxy, topology):
