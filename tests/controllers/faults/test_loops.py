@@ -176,6 +176,7 @@ def test_a_template_that_keeps_rotating_is_stopped(api, proxy, controller, topol
     for name, (_, _, reason) in cases.items():
         topology(name).wait_for(reason, "spec.template.spec.settings.value" if reason == "ChangesHeld" else "")
     wait_for_passes(running, 3 * len(cases))
+    eventually(lambda: not any("pending" in each["spec"] for each in api.list("ClusterHistory")))
     writes = proxy.writes()
     wait_for_passes(running, 3 * len(cases))
     assert proxy.writes() == writes
