@@ -24,6 +24,7 @@ _COMMANDS = {
     "status": ("status.command:status", "List the Clusters that fail, are held or upgrade."),
     "history": ("history:history", "List the changes that replaced machines, with their causes and authors."),
     "lint": ("lint.command:lint", "Check classes and Clusters for mistakes."),
+    "test": ("test.command:run_tests", "Run the tests of a class."),
     "rollout": ("rollout.command:app", "Follow and steer the rollout of a class change."),
     "doctor": ("doctor.command:doctor", "Say how far a switch of controllers has come, and what is wrong."),
     "provider": ("provider.command:app", "Customise a provider's components."),

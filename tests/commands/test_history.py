@@ -18,6 +18,7 @@ from tests.support.core import add, add_patch, blueprint_of
 from tests.support.edits import edited
 
 HOUR = 3600
+HEADER = {"apiVersion": "v1", "kind": "ClassRevision", "metadata": {"name": "r", "namespace": "n", "uid": "u"}}
 
 
 def hours_ago(hours):
@@ -58,7 +59,7 @@ def test_selecting_and_refusing(api, user, capfd):
 
 def diff(after, *, show_values=False):
     before, after = (
-        Revision({"metadata": {"name": "r", "namespace": "n"}, "spec": content_of(blueprint_of(each)) | {"number": n}})
+        Revision({**HEADER, "spec": content_of(blueprint_of(each)) | {"number": n}})
         for n, each in enumerate((example.class_objects(), after), 1)
     )
     return [line.plain.strip() for line in differences(before, after, show_values=show_values)][2:]

@@ -7,20 +7,18 @@ from typing import TypeAlias
 
 from rich.text import Text
 
-from api.base import parse
-from api.clusterclass import ClusterClass
 from api.objects import FieldPath, Json, Object, drop, name_of, put
 from reconciler.commands import masking, screen
 from reconciler.commands.explain.origins import leaves
-from reconciler.commands.plan.as_text import field_lines
+from reconciler.commands.plan.diffs import field_lines
 from reconciler.commands.plan.effects import changed_leaves
 from reconciler.commands.plan.report import Field
-from reconciler.core.desired.blueprint import template_refs
+from reconciler.core.desired.blueprint import Blueprint, template_refs
 from reconciler.core.desired.draft import Layer, Source
 from reconciler.core.plan.changes import ABSENT, value_differences
 from reconciler.core.plan.provenance import value_at
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, LIST_FIELDS, Role
-from reconciler.core.rollout.revisions import Revision
+from reconciler.core.rollout.revisions import Compiler, Revision
 
 Mask: TypeAlias = Callable[[FieldPath, Json], Json]
 
@@ -34,10 +32,10 @@ _NAMED_LISTS = {("spec", "patches"): "name", ("spec", "variables"): "name"} | {
 class _Content:
     """A revision's class and templates, each under its heading."""
 
-    def __init__(self, revision: Revision) -> None:
+    def __init__(self, revision: Revision, blueprint: Blueprint, mask: masking.Mask) -> None:
+        self._mask = mask
         spec = revision.object["spec"]
-        cls = {"apiVersion": "", "kind": "ClusterClass", "metadata": {}, "spec": spec["classSpec"]}
-        self._refs = [(role, ref) for role, _, ref in template_refs(parse(ClusterClass, cls))]
+        self._refs = [(role, ref) for role, _, ref in template_refs(blueprint.cls)]
         self.templates = {(each["kind"], name_of(each)): each for each in spec["templates"]}
         self.template_of = {role: (ref.kind, ref.name) for role, ref in self._refs}
         declared = {each["name"] for each in spec["classSpec"].get("variables") or ()}
@@ -50,9 +48,9 @@ class _Content:
 
     def mask_in_class(self, path: FieldPath, value: Json) -> Json:
         if path[1:2] == ("variables",):
-            return masking.MASKED if _is_variable_value(path) and not isinstance(value, bool) else value
+            return self._mask.of_variable(str(path[2]), value) if _is_variable_value(path) else value
         if path[:2] != ("spec", "patches"):
-            return masking.said_by(Source(Layer.CLASS), CLUSTER, path, value)
+            return self._mask.said_by(Source(Layer.CLASS), CLUSTER, path, value)
         if path[3:5] == ("external", "settings"):
             return masking.MASKED
         if path[7:8] != ("value",) and path[7:] != ("valueFrom", "template"):
@@ -79,7 +77,7 @@ class _Content:
         roles = [role for role, ref in self._refs if ref.kind == kind and name in (None, ref.name)]
         for role in roles or [CONTROL_PLANE]:
             at = path[2:] if not role.is_copy and path[:2] == ("spec", "template") and path[2:] else path
-            if masking.said_by(Source(Layer.TEMPLATE), role, at or ("spec",), value) is masking.MASKED:
+            if self._mask.said_by(Source(Layer.TEMPLATE), role, at or ("spec",), value) is masking.MASKED:
                 return masking.MASKED
         return value
 
@@ -91,7 +89,9 @@ def show_differences(revisions: Sequence[Revision], *, show_values: bool) -> Non
 
 
 def differences(before: Revision, after: Revision, *, show_values: bool) -> Iterator[Text]:
-    old, new = _Content(before), _Content(after)
+    blueprints = [Compiler().blueprint(each, frozenset(), braked=False) for each in (before, after)]
+    rules = masking.Masking().of([({}, each) for each in blueprints])
+    old, new = _Content(before, blueprints[0], rules), _Content(after, blueprints[1], rules)
     sections = {f"ClusterClass {after.cls.name}": list(_of_class(old, new, show_values))}
     for was, now in _template_pairs(old, new):
         if now and was:
@@ -107,7 +107,7 @@ def differences(before: Revision, after: Revision, *, show_values: bool) -> Iter
     for heading, fields in sections.items():
         if fields:
             yield screen.text(f"  {heading}")
-            yield from (line for field in fields for line in field_lines(field))
+            yield from field_lines(fields)
 
 
 def _of_class(old: _Content, new: _Content, show_values: bool) -> Iterator[Field]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from api.objects import Object, Ref
+from reconciler.commands.masking import Masking
 from reconciler.commands.plan.effects import Narrator
 from reconciler.commands.plan.inputs import gates_of
 from reconciler.commands.plan.report import Report
@@ -21,7 +22,7 @@ from reconciler.sources.snapshot import Snapshot
 async def plan_pending(snapshot: Snapshot, roster: Roster, waiting: Sequence[tuple[Member, Object]]) -> Report:
     await snapshot.read_crds()
     gates = gates_beside(await list_managers(snapshot.client) or (), Gates())
-    narrator, dry_runs, reports = Narrator(False, FileSet([])), DryRuns(snapshot), []
+    narrator, dry_runs, reports = Narrator(Masking(), FileSet([])), DryRuns(snapshot), []
     namespaces = {Ref.of(cluster).namespace for _, cluster in waiting}
     for member, cluster in waiting:
         target = member.target or member.pin.revision

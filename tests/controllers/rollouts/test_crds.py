@@ -1,11 +1,11 @@
 """The API server refuses a bad policy, and any edit to a revision."""
 
-from api.objects import name_of
-from api.replacement import replacement_crds
 import pytest
 
 from api import rollout
 from api.base import parse
+from api.objects import name_of
+from api.replacement import replacement_crds
 from reconciler.sandbox.client import ApiError
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from reconciler.core.rollout.decision import State, decide
-from reconciler.core.rollout.member import Effect, Member, Pace
 from reconciler.core.desired.release import STOPPED
 from reconciler.core.rollout.calendar import Calendar
+from reconciler.core.rollout.decision import State, decide
+from reconciler.core.rollout.member import Effect, Member, Pace
+from reconciler.core.rollout.pins import Phase, Pin, Progress
 from reconciler.core.rollout.trials import Trial
 from tests.core.rollout.test_calendar import window
-from reconciler.core.rollout.pins import Phase, Pin, Progress
 
 NOW = 1000
 PACE = Pace(budget=1, soak=60, deadline=600)
