@@ -2,14 +2,12 @@
 
 import re
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Annotated, Literal, NamedTuple
 
 from cyclopts import Parameter
 from pydantic_core import to_json
-from rich.text import Span, Text
 
 from api.errors import UserError
 from api.objects import Object, dig
@@ -85,7 +83,8 @@ async def history(
     summary = f"{screen.counted(len(changes), 'change') if changes else 'No change'} recorded for {subject}"
     summary += " in that time." if since else "."
     summary += f" Older ones are no longer kept for {screen.some(cut, 3)}." if cut else ""
-    screen.show([*(each for change in changes for each in (_paragraph(change), Text())), screen.text(summary)])
+    # Plain text: styling a fleet's changes would take longer than reading them.
+    screen.write("\n\n".join([*map(_paragraph, changes), printable(summary)]) + "\n")
 
 
 def _changes(stored: Object, start: float) -> Iterator[_Change]:
@@ -105,10 +104,11 @@ def _seconds(text: str) -> float:
     return datetime.fromisoformat(text.upper()).timestamp()
 
 
-def _paragraph(change: _Change) -> Text:
-    entry, totals = change.entry, Counter[str]()
+def _paragraph(change: _Change) -> str:
+    entry, totals = change.entry, dict.fromkeys(_COUNTS, 0)
     for part in entry["parts"]:
-        totals.update({key: part[key] for key in _COUNTS if key in part})
+        for key in part.keys() & totals:
+            totals[key] += part[key]
     end = f"finished {entry['finishedAt']}" if "finishedAt" in entry else "not finished"
     heading = f"{entry['startedAt']}  {change.namespace}/{change.cluster}  {_machines(totals)}; {end}"
     lines = [heading, *_parts(entry["parts"]), *(line for each in entry.get("causes", ()) for line in _cause(each))]
@@ -116,7 +116,7 @@ def _paragraph(change: _Change) -> Text:
     number = f"{entry['revisionNumber']}, " if "revisionNumber" in entry else ""
     previous = f" (was {entry['previousRevision']})" if "previousRevision" in entry else ""
     lines.append(f"  class revision: {number}{entry['revision']}{previous}")
-    return Text("\n".join(map(printable, lines)), spans=[Span(0, len(heading), "bold")])
+    return "\n".join(map(printable, lines))
 
 
 def _machines(counts: Object) -> str:
