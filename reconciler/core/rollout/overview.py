@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from api import rollout
@@ -68,9 +68,9 @@ class Rollouts:
             )
         return self._indexes[namespace]
 
-    def with_policies(self, policies: Iterable[Object]) -> "Rollouts":
-        """Returns the rollouts as they will be once these policies are applied."""
-        merged = {Ref.of(each): each for each in self._policies}
+    def with_policies(self, policies: Iterable[Object], pruned: Container[Ref] = ()) -> "Rollouts":
+        """Returns the rollouts as they will be once these policies are applied, and the `pruned` ones deleted."""
+        merged = {Ref.of(each): each for each in self._policies if Ref.of(each) not in pruned}
         for each in policies if self._binding else ():
             stored = merged.get(Ref.of(each), {})
             paused = {"paused": dig(stored, "spec", "paused")}  # `rollout pause` sets it, and an apply leaves it.
