@@ -18,7 +18,7 @@ from reconciler.commands.plan.report import Action, ClusterReport, Edit, Effect,
 from reconciler.commands.samples import SAMPLED, sample_pairs
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import variables
-from reconciler.core.desired.blueprint import TOLERATED, class_of
+from reconciler.core.desired.blueprint import TOLERATED, Blueprint, class_of
 from reconciler.core.desired.normalise import as_new
 from reconciler.core.gates import Gates
 from reconciler.core.identity import cluster_of
@@ -91,13 +91,15 @@ class _Pair:
             return self._failing_before(old, new, creation)
         built = creation.replay
         objects = built.plans[-1].observed.items()
+        count = sum(inventory.replicas(*each) for each in objects if inventory.has_machines(each[0]))
         if new is None:
-            return _deletion(ref, sum(inventory.replicas(*each) for each in objects if inventory.has_machines(each[0])))
+            return _deletion(ref, count)
         built.reader.finish_rollouts(objects)
         # The Cluster was built as if it were not paused, so its file is applied again.
         defaulted = inputs.defaulted_variables(subject.blueprint)
         stored, cluster = (apply_cluster(built.cluster, each, old, defaulted) for each in (old, new))
-        return self._compared(cluster, built.reader, replace(subject, cluster=stored, is_assumed=True))
+        report = self._compared(cluster, built.reader, replace(subject, cluster=stored, is_assumed=True))
+        return _doubted(report, _spelt_out(old, stored, new, subject.blueprint), count)
 
     def _compared(self, cluster: Object, reader: Reader, before: Subject | None = None) -> ClusterReport:
         after = subject_in(self._after, cluster)
@@ -117,6 +119,29 @@ class _Pair:
         if creation.is_unknown:
             return ClusterReport(ref, not_evaluated=f"its objects before the change are unknown: {cause}")
         return _fixed(old, new, cause)
+
+
+def _spelt_out(old: Object, stored: Object, new: Object, blueprint: Blueprint | UserError) -> list[str]:
+    """Names the variables that a patch reads, and that the edit sets to the default which was assumed for them."""
+    was, assumed, now = (
+        {each["name"]: each.get("value") for each in dig(cluster, *variables.VARIABLES) or ()}
+        for cluster in (old, stored, new)
+    )
+    added = (name for name in now if name not in was and name in assumed and same(now[name], assumed[name]))
+    return [name for name in added if isinstance(blueprint, Blueprint) and blueprint.may_read((name,))]
+
+
+def _doubted(report: ClusterReport, names: list[str], count: int) -> ClusterReport:
+    """Adds that machines may be replaced: a Cluster keeps the default that its class had when it was created."""
+    machines = report.machines
+    others = count - machines.replaced - machines.replaced_later - machines.deleted
+    if not names or report.fails or report.not_evaluated or others <= 0:
+        return report
+    cause = (
+        f"it now sets {', '.join(names)} to the class's default, and may have an older one stored; a live plan can tell"
+    )
+    effect = Effect(CLUSTER, "Cluster", Action.MAY_REPLACE, cause=cause)
+    return replace(report, effects=(*report.effects, effect), machines=replace(machines, may_be_replaced=others))
 
 
 def _has_topology(ref: Ref, obj: Object) -> bool:

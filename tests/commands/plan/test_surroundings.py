@@ -178,3 +178,9 @@ def test_a_replacement_rule_reaches_plan_and_the_brake(api, start, built, plan, 
     demo.wait_for("ChangesHeld")
     api.create(rule)
     eventually(lambda: demo["ControlPlane"]["spec"]["apiServerArgs"][0]["value"] == "true")
+
+
+def test_from_files_a_default_that_is_spelt_out_may_differ_from_the_stored_one(against):
+    result = against({"Cluster/demo": {"/spec/topology/variables": [{"name": "image", "value": "ubuntu-22.04"}]}})
+    assert result.machines == {"mayBeReplaced": 5}
+    assert "may have an older one stored" in result.cluster()["changes"][-1]["cause"]
