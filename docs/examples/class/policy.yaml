@@ -4,6 +4,7 @@ metadata:
   name: standard
 spec:
   classes: [standard]
+  paces: [Class, Cluster]  # Upgrades go through the waves too.
   waves:
     - {name: dev, selector: {matchLabels: {stage: dev}}}
     - {name: staging, selector: {matchLabels: {stage: staging}}}

@@ -9,7 +9,7 @@ from rich.text import Text
 from api.objects import Ref
 from reconciler.commands.masking import MASKED
 from reconciler.commands.plan.diffs import field_lines
-from reconciler.commands.plan.groups import Entry, Group, by_fault, group
+from reconciler.commands.plan.groups import Entry, Group, by_fault, by_message, group
 from reconciler.commands.plan.report import Action, ClusterReport, Report
 from reconciler.commands.screen import counted, some, text
 from reconciler.core.roles import CLUSTER
@@ -123,11 +123,8 @@ def _masking_note(report: Report) -> list[str]:
         effect for cluster in report.clusters for effect in (*cluster.effects, *cluster.pending, *cluster.refused)
     )
     masked = any(MASKED in (field.before, field.after) for effect in effects for field in effect.fields)
-    return (
-        ["values that may be secret are masked; --unmask VARIABLE prints one variable's, and --show-values all"]
-        if masked
-        else []
-    )
+    note = "values that may be secret are masked; --unmask VARIABLE prints one variable's, and --show-values all"
+    return [note] if masked else []
 
 
 def _listed(items: Sequence[str]) -> list[Text]:

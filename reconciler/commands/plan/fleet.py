@@ -101,7 +101,8 @@ class _FleetPlan:
         clusters, strays = self._with_strays(await self._compare_all(pairs))
         reported = {cluster.fails or cluster.not_evaluated for cluster in clusters}
         errors = [error for error in (*overlay.errors, *await self._class_errors()) if error not in reported]
-        schedules, unpaced = pace(self._rollouts.with_policies(inputs.policies(self._files)), pairs, clusters)
+        rollouts = self._rollouts.with_policies(inputs.policies(self._files), self._options.removed)
+        schedules, unpaced = pace(rollouts, pairs, clusters)
         return Report(
             [*clusters, *await self._deletions()],
             overlay.edits,

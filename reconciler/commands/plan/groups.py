@@ -46,6 +46,13 @@ def group(clusters: Iterable[ClusterReport], effects_of: Callable[[ClusterReport
     return sorted(groups, key=lambda each: (_rank(each.entries[0]), -len(each.clusters)))
 
 
+def by_message(messages: Iterable[tuple[Ref, str]]) -> list[tuple[str, list[Ref]]]:
+    found: dict[str, list[Ref]] = {}
+    for ref, message in messages:
+        found.setdefault(message, []).append(ref)
+    return list(found.items())
+
+
 def by_fault(clusters: Iterable[ClusterReport]) -> list[tuple[str, list[ClusterReport]]]:
     """Groups Clusters whose failures differ only in their own names and in where their files have the fault."""
     messages = []

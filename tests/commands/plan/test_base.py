@@ -34,6 +34,7 @@ def test_the_branchs_own_changes_are_planned_and_nothing_is_written(repo, since,
     repo.edit("clusters/prod/prod-us.yaml", "replicas: 10", "replicas: 11")
     before = contents(repo.folder)
     monkeypatch.chdir("clusters")
+    monkeypatch.setenv("GIT_DIR", str(repo.folder / ".git"))  # As in a hook.
 
     result = since("main", "-k", "prod")
 
