@@ -72,14 +72,15 @@ def test_against_builds_its_folders_when_k_is_given(repo, command):
 
 
 def test_sarif_points_at_the_source_of_a_renamed_object(repo, command):
-    assert locations(command("lint", *PROD, "-o", "sarif")) == {}
+    flags = "--ignore", "empty-wave", "-o", "sarif"
+    assert locations(command("lint", *PROD, *flags)) == {}
     repo.edit(KUSTOMIZATION, "  - prod-eu.yaml\n", "  - eu\n")
     repo.write("clusters/prod/eu/kustomization.yaml", "{resources: [prod eu.yaml], namePrefix: old-}")
     repo.git("mv", "clusters/prod/prod-eu.yaml", "clusters/prod/eu/prod eu.yaml")
     wrong = repo.edit("clusters/prod/eu/prod eu.yaml", "ubuntu-24.04", "debian")
     misspelt = repo.edit("clusters/prod/prod-us.yaml", "replicas: 10", "replica: 10")
 
-    result = command("lint", "-k", repo.folder / "clusters/prod", "-o", "sarif")
+    result = command("lint", "-k", repo.folder / "clusters/prod", *flags)
 
     assert (result.code, result.json["version"]) == (1, "2.1.0")
     assert locations(result) == {

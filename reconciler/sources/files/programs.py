@@ -26,5 +26,6 @@ def run(argv: Sequence[str], what: str, env: Mapping[str, str] | None = None) ->
     if done.returncode:
         lines = done.stderr.decode(errors="replace").splitlines()
         said = [line.strip() for line in lines if line.strip() and not line.startswith("# Warning")]
+        said = [line for line in said if line.startswith("panic:")] or said  # A Go program's stack says nothing.
         raise ProgramFailed(f"{what}: {' '.join(said[-_LINES_KEPT:]) or f'exit status {done.returncode}'}")
     return done.stdout
