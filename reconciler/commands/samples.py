@@ -6,14 +6,18 @@ from contextlib import suppress
 from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref, dig, drop, put
-from reconciler.commands.lint.samples import sample_clusters
+from reconciler.commands.lint.exploration import Exploration
+from reconciler.commands.lint.samples import sample_cluster, sample_variables
+from reconciler.commands.lint.settings import Settings
 from reconciler.core.desired.blueprint import Blueprint
+from reconciler.core.desired.coverage import Coverage
 from reconciler.core.desired.variables import TOPOLOGY, VARIABLES
+from reconciler.core.gates import Gates
 from reconciler.sources.files.fileset import FileSet
 
 SAMPLED = (
     "the files hold no Cluster, so a sample Cluster stands in for each class, as in lint: it has one worker of each "
-    "worker class, and each variable's example or else its default"
+    "worker class, and each variable's example, its default or a made-up value"
 )
 _LONGEST_NAME = 63
 
@@ -23,11 +27,23 @@ def classes_in(files: FileSet) -> list[Ref]:
 
 
 def sample_of(files: FileSet, cls: Ref) -> Object:
-    """Returns the fullest of lint's samples. Raises UserError if the class cannot be used."""
-    *_, sample = sample_clusters(files.blueprint(cls))
+    """Returns the first of lint's samples that renders, or else the last. Raises UserError for an unusable class."""
+    blueprint = files.blueprint(cls)
+    for sample in _candidates(files, blueprint):
+        with suppress(UserError):
+            files.first_plan(sample, Gates(), blueprint)
+            break
     if not classes_in(files)[1:]:
         return sample
     return put(sample, ("metadata", "name"), f"sample-{cls.name}"[:_LONGEST_NAME].rstrip("-."))
+
+
+def _candidates(files: FileSet, blueprint: Blueprint) -> Iterator[Object]:
+    """Yields samples with the examples, then without. Patches often need a variable that the class calls optional."""
+    for examples in True, False:
+        values = sample_variables(blueprint, examples=examples)
+        yield sample_cluster(blueprint, values)
+        yield Exploration(files, Coverage(blueprint), Settings(blueprint, values, {}), Gates()).working_cluster()
 
 
 def sample_pairs(before: FileSet, after: FileSet) -> Iterator[tuple[Object | None, Object]]:

@@ -125,6 +125,11 @@ def test_a_class_alone_is_rendered_and_planned_with_a_sample(repo, command, writ
     assert "kind: MachineDeployment" in command("render", "-k", "class").out
     assert "a sample Cluster stands in" in command.err
 
+    repo.edit("class/class.yaml", "required: true", "required: false")
+    repo.edit("class/class.yaml", "pattern: ^ubuntu-\n          example: ubuntu-24.04", "enum: [jammy]")
+    assert "image: jammy" in command("render", "-k", "class").out
+    repo.git("checkout", "class")
+
     repo.edit("class/class.yaml", "example: ubuntu-24.04", "example: ubuntu-26.04")
     unchanged = command("plan", "-k", "class", "--base", "main")
     assert (unchanged.code, "this plan is for a sample" in unchanged.out.splitlines()[0]) == (0, True)

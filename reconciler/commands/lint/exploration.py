@@ -61,6 +61,12 @@ class Exploration:
             yield Problem("not-checked", cls.ref, ("spec", "patches", index), cause)
         yield from self._found.values()
 
+    def working_cluster(self) -> Object:
+        """Returns a sample in which no patch lacks a value, as far as one is found."""
+        with suppress(_Exhausted):
+            return self._settings.cluster(self._working_base())
+        return self._settings.cluster(())
+
     def _working_base(self) -> Sample:
         """Finds settings under which no patch lacks a value, since such a failure would hide what lies behind it."""
         base: Sample = ()
