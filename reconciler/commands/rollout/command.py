@@ -19,6 +19,7 @@ from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
 from reconciler.commands.flags import DEFAULT_TARGET, Duration, Target, qualified
 from reconciler.commands.plan.as_text import as_text
 from reconciler.commands.rollout import progress, steering
+from reconciler.commands.rollout.diff import show_differences
 from reconciler.commands.rollout.pending import plan_pending
 from reconciler.commands.rollout.steering import Rollout, named
 from reconciler.commands.terminal import printable
@@ -81,7 +82,15 @@ async def status(
 
 
 @app.command(sort_key=1)
-async def history(cls: Class, /, *, namespace: ClassNamespace = None, target: Target = DEFAULT_TARGET) -> None:
+async def history(
+    cls: Class,
+    /,
+    *,
+    namespace: ClassNamespace = None,
+    diff: Annotated[bool, Parameter(help="Also show each field that changed between revisions.")] = False,
+    show_values: Annotated[bool, Parameter(help="With --diff, print values that may be secret too.")] = False,
+    target: Target = DEFAULT_TARGET,
+) -> None:
     """List the class's revisions, and the approvals and promotions that were given."""
     async with _opened(target, namespace, cls) as (_, current):
         counts = {each.revision: len(each.clusters) for each in current.policy.status.pins}
@@ -96,6 +105,8 @@ async def history(cls: Class, /, *, namespace: ClassNamespace = None, target: Ta
         print(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
     for approval in sorted((one for each in revisions for one in each.approvals), key=lambda each: each.at):
         print(printable(steering.described(approval)))
+    if diff:
+        show_differences(revisions, show_values=show_values)
 
 
 @app.command(sort_key=2)

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 from api.base import parse
 from api.errors import InvalidObject
+from api.history import history_crds
 from api.objects import Object, Ref
 from api.replacement import replacement_crds
 from api.rollout import GROUP, RolloutPolicy, rollout_crds
@@ -14,7 +15,7 @@ from reconciler.core.validation.fields import violations
 from reconciler.core.validation.finding import Finding, from_violations
 
 # Each returns CRDs of our group. A kind that is in one of them is checked.
-_CRD_SOURCES = (rollout_crds, replacement_crds)
+_CRD_SOURCES = (rollout_crds, replacement_crds, history_crds)
 
 
 def is_own(ref: Ref) -> bool:

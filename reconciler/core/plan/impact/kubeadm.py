@@ -8,25 +8,29 @@ import functools
 from contextlib import suppress
 
 from api.objects import Json, Object, dig, drop, group_of, present, same, version_of, without
+from reconciler.core.plan.changes import ABSENT, Change
 from reconciler.core.versions import VersionError, parse_version
 
 SPEC = ("spec", "kubeadmConfigSpec")
 INIT, JOIN, CLUSTER = "initConfiguration", "joinConfiguration", "clusterConfiguration"
 
+_NOT_STORED = (  # These exist at v1beta1 only.
+    *((CLUSTER, field) for field in ("networking", "kubernetesVersion", "clusterName")),
+    *((part, field) for part in (CLUSTER, INIT, JOIN) for field in ("apiVersion", "kind")),
+    ("useExperimentalRetryJoin",),
+)
 _IGNORED = (
+    *_NOT_STORED,
     (CLUSTER, "controlPlaneEndpoint"),
     (CLUSTER, "dns"),
     (JOIN, "discovery"),
     *((part, "timeouts", "controlPlaneComponentHealthCheckSeconds") for part in (INIT, JOIN)),
-    # These exist at v1beta1 only, and are lost or ignored once stored.
-    *((CLUSTER, field) for field in ("networking", "kubernetesVersion", "clusterName")),
-    (CLUSTER, "apiServer", "timeoutForControlPlane"),
-    *((part, field) for part in (CLUSTER, INIT, JOIN) for field in ("apiVersion", "kind")),
-    ("useExperimentalRetryJoin",),
+    (CLUSTER, "apiServer", "timeoutForControlPlane"),  # The same timeout at v1beta1.
 )
 _DEFAULTS: dict[tuple[str, ...], Json] = {
     ("format",): "cloud-config",
     **{(part, "nodeRegistration", "imagePullPolicy"): "IfNotPresent" for part in (INIT, JOIN)},
+    (JOIN, "discovery", "file", "kubeConfig", "user", "exec", "apiVersion"): "client.authentication.k8s.io/v1",
 }
 _LOCAL_MODE = (CLUSTER, "featureGates", "ControlPlaneKubeletLocalMode")
 _LOCAL_MODE_MINORS = range(31, 36)  # The control plane turns that gate on by itself for these.
@@ -35,6 +39,16 @@ _ARGUMENTS = ("extraArgs", "kubeletExtraArgs")  # An empty value is a value ther
 
 def is_kubeadm(plane: Object) -> bool:
     return (group_of(plane["apiVersion"]), plane["kind"]) == ("controlplane.cluster.x-k8s.io", "KubeadmControlPlane")
+
+
+def is_void_in_template(obj: Object, change: Change) -> bool:
+    """Returns whether a dry run of a bootstrap template would drop the field, or add the same value as a default."""
+    if (group_of(obj["apiVersion"]), obj["kind"]) != ("bootstrap.cluster.x-k8s.io", "KubeadmConfigTemplate"):
+        return False
+    path = change.path[3:]  # Below spec.template.spec.
+    default = _DEFAULTS.get(path, ABSENT)
+    is_default = (change.before, change.after) in ((ABSENT, default), (default, ABSENT))
+    return is_default or any(path[: len(each)] == each for each in _NOT_STORED)
 
 
 def config_kind(plane: Object) -> tuple[str, str]:
@@ -61,7 +75,7 @@ def is_outdated(config: Object, plane: Object) -> bool | None:
     # The first Machine stays if it matches either part.
     init = config.get(INIT) or {}
     as_joined = {field: init.get(field) for field in ("nodeRegistration", "patches", "skipPhases", "timeouts")}
-    as_joined |= present(caCertPath=joined[JOIN].get("caCertPath"), discovery=joined[JOIN].get("discovery"))
+    as_joined |= present(caCertPath=joined[JOIN].get("caCertPath"))
     as_joined["controlPlane"] = {"localAPIEndpoint": init.get("localAPIEndpoint")}
     found = (
         differs(without(config, [INIT]) | {JOIN: as_joined}, joined, plane),
