@@ -24,6 +24,7 @@ _COMMANDS = {
     "explain": ("explain.command:explain", "Show a Cluster's objects, and where a field comes from."),
     "status": ("status.command:status", "List the Clusters that need a look, or what each one runs."),
     "drift": ("drift.command:drift", "List the fields that someone else set. Exits with 1 if there is any."),
+    "history": ("history:history", "List the changes that replaced machines, with their causes and authors."),
     "lint": ("lint.command:lint", "Check classes and Clusters for mistakes."),
     "test": ("test.command:run_tests", "Run the tests of a class."),
     "rollout": ("rollout.command:app", "Follow and steer the rollout of a class change."),
