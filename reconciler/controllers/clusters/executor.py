@@ -14,6 +14,7 @@ from reconciler.controllers.writer import Writer
 from reconciler.core import references
 from reconciler.core.plan.compare import is_futile, with_learnt
 from reconciler.core.plan.describe import describe
+from reconciler.core.plan.privacy import masked_refusal
 from reconciler.core.plan.refused import Refused, with_fields
 from reconciler.core.plan.scaling import is_scaling, scaling_steps
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Plan, Repair, Step, Update
@@ -142,11 +143,13 @@ class Executor:
     def _described(self, step: Step, error: UserError) -> UserError:
         if not isinstance(error, ApiError) or isinstance(error, Transient):
             return error
-        parent, cause = step.role.parent, refusals.explain(error, step.object, self.cluster)
+        parent, cause = step.role.parent, str(refusals.explain(error, step.object, self.cluster))
+        if (draft := self.plan.desired.get(step.role)) and self.plan.blueprint:
+            cause = masked_refusal(cause, draft, self.plan.observed.get(step.role), self.plan.blueprint, self.cluster)
         is_new_worker = parent.is_worker and parent not in self.plan.observed
         message = f"failed to {f'create worker {parent}' if is_new_worker else f'write {step.role}'}: {cause}"
         changes = step.changes if isinstance(step, Create | Update) else ()
-        return Refused(with_fields(message, self.plan.desired.get(step.role), changes), self._scaling_after(step))
+        return Refused(with_fields(message, draft, changes), self._scaling_after(step))
 
     def _scaling_after(self, refused: Step) -> list[Update]:
         """Returns the scaling that is still to do, unless it is the very thing that was refused."""

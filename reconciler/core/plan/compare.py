@@ -75,10 +75,7 @@ class Comparer:
             return []
         key = memory_key(role, desired, current)
         known = self.known_no_ops.setdefault(key, self._known.get(key, frozenset()))
-        changes = [change for change in apparent if change.digest not in known]
-        if changes and (schema := self._crd_index.spec_defaults(desired["apiVersion"], desired["kind"])):
-            changes = beyond_defaults(changes, desired, current, schema)
-        changes = self.rules.ruled(role, changes, confirmed=False)
+        changes = self.rules.ruled(role, self.suspected(key, desired, current, apparent), confirmed=False)
         is_stored = "resourceVersion" in current["metadata"]  # Not so for an object that a simulation has written.
         if not changes or not is_stored or confirm < _needs(role, changes):
             return changes
@@ -107,6 +104,12 @@ class Comparer:
                 lost = value_differences(current.get("spec", ABSENT), applied.get("spec", ABSENT), ("spec",))
                 real += [each for each in lost if not any(each.overlaps(known) for known in real if known.alters_value)]
         return self.rules.ruled(role, real, confirmed=True)
+
+    def suspected(self, key: str, desired: Object, current: Object, apparent: list[Change]) -> list[Change]:
+        """Returns the apparent changes that are neither known no-ops, under that `memory_key`, nor a CRD's defaults."""
+        changes = [change for change in apparent if change.digest not in self.known_no_ops[key]]
+        schema = self._crd_index.spec_defaults(desired["apiVersion"], desired["kind"]) if changes else None
+        return beyond_defaults(changes, desired, current, schema) if schema else changes
 
 
 def _as_stored(change: Change, current: Object, applied: Object) -> Change:

@@ -21,6 +21,7 @@ from reconciler.core.plan import conditions, outcomes, restores
 from reconciler.core.plan.changes import Change
 from reconciler.core.plan.compare import Comparer, Confirm, KnownNoOps
 from reconciler.core.plan.impact.rules import Rules, worst
+from reconciler.core.plan.privacy import masked_refusal
 from reconciler.core.plan.refused import Refused
 from reconciler.core.plan.repair import needs_repair
 from reconciler.core.plan.scaling import outside_range, scaling_steps
@@ -101,7 +102,9 @@ def plan_cluster(
     holds = (*_held_versions(observed, state, decision, hooks, comparer.rules), *writes.holds)
     repairs = [Repair(role, obj) for role, obj in {CLUSTER: cluster, **observed.objects}.items() if needs_repair(obj)]
     polls = any(role.kind == POOL for role in state.rolling)
-    refusal = (yield from _refused_worker(holds)) if state.control_plane and state.control_plane.provisioning else ""
+    refusal = (
+        (yield from _refused_worker(holds, writes)) if state.control_plane and state.control_plane.provisioning else ""
+    )
     outcome = outcomes.held(holds) or outcomes.progress(observed, state, decision, hooks, unknown, refusal)
     workers = {role: observed.objects[role] for role in observed.workers()}
     waits = [until - options.now for until in awaited.values()]
@@ -116,19 +119,22 @@ def plan_cluster(
         recheck_after=_retry_after(hooks, *waits, *([_NODE_POLL_SECONDS] if polls else [])),
         desired=desired.drafts,
         observed=observed.objects,
+        blueprint=blueprint,
         scalable=() if repairs else scalable,
         known_no_ops=comparer.known_no_ops,
     )
 
 
-def _refused_worker(holds: Sequence[Hold]) -> Asking[str]:
+def _refused_worker(holds: Sequence[Hold], writes: Writes) -> Asking[str]:
     """Finds out why a worker is missing. One that was refused on creation then waits for the control plane."""
     for hold in holds:
         try:
             if isinstance(hold.step, Create) and not hold.step.predecessor:
                 yield from ask(DryRun(hold.step.object, None))
         except UserError as error:
-            return "" if isinstance(error, Unavailable) else f"failed to create worker {hold.step.role.parent}: {error}"
+            role, scope = hold.step.role, writes.observed.scope
+            cause = masked_refusal(str(error), writes.desired.drafts[role], None, scope.blueprint, scope.object)
+            return "" if isinstance(error, Unavailable) else f"failed to create worker {role.parent}: {cause}"
     return ""
 
 

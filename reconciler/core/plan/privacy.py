@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from api.objects import FieldPath, Json, Object, dig
 from reconciler.core.desired import variables
@@ -10,6 +11,8 @@ from reconciler.core.desired.draft import Draft, Source
 from reconciler.core.plan.changes import ABSENT
 from reconciler.core.plan.provenance import value_at
 from reconciler.core.plan.redact import MASK, redact
+
+_MOST_EXAMINED = 200  # Of the keys that a refusal names. Any more are masked, whatever their source.
 
 
 def is_private(source: Source) -> bool:
@@ -39,6 +42,20 @@ def masked_path(path: FieldPath, draft: Draft, blueprint: Blueprint, cluster: Ob
             *(step if isinstance(step, int) else redact(step, values, list(own_keys)) for step in path[2:]),
         )
     return path
+
+
+def masked_refusal(message: str, draft: Draft, stored: Object | None, blueprint: Blueprint, cluster: Object) -> str:
+    """Masks the same keys in what the API server says about an object, since it names the field that it refuses."""
+    paths = chain(_paths(draft.object), _paths(dig(stored, "spec"), ("spec",)))
+    named = (path for path in paths if path[-1] and str(path[-1]) in message)
+    private = {
+        str(path[-1])
+        for count, path in enumerate(named)
+        if count >= _MOST_EXAMINED or masked_path(path, draft, blueprint, cluster)[-1] != path[-1]
+    }
+    for key in sorted(private, key=len, reverse=True):
+        message = re.sub(rf"(?<![\w-]){re.escape(key)}(?![\w-])", MASK, message)
+    return message
 
 
 def masked_cluster_path(path: FieldPath, blueprints: Iterable[Blueprint]) -> FieldPath:
@@ -74,6 +91,14 @@ def _property_names(node: Json) -> Iterator[str]:
         yield from properties
     for each in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
         yield from _property_names(each)
+
+
+def _paths(value: Json, at: FieldPath = ()) -> Iterator[FieldPath]:
+    """Yields the path of each key of a map."""
+    for step, each in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        if isinstance(step, str):
+            yield (*at, step)
+        yield from _paths(each, (*at, step))
 
 
 def _keys(value: Json) -> Iterator[str]:

@@ -35,20 +35,20 @@ def with_fields(message: str, draft: Draft | None, changes: Sequence[Change]) ->
     )
 
 
-def ignores_dry_run(role: Role, template: Object, error: UserError) -> str:
+def ignores_dry_run(role: Role, template: Object, refusal: str) -> str:
     """Says why a template's dry run is refused as an update, although the same spec is accepted as a new template."""
     return (
         f"cannot tell whether {role} must rotate: a new {template['kind']} with this spec would be accepted, but a "
         f"dry run on the present one is not, so its webhook or validation rule ignores the annotation {keys.DRY_RUN}. "
-        f"The provider must skip its immutability check for a dry run with that annotation: {error}"
+        f"The provider must skip its immutability check for a dry run with that annotation: {refusal}"
     )
 
 
-def refuses_present(role: Role, template: Object, error: UserError) -> str:
+def refuses_present(role: Role, template: Object, refusal: str) -> str:
     """Says that the stored template is refused, although its successor would be accepted."""
     return (
         f"cannot tell whether {role} must rotate: the new spec is accepted, but that of the present {Ref.of(template)} "
-        f"no longer is. Have the webhook accept it in a dry run with the annotation {keys.DRY_RUN}: {error}"
+        f"no longer is. Have the webhook accept it in a dry run with the annotation {keys.DRY_RUN}: {refusal}"
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from api.objects import Object
+from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.draft import Draft
 from reconciler.core.desired.upgrade_plans import UpgradePlans
 from reconciler.core.plan.changes import Change
@@ -87,6 +88,7 @@ class Plan:
     recheck_after: float | None = None  # Seconds, if it waits on something that sends no event.
     desired: Mapping[Role, Draft] = field(default_factory=dict)
     observed: Mapping[Role, Object] = field(default_factory=dict)
+    blueprint: Blueprint | None = None  # What `desired` was computed from.
     scalable: tuple[Role, ...] = ()  # The control plane and workers that may still scale if a step is refused.
     # By `memory_key`, digests of differences that the server has shown to be no-ops. The next reconcile reuses them.
     known_no_ops: Mapping[str, frozenset[bytes]] = field(default_factory=dict)

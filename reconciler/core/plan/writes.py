@@ -13,8 +13,8 @@ from reconciler.core.desired.observed import Observed
 from reconciler.core.desired.state import Desired
 from reconciler.core.identity import is_ours, whose
 from reconciler.core.plan.changes import ABSENT, Change, differences, moves_version, with_value
-from reconciler.core.plan.compare import Comparer, Confirm
-from reconciler.core.plan.privacy import masked_path
+from reconciler.core.plan.compare import Comparer, Confirm, memory_key
+from reconciler.core.plan.privacy import masked_path, masked_refusal
 from reconciler.core.plan.refused import Refused, ignores_dry_run, refuses_present, with_fields
 from reconciler.core.plan.steps import Create, Delete, Hold, Step, Update
 from reconciler.core.questions import Asking, Checkpoint, DryRun, ask
@@ -116,13 +116,14 @@ class Writes:
         except Unavailable:
             raise
         except UserError as error:
-            message = str(error)
+            draft, scope = self.desired.drafts[role], self.observed.scope
+            message = masked_refusal(str(error), draft, current, scope.blueprint, scope.object)
             if role.is_copy and (yield from self._could_create(role, obj, current)):
                 if not (yield from self._could_create(role, {**obj, "spec": current.get("spec")}, current)):
-                    raise Refused(refuses_present(role, current, error)) from None
-                message = ignores_dry_run(role, obj, error)
-            changes = self._masked(role, differences(obj, current))
-            raise Refused(with_fields(message, self.desired.drafts[role], changes)) from None
+                    raise Refused(refuses_present(role, current, message)) from None
+                message = ignores_dry_run(role, obj, message)
+            changes = self.comparer.suspected(memory_key(role, obj, current), obj, current, differences(obj, current))
+            raise Refused(with_fields(message, draft, self._masked(role, changes))) from None
 
     def _masked(self, role: Role, changes: list[Change]) -> list[Change]:
         draft, scope = self.desired.drafts[role], self.observed.scope

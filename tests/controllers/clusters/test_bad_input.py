@@ -1,10 +1,13 @@
 """A fault sets that Cluster's condition, writes nothing else, and touches no one else's objects."""
 
+import re
+
 from api import keys
 from api.objects import name_of
 from tests.support import example
 from tests.support.core import add, add_patch
 from tests.support.waiting import eventually
+from tests.support.webhook import Deny
 
 FAILED = "ReconcileFailed"
 
@@ -98,3 +101,37 @@ def test_namesakes_in_two_namespaces_keep_apart(api, controller, topology):
     eventually(lambda: not api.find("MachineDeployment", name_of(leaving)))
     running.settle()
     assert there.objects() == before
+
+
+def test_a_key_that_a_patch_makes_from_a_variable_is_never_shown(api, controller, topology, webhook):
+    def unapproved(obj):
+        for key in banned & obj["spec"]["template"]["spec"].get("settings", {}).keys():
+            raise Deny(f"spec.template.spec.settings.{key}: not approved")
+
+    banned = {"SESAME"}
+    keyed = add("/spec/template/spec/settings", template="{{ upper .image }}: 1")
+    objects = add_patch(example.class_objects(), "ExampleConfigTemplate", keyed)
+    api.create_all([*objects, example.cluster(variables={"image": "hunter2"})])
+    webhook(unapproved, "exampleconfigtemplates", validating=True)
+    running, demo = controller(), topology()
+    demo.report_control_plane()
+    demo.reconciled()
+    demo.set_variables(image="swordfish")
+    eventually(lambda: "settings" in str(api.list("Event")))
+
+    general = {"name": "general", "class": "worker"}
+    secret = {"overrides": [{"name": "image", "value": "sesame"}]}
+    shown = []
+    for workers, failure in (
+        ([{**general, "variables": secret}], "The request changes"),  # Its dry run is refused.
+        ([general, {**general, "name": "new", "variables": secret}], "failed to create worker"),
+    ):
+        demo.edit(workers={"machineDeployments": workers})
+        shown.append(demo.wait_for(FAILED, failure)["message"])
+        assert "spec.template.spec.settings.***: not approved" in shown[-1]
+    assert "spec.template.spec.files" not in shown[0]  # It differs only by its CRD's defaults.
+
+    banned.add("SWORDFISH")
+    demo.edit(workers={"machineDeployments": [general]}, variables=[{"name": "image", "value": "hunter2"}])
+    shown.append(demo.wait_for(FAILED, "the new spec is accepted, but that of the present")["message"])
+    assert not re.search("hunter2|swordfish|sesame", f"{shown}{api.list('Event')}{running.logs}", re.IGNORECASE)
