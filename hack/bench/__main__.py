@@ -6,9 +6,10 @@ import shlex
 import sys
 
 from api.errors import UserError
-from hack.bench import churn, commands, noise, phases
+from hack.bench import churn, commands, costly, noise, phases
 from hack.bench.fleet import Fleet
 from hack.bench.subject import HEALTH, Subject
+from hack.bench.tenants import TENANTS
 from reconciler.sandbox.controller import TOPOLOGIST
 from reconciler.sandbox.crds import install_crds, sandbox_crds
 from reconciler.sandbox.process import exit_on_signals
@@ -26,7 +27,8 @@ def parse() -> argparse.Namespace:
         "hack/benchmark", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
-    add("scenario", nargs="?", choices=("fleet", "noise", "commands", "churn"), default="fleet", help="what to measure")
+    scenarios = "fleet", "noise", "commands", "churn", "costly"
+    add("scenario", nargs="?", choices=scenarios, default="fleet", help="what to measure")
     add(
         "--controller",
         metavar="COMMAND",
@@ -42,6 +44,7 @@ def parse() -> argparse.Namespace:
     add("--seconds", type=positive, default=120, help="noise: how long it lasts")
     add("--runs", type=positive, default=5, help="commands: how often each is run")
     add("--rounds", type=positive, default=10, help="churn: how often the fleet is created and deleted")
+    add("--tenants", nargs="+", choices=TENANTS, default=list(TENANTS), metavar="NAME", help="costly: which to try")
     options = parser.parse_args()
     if options.quiet <= 0:
         parser.error("--quiet must be above 0")
@@ -62,6 +65,8 @@ def measure(options: argparse.Namespace) -> None:
                     commands.run(server, fleet, subject, options.runs)
                 case "churn":
                     churn.run(fleet, subject, options.rounds)
+                case "costly":
+                    costly.run(server, fleet, subject, options.tenants)
 
 
 if __name__ == "__main__":

@@ -34,9 +34,9 @@ class Subject:
         self._user = new_user(server, server.api)
         self._process: Process | None = None
 
-    def start(self) -> None:
+    def start(self, *flags: str) -> None:
         log = self._server.folder / "controller.log"
-        self._process = Process("the controller", self._argv, log, environment(self._user.kubeconfig))
+        self._process = Process("the controller", [*self._argv, *flags], log, environment(self._user.kubeconfig))
 
     def close(self) -> None:
         if self._process:
@@ -54,6 +54,10 @@ class Subject:
     def requests(self, since: float) -> list[Request]:
         """Watches and Leases aside, which go on whether or not there is work."""
         return [r for r in self._user.requests() if r.time >= since and r.verb != "watch" and r.resource != "leases"]
+
+    def renewals(self) -> list[float]:
+        """Returns the time of each write to a Lease."""
+        return [r.time for r in self._user.requests() if r.resource == "leases" and r.verb in ("update", "patch")]
 
     def wait_for(self, what: str, done: Callable[[], bool], interval: float) -> None:
         def check() -> bool:
