@@ -14,6 +14,7 @@ from kubernetes_asyncio.client.rest import RESTClientObject
 from yarl import URL
 
 from api.errors import UserError
+from reconciler.kube import socks
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.kubeconfig import Cluster, Target, User, merge, parse, read_file, select
 
@@ -31,7 +32,14 @@ class Connection:
     server_name: str | None
     proxy: URL | None
 
+    @property
+    def http_proxy(self) -> URL | None:
+        """Returns the proxy that each request names. A SOCKS proxy belongs to the session instead."""
+        return None if self.proxy and self.proxy.scheme in socks.SCHEMES else self.proxy
+
     def new_session(self) -> ClientSession:
+        if self.proxy and not self.http_proxy:
+            return ClientSession(connector=socks.Connector(self.proxy))
         configuration = Configuration()
         configuration.trust_env = False  # Otherwise each request reads the environment and .netrc, in a thread.
         session: ClientSession = RESTClientObject(configuration, maxsize=0).pool_manager
@@ -92,7 +100,7 @@ def _in_cluster() -> Target:
 
 
 def _connect(target: Target, reread: Callable[[], Target] | None = None) -> Connection:
-    server = _url(target.source, "server", target.cluster.server, "https")
+    server = _url(target.source, "server", target.cluster.server, "https", "http")
     host = server.host or ""
     if server.scheme == "http" and not _is_loopback(host):
         target = replace(target, user=User())  # Like kubectl, send no credentials over a network in the clear.
@@ -102,16 +110,18 @@ def _connect(target: Target, reread: Callable[[], Target] | None = None) -> Conn
         namespace=target.namespace,
         credentials=Credentials(target, reread),
         server_name=(target.cluster.tls_server_name or None) if server.scheme == "https" else None,
-        proxy=_url(target.source, "proxy", proxy, "http") if proxy else None,
+        proxy=_url(target.source, "proxy", proxy, "http", "https", *socks.SCHEMES) if proxy else None,
     )
 
 
-def _url(source: str, field: str, text: str, default_scheme: str) -> URL:
+def _url(source: str, field: str, text: str, *schemes: str) -> URL:
+    """Parses a URL that must have one of the schemes, or none, which stands for the first."""
     with suppress(ValueError):
-        url = URL(text if "://" in text else f"{default_scheme}://{text}")
-        if url.scheme in ("http", "https") and url.host:
+        url = URL(text if "://" in text else f"{schemes[0]}://{text}")
+        if url.scheme in schemes and url.host:
             return url
-    raise UserError(f"{source}: the {field} is not an http or https URL")
+    *others, last = sorted(schemes)
+    raise UserError(f"{source}: the {field} is not an {', '.join(others)} or {last} URL")
 
 
 def _proxy_from_environment(scheme: str, host: str) -> str:

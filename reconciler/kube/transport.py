@@ -20,6 +20,7 @@ from reconciler.kube.config import Connection
 from reconciler.kube.credentials import Identity
 from reconciler.kube.errors import ApiError, Unreachable, refusal
 from reconciler.kube.pacing import RateLimit, backoff
+from reconciler.kube.socks import ProxyRefused
 
 MAX_IN_FLIGHT = 100
 FAULT_RETRIES = 2
@@ -150,7 +151,7 @@ class Transport:
                 headers=_HEADERS + identity.headers,
                 ssl=identity.tls,
                 server_hostname=self._connection.server_name,
-                proxy=self._connection.proxy,
+                proxy=self._connection.http_proxy,
                 timeout=timeout,
                 allow_redirects=False,
                 read_bufsize=2**18,
@@ -194,6 +195,8 @@ def _cause(error: Exception) -> str:
             return "no such host"
         case aiohttp.ClientHttpProxyError():
             return f"the proxy answered {error.status}"
+        case ProxyRefused():
+            return "the SOCKS proxy refused the connection"
         case aiohttp.ClientConnectorError(errno=int(errno)):
             return os.strerror(errno).lower()
     return "the connection broke"

@@ -138,7 +138,7 @@ async def test_a_file_saved_on_windows_with_a_numeric_name_is_read(tmp_path, enc
         (text({"certificate-authority-data": b64(b"hunter2")}), "not a PEM certificate"),
         (text({"certificate-authority-data": b64(b"\xff\xfe")}), "not a PEM certificate"),
         (text({"server": ""}), "the server is not an http or https URL"),
-        (text({"proxy-url": "socks5://me:hunter2@127.0.0.1:1"}), "the proxy is not an http or https URL"),
+        (text({"proxy-url": "socks4://me:hunter2@127.0.0.1:1"}), "the proxy is not an http, https, socks5"),
     ],
     ids=lambda value: "" if value is None or "\n" in value else value,
 )

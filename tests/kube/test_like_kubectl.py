@@ -1,5 +1,6 @@
 """Kubeconfig forms that kubectl connects with. Each is given to both clients."""
 
+import asyncio
 import base64
 import json
 import os
@@ -8,6 +9,7 @@ import ssl
 import subprocess
 import sys
 import time
+from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -20,6 +22,7 @@ from api.errors import UserError
 from reconciler.kube import credentials
 from reconciler.kube.client import Client
 from reconciler.kube.config import load
+from reconciler.kube.errors import Unreachable
 from reconciler.sandbox.certs import KeyPair
 from reconciler.sandbox.tools import kubernetes_bin
 from tests.kube.test_config import EXEC_VERSION, b64, text, whoami
@@ -73,11 +76,12 @@ def echo(tmp_path):
     authority = Intermediate()
     with Background(handle, authority) as server:
 
-        def write(user):
+        def write(user, **cluster):
             trust = {"certificate-authority-data": b64(authority.cert), "tls-server-name": "api.test"}
-            (tmp_path / "config").write_text(text({"server": server.url, **trust}, user))
+            (tmp_path / "config").write_text(text({"server": server.url, **trust, **cluster}, user))
             return tmp_path / "config"
 
+        write.port = int(server.url.rpartition(":")[2])
         yield write
 
 
@@ -101,12 +105,66 @@ async def test_under_an_intermediate_authority_we_send_what_kubectl_sends(echo, 
         assert await client.request("GET", "/echo") == json.loads(theirs.stdout)
 
 
+async def socks_proxy(port, asked):
+    """Starts a SOCKS5 proxy with the password `p@ss`, which records each name and leads it to that loopback port."""
+
+    async def copy(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(2**16):
+                writer.write(data)
+
+    async def serve(reader, writer):
+        async def counted(skipped):
+            return await reader.readexactly((await reader.readexactly(skipped + 1))[-1])
+
+        await counted(1)
+        writer.write(b"\5\2")
+        if (await counted(1), await counted(0)) != (b"me", b"p@ss"):
+            writer.write(b"\1\1")
+            return writer.close()
+        writer.write(b"\1\0")
+        asked.append((await counted(4), int.from_bytes(await reader.readexactly(2))))
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(b"\5\0\0\1" + bytes(6))
+        return await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    return await asyncio.start_server(serve, "127.0.0.1")
+
+
+async def test_a_socks_proxy_resolves_the_name_and_the_server_is_still_verified(echo):
+    asked = []
+    async with await socks_proxy(echo.port, asked) as proxy:
+
+        def through(password="p%40ss", name="api.test"):
+            url = f"socks5://me:{password}@127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+            return echo({"token": "a"}, server="https://inner.test:6443", **{"proxy-url": url, "tls-server-name": name})
+
+        async def get(path):
+            async with Client(await load(str(path), None)) as client:
+                return await client.request("GET", "/echo")
+
+        theirs = await asyncio.to_thread(kubectl, through(), "get", "--raw=/echo")
+        assert await get(through()) == json.loads(theirs.stdout)
+        assert asked == [(b"inner.test", 6443)] * 2
+        with pytest.raises(Unreachable, match="the SOCKS proxy refused"):
+            await get(through(password="hunter2"))
+        with pytest.raises(Unreachable, match="certificate is not trusted"):
+            await get(through(name="other.test"))
+
+
 async def test_a_server_that_is_its_own_authority_is_trusted(server, tmp_path):
     leaf = ssl.get_server_certificate(("127.0.0.1", server.port)).encode()
     path = tmp_path / "config"
     path.write_text(text({"server": server.url, "certificate-authority-data": b64(leaf)}, {"token": server.token}))
     assert not kubectl(path, "get", "--raw=/version").returncode
     async with Client(await load(str(path), None)) as client:
+        assert await whoami(client) == "admin"
+
+
+async def test_the_real_server_takes_an_id_token_as_it_is(server, tmp_path):
+    trust = {"server": server.url, "certificate-authority-data": b64(server.authority.cert)}
+    (tmp_path / "config").write_text(text(trust, oidc(server.token)))
+    async with Client(await load(str(tmp_path / "config"), None)) as client:
         assert await whoami(client) == "admin"
 
 
