@@ -16,6 +16,7 @@ from reconciler.core.plan.changes import (
     Change,
     beyond_defaults,
     differences,
+    has_moved,
     moves_version,
     value_differences,
 )
@@ -85,7 +86,8 @@ class Comparer:
         altered = (yield from _spec_changes(desired, current, applied)) if role.is_copy else []
         if altered:
             return self.rules.ruled(role, [*(each for each in changes if not each.in_spec), *altered], confirmed=True)
-        lasting = {change.path for change in differences(desired, applied)}
+        left, moved = differences(desired, applied), has_moved(current, applied)
+        lasting = {change.path for change in left}
 
         def is_real(change: Change) -> bool:
             if change.path not in lasting:
@@ -93,7 +95,7 @@ class Comparer:
             before, after = (dig(each, *change.path, default=ABSENT) for each in (current, applied))
             return not (role.is_copy and change.in_spec) and not same(before, after)
 
-        learnt = frozenset(change.digest for change in apparent if not is_real(change))
+        learnt = frozenset(change.digest for change in apparent if not moved and not is_real(change))
         self.known_no_ops[key] = known | learnt if role.is_copy else learnt  # Templates may share a key.
         real = list(filter(is_real, changes))
         if role.is_copy:  # The server found the spec the same, so all that is left to change there is who owns a field.
@@ -103,13 +105,17 @@ class Comparer:
             if moves_version(real):  # The old version's field names don't say what else the apply takes away.
                 lost = value_differences(current.get("spec", ABSENT), applied.get("spec", ABSENT), ("spec",))
                 real += [each for each in lost if not any(each.overlaps(known) for known in real if known.alters_value)]
-        return self.rules.ruled(role, real, confirmed=True)
+        withheld = self._beyond_defaults(left, desired, applied) if moved else []
+        return self.rules.ruled(role, real, confirmed=True, withheld=withheld)
+
+    def _beyond_defaults(self, changes: list[Change], desired: Object, stored: Object) -> list[Change]:
+        schema = changes and self._crd_index.spec_defaults(desired["apiVersion"], desired["kind"])
+        return beyond_defaults(changes, desired, stored, schema) if schema else changes
 
     def suspected(self, key: str, desired: Object, current: Object, apparent: list[Change]) -> list[Change]:
         """Returns the apparent changes that are neither known no-ops, under that `memory_key`, nor a CRD's defaults."""
         changes = [change for change in apparent if change.digest not in self.known_no_ops[key]]
-        schema = self._crd_index.spec_defaults(desired["apiVersion"], desired["kind"]) if changes else None
-        return beyond_defaults(changes, desired, current, schema) if schema else changes
+        return self._beyond_defaults(changes, desired, current)
 
 
 def _as_stored(change: Change, current: Object, applied: Object) -> Change:
