@@ -15,6 +15,7 @@ CONTROL_PLANE = "cluster.x-k8s.io/control-plane"
 MACHINE_SET_DEPLOYMENT = "cluster.x-k8s.io/deployment-name"
 MACHINE_SET = "cluster.x-k8s.io/set-name"
 WATCH_FILTER = "cluster.x-k8s.io/watch-filter"
+CONTROLLER = "topologist.dev/controller"  # Also the name of a variable: see core/handover.py.
 
 # Annotations
 CLONED_FROM_NAME = "cluster.x-k8s.io/cloned-from-name"

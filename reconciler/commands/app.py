@@ -24,6 +24,7 @@ _COMMANDS = {
     "status": ("status.command:status", "List the Clusters that fail, are held or upgrade."),
     "lint": ("lint.command:lint", "Check classes and Clusters for mistakes."),
     "rollout": ("rollout.command:app", "Follow and steer the rollout of a class change."),
+    "switch": ("switch.command:app", "Hand Clusters over from Cluster API's topology controller, or back."),
     "doctor": ("doctor.command:doctor", "Say how far a switch of controllers has come, and what is wrong."),
     "provider": ("provider.command:app", "Customise a provider's components."),
     "convert": ("convert:convert", "Convert files to another API version."),

@@ -38,7 +38,7 @@ class Blueprints:
         stored = self._caches.cluster(meta["namespace"], meta.get("name", "")) if "resourceVersion" in meta else None
         last_pin = pin_of(cluster) or (pin_of(stored) if stored else None)
         index = await self._store.load(cls.namespace, for_pin=bool(last_pin))
-        if policies := index.policies_for(cls):
+        if (policies := index.policies_for(cls)) and index.handover.is_ours(cluster):
             if not self._observes and self._store.is_foreign(policies[0]):
                 raise _refusal(policies[0])
             # An update on its way through admission may have dropped the pin, which will then be put back.

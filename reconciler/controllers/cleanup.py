@@ -52,7 +52,7 @@ class CleanupReconciler(Reconciler[Ref]):
         return {"cluster": f"{key.namespace}/{cluster}", "object": str(key)}
 
     def is_due(self, key: Ref) -> bool:
-        if (obj := self._caches.get(keys.API_VERSION, *key[1:])) and _is_due(obj):
+        if self._writer.enabled and (obj := self._caches.get(keys.API_VERSION, *key[1:])) and _is_due(obj):
             return True
         self.queue.forget(key)
         return False

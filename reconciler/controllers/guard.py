@@ -1,4 +1,7 @@
-"""Keeps us from writing while Cluster API's own topology controller is active: two writers could undo each other."""
+"""Limits our writes while Cluster API's own topology controller is active: two writers could undo each other.
+
+With a fence in the API server we write to the Clusters that were handed over, and without one to nothing.
+"""
 
 import asyncio
 
@@ -11,17 +14,21 @@ from api.objects import Object, Ref, labels_of
 from reconciler.controllers.component import Component
 from reconciler.controllers.writer import Writer
 from reconciler.core.desired.blueprint import class_of
+from reconciler.core.handover import Handover
 from reconciler.core.identity import cluster_of
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden
 from reconciler.kube.informer import Informer
 from reconciler.kube.tasks import Spawn
+from reconciler.sources import fence
 from reconciler.sources.caches import Caches
 from reconciler.sources.managers import CORE, DEPLOYMENTS, PODS, ManagerProcess
 from reconciler.sources.settings import Settings
 
 UPSTREAM_ACTIVE = Gauge("topologist_upstream_active", "1 while Cluster API's own topology controller stops our writes.")
 
+_ACTIVE = "Cluster API's own topology controller is active"
+_UNREAD = "the fence has not been read yet"
 _RETRY_SECONDS = 1
 _FORBIDDEN_RETRY_SECONDS = 60
 # An event on any of these makes upstream reconcile a Cluster, whether or not the Cluster itself passes its filter.
@@ -38,9 +45,11 @@ class UpstreamGuard(Component):
         self._informers = [
             Informer(client, resource, namespace=namespace, selector=CORE) for resource in (DEPLOYMENTS, PODS)
         ]
-        self._answered = {informer: asyncio.Event() for informer in self._informers}
+        # The fence is watched only once there is another controller.
+        self._fence = [Informer(client, kind, selector=fence.LABEL) for kind in (fence.POLICIES, fence.BINDINGS)]
+        self._watches_fence = False
+        self._answered = {informer: asyncio.Event() for informer in (*self._informers, *self._fence)}
         self._gated_on: list[ManagerProcess] = []
-        self._rival: ManagerProcess | None = None
 
     async def serve(self) -> None:
         await asyncio.gather(*map(self._follow, self._informers))
@@ -55,6 +64,7 @@ class UpstreamGuard(Component):
                 watching.cancel()
                 if isinstance(error, Forbidden):
                     self._answered[informer].set()
+                    self._review()
                 await asyncio.sleep(_FORBIDDEN_RETRY_SECONDS if isinstance(error, Forbidden) else _RETRY_SECONDS)
             else:
                 informer.subscribe(lambda _old, _new: self._review())
@@ -63,11 +73,13 @@ class UpstreamGuard(Component):
                 return
 
     async def prepare(self) -> None:
-        for answered in self._answered.values():
-            await answered.wait()
+        for informer in self._informers:
+            await self._answered[informer].wait()
         self._note_blindness()
         self._caches.subscribe(self._on_change)
         self._review()
+        for informer in self._fence if self._watches_fence else ():
+            await self._answered[informer].wait()
 
     def _note_blindness(self) -> None:
         if hidden := [informer for informer in self._informers if not informer.synced]:
@@ -79,14 +91,34 @@ class UpstreamGuard(Component):
     def _review(self) -> None:
         managers = (ManagerProcess.of(obj) for informer in self._informers for obj in informer.all())
         self._gated_on = [manager for manager in managers if manager.runs_topologies]
-        before, self._rival = self._rival, next(filter(self._overlaps, self._gated_on), None)
-        UPSTREAM_ACTIVE.set(self._rival is not None)
-        if self._rival and not before:
-            self._writer.stopped_by = f"Cluster API's own topology controller is active, in {self._rival.ref}"
-            log.error("Cluster API's own topology controller is active; writing nothing", found=str(self._rival.ref))
-        elif before and not self._rival:
+        rivals = list(filter(self._overlaps, self._gated_on))
+        handover = Handover(bool(rivals), self._fence_fault(rivals) if rivals else "")
+        before, self._writer.handover = self._writer.handover, handover
+        UPSTREAM_ACTIVE.set(bool(handover.fence_fault))
+        if handover == before:
+            return
+        if handover.fence_fault:
+            found = str(rivals[0].ref)
+            self._writer.stopped_by = f"{_ACTIVE}, in {found}"
+            if handover.fence_fault != _UNREAD and before.fence_fault in ("", _UNREAD):
+                log.error(f"{_ACTIVE}; writing nothing", found=found, fence=handover.fence_fault)
+            return
+        if rivals:
+            log.info(f"{_ACTIVE}; reconciling only the Clusters that were handed over")
+        else:
             log.info("Cluster API's own topology controller has stopped; resuming")
-            self._writer.resume()
+        self._writer.resume()
+
+    def _fence_fault(self, rivals: list[ManagerProcess]) -> str:
+        if not self._watches_fence:
+            self._watches_fence = True
+            for informer in self._fence:
+                self._spawn(self._follow(informer))
+        if not all(self._answered[informer].is_set() for informer in self._fence):
+            return _UNREAD
+        if hidden := [informer for informer in self._fence if not informer.synced]:
+            return f"cannot read the fence: {hidden[0].error}"
+        return fence.fence_fault((obj for informer in self._fence for obj in informer.all()), rivals)
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
         filtered = (manager for manager in self._gated_on if manager.value("watch-filter"))

@@ -47,7 +47,7 @@ class StraySweeper(Component):
             self._kinds |= counts.keys()
             for kind in self._kinds:
                 metrics.STRAYS.labels(kind).set(counts[kind])
-            for key, strays in found.items() if self._settings.gates.sweep_strays and self._writer.enabled else ():
+            for key, strays in found.items() if self._settings.gates.sweep_strays and self._writer.writes_own else ():
                 try:
                     await self._sweep(key, strays)
                 except UserError as error:
@@ -83,7 +83,7 @@ class StraySweeper(Component):
             resources = {each.resource for each in self._informers() if each.namespace in (None, key.namespace)}
             live = [obj for resource in resources for obj in await self._client.list(resource, key.namespace)]
             cluster = await self._caches.read(*CLUSTER, *key)
-            if not _is_settled(cluster):
+            if not cluster or not _is_settled(cluster) or not self._writer.handover.is_ours(cluster):
                 return
             strays = find_strays(cluster, [obj for obj in live if cluster_of(obj) == key.name])
             refs = set(map(Ref.of, strays))

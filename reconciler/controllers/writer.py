@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
-from api import keys
+from api import keys, rollout
 from api.errors import Transient, UserError
 from api.objects import Object, Ref, name_of, put
 from reconciler.controllers import metrics
+from reconciler.core.handover import Handover
+from reconciler.core.identity import cluster_of
 from reconciler.core.plan.compare import update_request
 from reconciler.core.plan.repair import needs_repair, repaired
 from reconciler.kube.client import Client
@@ -16,7 +18,7 @@ from reconciler.kube.errors import Conflict, NotFound
 from reconciler.kube.lease import Elector
 from reconciler.kube.resource import Resource
 from reconciler.kube.wire import now
-from reconciler.sources.caches import Caches
+from reconciler.sources.caches import CLUSTER, CLUSTERS, Caches
 
 _CONFLICT_TRIES = 5
 
@@ -24,28 +26,50 @@ _CONFLICT_TRIES = 5
 class Writer:
     def __init__(self, client: Client, caches: Caches, elector: Elector | None, *, read_only: bool) -> None:
         self.elector, self.leading = elector, False
-        self.stopped_by = ""  # Why the leader may not write: another topology controller is active.
+        self.handover = Handover()
+        self.stopped_by = ""  # Why the leader may not write: another topology controller is active, with no fence.
         self.resumed = asyncio.Event()
         self._client, self._caches, self._read_only = client, caches, read_only
         self._in_flight: Counter[Ref] = Counter()
         client.guard = self._check
 
     @property
-    def enabled(self) -> bool:
-        """Returns whether this process may write now. The client's guard enforces it; reconcilers ask first."""
+    def writes_own(self) -> bool:
+        """Returns whether this process may now write to the Clusters that are ours, and to our own kinds."""
         return self.leading and not (self._read_only or self.stopped_by)
+
+    @property
+    def enabled(self) -> bool:
+        """Returns whether it may also do what Cluster API does for every Cluster and class while its gate is on."""
+        return self.writes_own and not self.handover.upstream_active
 
     def resume(self) -> None:
         self.stopped_by = ""
         self.resumed.set()
 
     def _check(self) -> None:
-        if not self.enabled:
+        if not self.writes_own:
             raise UserError(self.stopped_by or "this process does not write: it observes, stands by or is stopping")
         if self._caches.relists.under_way:
             raise Transient("nothing is written while the caches are listed again")
         if self.elector:
             self.elector.check()
+
+    def _check_is_ours(self, obj: Object) -> None:
+        """Stops a reconcile that was under way when its Cluster was handed back."""
+        if not self.handover.upstream_active or obj["apiVersion"] == rollout.API_VERSION:
+            return
+        is_cluster = (obj["apiVersion"], obj["kind"]) == CLUSTER
+        cluster = self._caches.cluster(
+            obj["metadata"]["namespace"], name_of(obj) if is_cluster else cluster_of(obj) or ""
+        )
+        if not cluster or not self.handover.is_ours(cluster):
+            raise Transient(f"{Ref.of(obj)} is left to Cluster API's own topology controller")
+
+    async def acknowledge_hand_back(self, cluster: Object) -> None:
+        """Removes the label by which the API server refuses our writes to a Cluster that was handed back."""
+        metadata = {"resourceVersion": cluster["metadata"]["resourceVersion"], "labels": {keys.CONTROLLER: None}}
+        await self._send(cluster, self._client.merge_patch(CLUSTERS, *Ref.of(cluster)[2:], {"metadata": metadata}))
 
     def is_writing(self, obj: Object) -> bool:
         """Returns whether a change to `obj` that is heard of now is likely our own."""
@@ -143,6 +167,7 @@ class Writer:
 
     @asynccontextmanager
     async def _writing(self, action: str, obj: Object) -> AsyncIterator[Resource]:
+        self._check_is_ours(obj)
         ref = Ref.of(obj)
         self._in_flight[ref] += 1
         try:

@@ -1,5 +1,6 @@
 """Feature gates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from api.errors import UserError
@@ -32,6 +33,11 @@ class Gates:
     sweep_strays: bool = False
     template_metadata: bool = False
     upstream: bool = False  # No flag sets this. It simulates Cluster API's own controller, which knows no brake.
+
+    @classmethod
+    def of(cls, is_on: Callable[[str], bool], *, upstream: bool) -> "Gates":
+        """Returns the gates of a manager that runs."""
+        return cls(**{field: is_on(name) for name, field in _FIELDS.items()}, upstream=upstream)
 
     @classmethod
     def parse(cls, text: str) -> "Gates":

@@ -18,6 +18,7 @@ CORE_NAMESPACE = "capi-system"
 TOPOLOGY_GATE = "ClusterTopology"
 
 _FALSE = ("0", "f", "false")
+_VERSION_TAG = re.compile(r":(v\d+\.\d+\.\d+[\w.-]*)(?:@|$)")
 _VARIABLE = re.compile(r"\$\((\w+)\)")
 
 
@@ -27,6 +28,8 @@ class ManagerProcess:
     args: tuple[str, ...]
     live: bool  # Whether it runs or is about to.
     is_core: bool = False
+    image: str = ""
+    user: str = ""  # Its service account, as the API server names it.
 
     @classmethod
     def of(cls, obj: Object) -> "ManagerProcess":
@@ -35,9 +38,17 @@ class ManagerProcess:
             pod, live = obj["spec"], dig(obj, "status", "phase") not in ("Succeeded", "Failed")
         else:
             pod, live = obj["spec"]["template"]["spec"], obj["spec"].get("replicas") != 0
-        return cls(
-            Ref.of(obj), tuple(_arguments(pod["containers"])), live, labels_of(obj).get(PROVIDER) == "cluster-api"
-        )
+        ref, containers = Ref.of(obj), pod["containers"]
+        container = containers[manager_index(containers)]
+        user = f"system:serviceaccount:{ref.namespace}:{pod.get('serviceAccountName') or 'default'}"
+        is_core = labels_of(obj).get(PROVIDER) == "cluster-api"
+        return cls(ref, tuple(_arguments(container)), live, is_core, container.get("image", ""), user)
+
+    @property
+    def version(self) -> str:
+        """Returns the image's tag if that is a version, and otherwise nothing."""
+        found = _VERSION_TAG.search(self.image)
+        return found[1] if found else ""
 
     @property
     def gates(self) -> Mapping[str, bool]:
@@ -70,9 +81,12 @@ class ManagerProcess:
                 yield value if equals else following
 
 
-def _arguments(containers: Sequence[Object]) -> list[str]:
+def manager_index(containers: Sequence[Object]) -> int:
+    return next((index for index, each in enumerate(containers) if each["name"] == "manager"), 0)
+
+
+def _arguments(container: Object) -> list[str]:
     """Returns the manager's command line, with `$(NAME)` filled in where the Pod itself gives the value."""
-    container = next((each for each in containers if each["name"] == "manager"), containers[0])
     env = {each["name"]: each.get("value", "") for each in container.get("env", ()) if "valueFrom" not in each}
     written = (*container.get("command", ()), *container.get("args", ()))
     return [_VARIABLE.sub(lambda found: env.get(found[1], found[0]), arg) for arg in written]
@@ -86,10 +100,12 @@ async def list_managers(client: Client) -> list[ManagerProcess] | None:
         return None
 
 
+def upstream_controllers(managers: Iterable[ManagerProcess]) -> list[ManagerProcess]:
+    """Returns the core managers that run Cluster API's topology controller."""
+    return [each for each in managers if each.is_core and each.runs_topologies]
+
+
 def gates_beside(managers: Iterable[ManagerProcess], gates: Gates) -> Gates:
     """Returns the gates to simulate with: those given, and what these managers are seen to do."""
-    live = [each for each in managers if each.live]
-    in_place = gates.in_place_updates or any(each.has_gate("InPlaceUpdates") for each in live)
-    return replace(
-        gates, in_place_updates=in_place, upstream=any(each.is_core and each.runs_topologies for each in live)
-    )
+    in_place = any(each.live and each.has_gate("InPlaceUpdates") for each in managers)
+    return replace(gates, in_place_updates=gates.in_place_updates or in_place)

@@ -17,6 +17,7 @@ from reconciler.compat.schema.violation import FORBIDDEN
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.desired.normalise import with_version_prefix
 from reconciler.core.desired.variables import TOPOLOGY, with_defaults
+from reconciler.core.handover import with_marker_kept
 from reconciler.core.questions import drive, metered
 from reconciler.core.validation import cluster_updates as updates
 from reconciler.core.validation.class_updates import check_compatible
@@ -38,6 +39,7 @@ class ClusterWebhooks:
         old, cluster = review.old, with_version_prefix(review.subject)
         if review.deletes or not class_of(cluster) or _same_topology(review.subject, old) or _is_misshapen(cluster):
             return Response()
+        cluster = with_marker_kept(cluster, old)
         basis, budget = await self._lookups.basis(cluster), Budget()
         checking = metered(budget, lambda: _defaulted(cluster, old, basis, budget))
         cluster, findings = await drive(checking, LiveAnswerer(self._lookups.servers))

@@ -116,9 +116,8 @@ class ClassEdit:
             for cluster in waiting:
                 before, reader = await self._current(cluster, index), await self._reader(cluster, edited)
                 answerer = LiveAnswerer(self._lookups.servers, cluster)
-                tally.add(
-                    await answerer.simulate(index.after_edit(cluster, edited), reader, self._lookups.gates, before)
-                )
+                gates = index.handover.gates_for(cluster, self._lookups.gates)
+                tally.add(await answerer.simulate(index.after_edit(cluster, edited), reader, gates, before))
                 await asyncio.sleep(0)
 
         async with asyncio.TaskGroup() as workers:

@@ -54,6 +54,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # To check the fence, behind which it reconciles the Clusters that were handed over one at a time.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [list, watch]
   # To migrate stored ClusterClasses, which Cluster API's manager does only with its gate on.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

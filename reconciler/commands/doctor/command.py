@@ -2,16 +2,25 @@
 
 from collections.abc import Iterator
 
-from reconciler.commands.doctor.diagnosis import Diagnosis, diagnose
+from reconciler.commands.doctor.diagnosis import Diagnosis, Step, diagnose
 from reconciler.commands.doctor.survey import survey
 from reconciler.commands.flags import DEFAULT_TARGET, Target
 from reconciler.commands.terminal import printable
+from reconciler.core.handover import InCharge
+from reconciler.core.validation.class_updates import clusters_named
 from reconciler.kube import config
 from reconciler.kube.client import Client
 
+_DIVIDED = "Cluster API's topology controller runs, and topologist reconciles the Clusters that were handed to it."
+_HAS = {
+    InCharge.TOPOLOGIST: "topologist has",
+    InCharge.CLUSTER_API: "Cluster API has",
+    InCharge.NOBODY: "Neither controller has",
+}
+
 
 async def doctor(*, target: Target = DEFAULT_TARGET) -> int:
-    """Say which step of the switch a management cluster is at, what is wrong, and what comes next.
+    """Say how far the switch has come, who has which Clusters, what is wrong, and what comes next.
 
     It changes nothing. The exit status is 0 if there is no fault, 1 if there is one, and 2 if it could not tell.
     """
@@ -22,13 +31,24 @@ async def doctor(*, target: Target = DEFAULT_TARGET) -> int:
     return 1 if diagnosis.faults else 0
 
 
+def who_has_which(diagnosis: Diagnosis) -> list[str]:
+    return [f"{_HAS[who]} {clusters_named(had)}." for who, had in diagnosis.clusters.items() if had]
+
+
 def _paragraphs(diagnosis: Diagnosis) -> Iterator[list[str]]:
     step = diagnosis.step
+    is_divided = step is not Step.HANDED_OVER and bool(diagnosis.clusters.get(InCharge.TOPOLOGIST))
     if step:
-        yield [str(step), step.meaning]
+        yield [str(step), _DIVIDED if is_divided else step.meaning]
+    yield who_has_which(diagnosis)
     yield [*(f"fault: {each}" for each in diagnosis.faults), *(f"warning: {each}" for each in diagnosis.warnings)]
     if diagnosis.faults:
         yield ["Next: fix each fault before going on, or back. The commands are in docs/switching.md."]
+    elif is_divided:
+        yield [
+            "Next: `topologist switch to-topologist`, with more Clusters or --all.",
+            "Back: `topologist switch to-upstream`.",
+        ]
     elif step:
         ways = ("Next", step.onward or "nothing; the switch is done."), ("Back", step.back)
         yield [f"{way}: {what}" for way, what in ways if what]

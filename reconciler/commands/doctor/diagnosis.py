@@ -1,16 +1,18 @@
 """Works out which step of the switch a management cluster is at, and what is wrong with it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 
 from api import keys, rollout
-from api.objects import Object, Ref, annotations_of, dig, labels_of
+from api.objects import Object, Ref, dig, labels_of
 from api.selector import parse_selector
-from reconciler.commands.doctor.survey import WEBHOOKS, Controller, Survey
+from reconciler.commands.doctor.survey import CLUSTER_WEBHOOKS, WEBHOOKS, Controller, Survey
 from reconciler.core.desired.hooks import BEFORE_DELETE, SKIP_DELETE_HOOK, awaits_delete_hook
+from reconciler.core.handover import InCharge, is_marked
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+from reconciler.sources.fence import HANDED_OVER, NOT_HANDED_OVER
 from reconciler.sources.managers import CORE, TOPOLOGY_GATE, ManagerProcess
 from reconciler.webhooks import teardown
 
@@ -24,7 +26,7 @@ class Step(Enum):
 
     ORDINARY = (
         "Cluster API's topology controller runs, and topologist is not installed.",
-        "install the observer.",
+        "install topologist.",
         "",
     )
     OBSERVING = (
@@ -34,7 +36,7 @@ class Step(Enum):
     )
     STANDING_BY = (
         "Cluster API's topology controller runs, so topologist writes nothing. `clusterctl upgrade` leads here too.",
-        "register topologist's webhooks, then turn Cluster API's three entries off.",
+        "`topologist switch to-topologist`, with some Clusters or --all.",
         "remove topologist's webhooks, then topologist.",
     )
     WEBHOOKS_MOVED = (
@@ -60,20 +62,52 @@ class Diagnosis:
     step: Step | None  # None if there is no core manager to tell the step from.
     faults: Sequence[str]
     warnings: Sequence[str]
+    clusters: Mapping[InCharge, Sequence[Object]] = field(default_factory=dict)  # Who has which.
+    cluster_faults: Sequence[str] = ()  # Those of `faults` that concern only Clusters handed over one at a time.
 
 
 def diagnose(found: Survey) -> Diagnosis:
     if not any(manager.ref.kind == "Deployment" for manager in found.core):
         return Diagnosis(None, [f"no Deployment has the label {CORE}: install Cluster API's core manager"], [])
     step = _step(found)
-    faults = [*_core_faults(found), *_webhook_faults(found), *_controller_faults(found), *_gate_faults(found)]
+    had = {who: [each for each in found.clusters if _who_has(found, each) is who] for who in InCharge}
+    faults = [*_core_faults(found), *_webhook_faults(found), *controller_faults(found)]
     if step in (Step.WEBHOOKS_MOVED, Step.HANDED_OVER):
         faults += _teardown_faults(found)
     if step is Step.HANDED_OVER:
-        faults += _orphans(found)
+        faults += orphans(found, found.clusters)
+    cluster_faults = list(_cluster_faults(found)) if found.handover.upstream_active else []
     unread = (f"not checked: {each}" for each in found.unread)
-    pins = _held_changes(found) if step is Step.HANDED_OVER else _ignored_pins(found)
-    return Diagnosis(step, faults, [*_warnings(found, step), *pins, *unread])
+    pins = [*_held_changes(found), *(() if step is Step.HANDED_OVER else _ignored_pins(found))]
+    warnings = [*_warnings(found, step), *pins, *unread]
+    return Diagnosis(step, [*faults, *cluster_faults], warnings, had, cluster_faults)
+
+
+def controller_faults(found: Survey) -> list[str]:
+    """Lists what keeps topologist's controller from taking any Cluster."""
+    return [*_controller_faults(found), *_gate_faults(found)]
+
+
+def _who_has(found: Survey, cluster: Object) -> InCharge:
+    who = found.handover.who_has(cluster)
+    return InCharge.NOBODY if who is InCharge.TOPOLOGIST and not covering(found, cluster) else who
+
+
+def _cluster_faults(found: Survey) -> Iterator[str]:
+    """Checks what the Clusters need that were handed over while Cluster API's controller runs."""
+    if not (marked := list(filter(is_marked, found.clusters))):
+        return
+    if neither := [each for each in marked if found.handover.who_has(each) is InCharge.NOBODY]:
+        yield f"neither controller reconciles {_clusters(neither)}, as {found.handover.why_nobody()}"
+    if ours := list(filter(found.handover.is_ours, marked)):
+        yield from orphans(found, ours)
+    again, hooks = "run `topologist switch to-topologist` for it again", found.webhooks
+    if any(
+        not each.ours and each.path in CLUSTER_WEBHOOKS and NOT_HANDED_OVER not in each.conditions for each in hooks
+    ):
+        yield f"Cluster API's webhooks refuse updates to {_clusters(marked)}, as after `clusterctl upgrade`: {again}"
+    if not {each.path for each in hooks if each.ours}.issuperset(CLUSTER_WEBHOOKS):
+        yield f"topologist's webhooks do not answer for {_clusters(marked)}: {again}"
 
 
 def _step(found: Survey) -> Step:
@@ -103,7 +137,7 @@ def _webhook_faults(found: Survey) -> Iterator[str]:
             "its validation refuses every class and every change to a topology: turn those entries off, or the gate on"
         )
     for path, purpose in WEBHOOKS.items():
-        if not any(each.path == path for each in found.webhooks):
+        if not any(each.path == path and HANDED_OVER not in each.conditions for each in found.webhooks):
             yield f"no webhook {purpose}: register topologist's, or turn Cluster API's on with its gate"
     if ours and not any(controller.ready for controller in found.controllers):
         yield "topologist's webhooks have no ready Pod, so changes to Clusters fail: start one, or remove them"
@@ -158,11 +192,18 @@ def _gate_faults(found: Survey) -> Iterator[str]:
                 yield f"{ours.ref} lacks a gate that the core manager has on: add --feature-gates={gate}=true"
 
 
-def _orphans(found: Survey) -> Iterator[str]:
+def orphans(found: Survey, clusters: Sequence[Object]) -> Iterator[str]:
+    """Checks that a controller of topologist's looks after each of these Clusters."""
     if not found.controllers:
-        yield f"nothing reconciles topologies: install topologist, or turn the core manager's {TOPOLOGY_GATE} gate on"
-    elif orphans := [c for c in found.clusters if not any(_covers(each.manager, c) for each in found.controllers)]:
-        yield f"nothing reconciles {_clusters(orphans)}: widen topologist's --namespace, selector or watch filter"
+        what = _clusters(clusters) if found.handover.upstream_active else "topologies"
+        yield f"nothing reconciles {what}: install topologist, or run `topologist switch to-upstream`"
+    elif left := [each for each in clusters if not covering(found, each)]:
+        yield f"nothing reconciles {_clusters(left)}: widen topologist's --namespace, selector or watch filter"
+
+
+def covering(found: Survey, cluster: Object) -> ManagerProcess | None:
+    """Returns the controller of topologist's whose share of the fleet has the Cluster."""
+    return next((each.manager for each in found.controllers if _covers(each.manager, cluster)), None)
 
 
 def _covers(manager: ManagerProcess, cluster: Object) -> bool:
@@ -196,7 +237,7 @@ def _warnings(found: Survey, step: Step) -> Iterator[str]:
 def _held_changes(found: Survey) -> Iterator[str]:
     """Reports every held change, since each may replace a Cluster's machines as soon as the gate is turned on."""
     held = [(each.cluster, each.cause) for each in found.pinned]
-    for cluster in _with_reason(found.clusters, outcomes.HELD):
+    for cluster in _with_reason(filter(found.handover.is_ours, found.clusters), outcomes.HELD):
         message = dig(find(cluster, TOPOLOGY_RECONCILED), "message", default="")
         held.append((Ref.of(cluster), " ".join(message.split())))
     for ref, cause in sorted(held):
@@ -204,7 +245,7 @@ def _held_changes(found: Survey) -> Iterator[str]:
 
 
 def _ignored_pins(found: Survey) -> Iterator[str]:
-    if pinned := [each for each in found.clusters if rollout.PIN in annotations_of(each)]:
+    if pinned := found.old_pins:
         yield (
             f"Cluster API's controller ignores the pin of {_clusters(pinned)}, and topologist would go back to it: "
             f"if the class has changed since, delete its RolloutPolicy and annotation {rollout.PIN} before step 4"

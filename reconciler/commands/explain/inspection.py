@@ -8,15 +8,16 @@ from reconciler.commands.status import states
 from reconciler.core import references
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.gates import Gates
+from reconciler.core.handover import InCharge
 from reconciler.core.identity import whose
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.steps import Plan
 from reconciler.core.questions import drive
 from reconciler.core.roles import CONTROL_PLANE, CONTROL_PLANE_MACHINES, Role
-from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate.simulation import simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
 from reconciler.sources.dryruns import DryRuns
+from reconciler.sources.fence import load_handover
 from reconciler.sources.managers import gates_beside, list_managers
 from reconciler.sources.rollouts import load_rollouts
 from reconciler.sources.snapshot import Classes, Snapshot
@@ -31,8 +32,10 @@ async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gate
     if not (cls := class_of(cluster)):
         raise UserError(f"{Ref.of(cluster)} has no spec.topology")
     await snapshot.load([CLUSTER_CLASS], [cls.namespace])
-    gates = gates_beside(await list_managers(snapshot.client) or (), gates)
-    rollouts = Rollouts(binding=False) if gates.upstream else await load_rollouts(snapshot.client, cls.namespace)
+    managers = await list_managers(snapshot.client) or ()
+    handover = await load_handover(snapshot.client, managers)
+    gates = handover.gates_for(cluster, gates_beside(managers, gates))
+    rollouts = (await load_rollouts(snapshot.client, cls.namespace)).under(handover)
     undeleted = drop(cluster, ("metadata", "deletionTimestamp"))  # So that its objects are shown all the same.
     subject = await Classes(snapshot, snapshot, everywhere=False).subject(undeleted, rollouts)
     blueprint = subject.blueprint if isinstance(subject.blueprint, Blueprint) else None
@@ -46,6 +49,8 @@ async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gate
     strays = snapshot.strays(namespace, name, members) if blueprint else []
     rollout = rollouts.waits_for(cluster)
     waits = [*_waits_for(cluster, error), *([f"rollout: {rollout}"] if rollout else [])]
+    if handover.who_has(cluster) is InCharge.NOBODY:
+        waits.append(f"neither controller reconciles it, as {handover.why_nobody()}")
     return Explanation(cluster, plan, blueprint, error, waits, strays)
 
 

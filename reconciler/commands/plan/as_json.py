@@ -56,6 +56,7 @@ def _cluster(cluster: ClusterReport) -> Object:
     return {
         "namespace": cluster.ref.namespace,
         "name": cluster.ref.name,
+        **present(controller=cluster.controller),
         **present(fails=cluster.fails, failsAlready=cluster.fails_already, notEvaluated=cluster.not_evaluated),
         "machines": _machines(cluster.machines),
         "heldMachines": _machines(cluster.held_machines),

@@ -8,7 +8,7 @@ from api.errors import Transient, UserError
 from api.objects import Object, Ref
 from reconciler.commands.plan import inputs
 from reconciler.commands.plan.effects import Narrator
-from reconciler.commands.plan.notes import Pair, new_rules, old_defaults, order_of_applying
+from reconciler.commands.plan.notes import Pair, new_rules, old_defaults, order_of_applying, who_is_in_charge
 from reconciler.commands.plan.overlay import FileOverlay
 from reconciler.commands.plan.report import ClusterReport, Report
 from reconciler.core.desired.blueprint import TOLERATED, Blueprint, class_of
@@ -19,6 +19,7 @@ from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
 from reconciler.sources.dryruns import DryRuns
+from reconciler.sources.fence import load_handover
 from reconciler.sources.files.fileset import FileSet
 from reconciler.sources.managers import gates_beside, list_managers
 from reconciler.sources.rollouts import load_rollouts
@@ -26,7 +27,6 @@ from reconciler.sources.snapshot import Classes, Snapshot
 
 _CONCURRENCY = 8
 _WHO = "these credentials may not list Deployments, so it is assumed that topologist is in charge, and not Cluster API"
-_UPSTREAM = "Cluster API's own topology controller is in charge, and it ignores brakes, pins and RolloutPolicies"
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ async def plan_live(snapshot: Snapshot, files: FileSet, options: Options) -> Rep
     rollouts = await load_rollouts(snapshot.client, None if namespaces[1:] else namespaces[0])
     managers = await list_managers(snapshot.client)
     options = replace(options, gates=gates_beside(managers or (), options.gates))
+    rollouts = rollouts.under(await load_handover(snapshot.client, managers or ()))
     report = await _FleetPlan(snapshot, files, given, namespaces, rollouts, options).run()
     relies_on_us = report.schedules or any(effect.held for each in report.clusters for effect in each.effects)
     return replace(report, unconfirmed=[*report.unconfirmed, _WHO]) if managers is None and relies_on_us else report
@@ -74,7 +75,7 @@ class _FleetPlan:
         options: Options,
     ) -> None:
         self._snapshot, self._files, self._given, self._namespaces = snapshot, files, given, namespaces
-        self._rollouts, self._options = Rollouts(binding=False) if options.gates.upstream else rollouts, options
+        self._rollouts, self._options = rollouts, options
         self._dry_runs = DryRuns(snapshot)
         self._overlay = FileOverlay(snapshot, files, given, self._dry_runs)
         self._before, self._after = (
@@ -99,7 +100,7 @@ class _FleetPlan:
             errors,
             self._unconfirmed(),
             [
-                *([_UPSTREAM] if self._options.gates.upstream else []),
+                *who_is_in_charge(self._rollouts.handover, pairs),
                 *overlay.notes,
                 *self._warnings(pairs),
                 *new_rules(self._snapshot.rules or (), inputs.rules(self._files)),
@@ -172,8 +173,11 @@ class _FleetPlan:
         return sorted(reports, key=lambda report: report.ref)
 
     async def _compare(self, before: Subject | None, after: Subject) -> ClusterReport:
+        handover = self._rollouts.handover
+        gates = inputs.gates_of(handover.gates_for(after.cluster, self._options.gates), before, after)
+
         async def simulated(*, past_refusals: bool) -> Simulation:
-            simulating = simulate(after, self._snapshot, inputs.gates_of(self._options.gates, before, after), before)
+            simulating = simulate(after, self._snapshot, gates, before)
             return await drive(simulating, self._dry_runs.answerer(after.cluster, past_refusals=past_refusals))
 
         result = await simulated(past_refusals=False)
@@ -181,7 +185,7 @@ class _FleetPlan:
             raise result.error
         if self._overlay.reader.has_changed(Ref.of(after.cluster)):  # An edit to a failing Cluster should fix it.
             result = replace(result, fails_already=False)
-        report = self._narrator.report(result)
+        report = replace(self._narrator.report(result), controller=handover.who_has(after.cluster))
         if report.fails and isinstance(result.error, Refused):
             return replace(report, refused=self._narrator.report(await simulated(past_refusals=True)).effects)
         return report

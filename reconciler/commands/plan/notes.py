@@ -1,4 +1,4 @@
-"""What a plan says besides its changes: defaults that Clusters keep, and the order that admission needs."""
+"""What a plan says besides its changes: who is in charge, defaults that Clusters keep, and the order of applying."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,10 +9,28 @@ from api.errors import InvalidObject
 from api.objects import Object, Ref, dig, format_path, name_of, same
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.desired.variables import VARIABLES
+from reconciler.core.handover import Handover, InCharge
 from reconciler.core.simulate.simulation import Subject
 from reconciler.core.validation.class_updates import check_users, clusters_named
 
 Pair = tuple[Subject | None, Subject]  # A Cluster before the change, and after it.
+
+
+def who_is_in_charge(handover: Handover, pairs: Iterable[Pair]) -> Iterator[str]:
+    """Says which controller has which Clusters, while Cluster API's own runs."""
+    if not handover.upstream_active:
+        return
+    had: dict[InCharge, list[Object]] = defaultdict(list)
+    for _, after in pairs:
+        had[handover.who_has(after.cluster)].append(after.cluster)
+    if ours := had.get(InCharge.TOPOLOGIST):
+        yield f"topologist is in charge of {clusters_named(ours)}"
+    if theirs := had.get(InCharge.CLUSTER_API):
+        which = f" of {clusters_named(theirs)}" if len(had) > 1 else ""
+        ignores = "it ignores brakes, pins and RolloutPolicies"
+        yield f"Cluster API's own topology controller is in charge{which}, and {ignores}"
+    if neither := had.get(InCharge.NOBODY):
+        yield f"neither controller reconciles {clusters_named(neither)}, as {handover.why_nobody()}"
 
 
 def old_defaults(pairs: Iterable[Pair], given: Mapping[Ref, Object]) -> Iterator[str]:

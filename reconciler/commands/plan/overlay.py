@@ -19,6 +19,7 @@ from reconciler.commands.plan.applying import (
 from reconciler.commands.plan.report import Edit
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import Blueprint, class_of, template_refs
+from reconciler.core.handover import with_marker_kept
 from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate.operations import by_name
 from reconciler.core.simulate.overlay import Overlay
@@ -86,14 +87,14 @@ class FileOverlay:
         if ref[:2] != inputs.CLUSTER_KIND:
             return self._snapshot.with_defaults(apply_stored(stored, given))
         blueprint = await before.of(stored) if class_of(stored) else None
-        return apply_stored(stored, given, inputs.defaulted_variables(blueprint))
+        return with_marker_kept(apply_stored(stored, given, inputs.defaulted_variables(blueprint)), stored)
 
     def _defaulted_anew(self, given: Object, stored: Object, kept: Object, subject: Subject) -> Object:
         """Returns the Cluster after a client-side apply. `kept` is the same with its stored defaults."""
         if not isinstance(subject.blueprint, Blueprint):
             return kept
         definitions = subject.blueprint.definitions
-        fresh = with_fresh_defaults(stored, given, definitions)
+        fresh = with_marker_kept(with_fresh_defaults(stored, given, definitions), stored)
         if same(*(by_name(variables.with_defaults(each, definitions)) for each in (fresh, kept))):
             return kept
         self._takers.append(stored)

@@ -67,6 +67,7 @@ class ClusterReport:
     fails_already: str = ""
     not_evaluated: str = ""
     strays: tuple[Ref, ...] = ()
+    controller: str = ""  # Who has the Cluster. Files do not say.
 
 
 class Edit(NamedTuple):

@@ -48,7 +48,7 @@ def new_manager(
         extensions = ExtensionAnswers(Registry(client, caches, tasks.spawn), caller)
     servers = Servers(client, caches, extensions)
 
-    store = Store(caches, tasks.spawn, settings)
+    store = Store(caches, writer, tasks.spawn, settings)
     classes = ClassReconciler(caches, writer, servers, settings)
     blueprints = Blueprints(caches, classes, store, observes=settings.observe)
     reconciler = Observer if settings.observe else ClusterReconciler

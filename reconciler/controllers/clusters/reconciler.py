@@ -18,6 +18,7 @@ from reconciler.controllers.component import Reconciler
 from reconciler.controllers.writer import Writer
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.desired.upgrade_plans import UpgradePlans
+from reconciler.core.handover import InCharge, label_of
 from reconciler.core.identity import cluster_of
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.compare import Confirm
@@ -95,7 +96,9 @@ class ClusterReconciler(Reconciler[Key]):
         cluster = self._caches.cluster(*key)
         if memory and memory.uid != dig(cluster, "metadata", "uid"):
             await self._delete_orphans(key, memory)
-        if cluster and class_of(cluster):
+        if cluster and label_of(cluster) == InCharge.CLUSTER_API and self._writer.writes_own:
+            await self._writer.acknowledge_hand_back(cluster)  # That change queues the Cluster again.
+        elif cluster and class_of(cluster) and self._writer.handover.is_ours(cluster):
             self._caches.informer(*CLUSTER, key.namespace)  # Raises if the cached Cluster cannot be trusted.
             memory = self.memories.get(key) or self.memories.setdefault(key, Memory(cluster["metadata"]["uid"]))
             async with memory.lock:
@@ -230,7 +233,7 @@ class ClusterReconciler(Reconciler[Key]):
             return status and {"status": merge_patch(latest.get("status") or {}, status)}
 
         latest = self._caches.cluster(*Key.of(cluster))
-        if latest and latest["metadata"]["uid"] == cluster["metadata"]["uid"]:
+        if latest and latest["metadata"]["uid"] == cluster["metadata"]["uid"] and self._writer.handover.is_ours(latest):
             await self._writer.edit(latest, patch_for, "status")
 
     def _schedule(self, key: Key, plan: Plan, memory: Memory, *, again: bool) -> None:

@@ -35,7 +35,8 @@ class Orphans:
             current = self._revisions.current_name(cls)
         if index.policies_for(cls) or not current:
             return
-        pinned = [each for each in self._caches.clusters_of(cls) if pin_of(each) and not is_deleting(each)]
+        ours = filter(self._writer.handover.is_ours, self._caches.clusters_of(cls))
+        pinned = [each for each in ours if pin_of(each) and not is_deleting(each)]
         held = [each for each in pinned if (pin := index.binding_pin(each)) and pin.revision != current]
         self._warn(cls, held, current)
         # While one is held they all stay, so that a new policy can go on from where the last one stopped.

@@ -81,7 +81,7 @@ class RolloutReconciler(Reconciler[Ref]):
                 self._add_class(cls)
 
     def is_due(self, key: Ref) -> bool:
-        return self._writer.enabled
+        return self._writer.writes_own
 
     async def reconcile(self, key: Ref) -> None:
         await (self._run_policy(key) if key.kind == POLICY[1] else self._orphans.settle(key))
@@ -149,7 +149,11 @@ class RolloutReconciler(Reconciler[Ref]):
     async def _clusters(self, policy: Policy) -> dict[str, Object]:
         def cached() -> dict[str, Object]:
             every = (cluster for cls in policy.classes for cluster in self._caches.clusters_of(cls))
-            return {key_of(cluster): cluster for cluster in every if not is_deleting(cluster)}
+            return {
+                key_of(cluster): cluster
+                for cluster in filter(self._writer.handover.is_ours, every)
+                if not is_deleting(cluster)
+            }
 
         for name, cluster in cached().items():
             if name in policy.ledger and pin_of(cluster) not in (None, policy.ledger[name]):

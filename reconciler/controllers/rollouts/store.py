@@ -4,6 +4,7 @@ from api import rollout
 from api.errors import Transient
 from api.objects import Object, Ref
 from reconciler.controllers.component import Component
+from reconciler.controllers.writer import Writer
 from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.policy import Policy
 from reconciler.core.rollout.revisions import Compiler
@@ -18,10 +19,11 @@ WHOLE_FLEET = "all"
 
 
 class Store(Component):
-    def __init__(self, caches: Caches, spawn: Spawn, settings: Settings) -> None:
+    def __init__(self, caches: Caches, writer: Writer, spawn: Spawn, settings: Settings) -> None:
         flags = {"namespace": ",".join(settings.namespaces), "cluster-selector": settings.selector}
         self.share = " ".join(f"--{flag}={value}" for flag, value in flags.items() if value) or WHOLE_FLEET
         self._caches, self._spawn, self._compiler = caches, spawn, Compiler()
+        self._writer = writer
         self._indexes: dict[str, RevisionIndex] = {}
         caches.subscribe(self._on_change)
 
@@ -46,12 +48,13 @@ class Store(Component):
 
     def index(self, namespace: str) -> RevisionIndex:
         """Returns the revision index from the caches. Only `load` says whether it can be trusted."""
-        if namespace not in self._indexes:
+        handover = self._writer.handover
+        if namespace not in self._indexes or self._indexes[namespace].handover != handover:
             policies, revisions = (
                 [each for each in self._caches.all(kind) if each["metadata"]["namespace"] == namespace]
                 for kind in (POLICY, REVISION)
             )
-            self._indexes[namespace] = RevisionIndex(policies, revisions, self._compiler)
+            self._indexes[namespace] = RevisionIndex(policies, revisions, self._compiler, handover=handover)
         return self._indexes[namespace]
 
     def revisions(self, namespace: str) -> Informer:

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from api import keys
 from api.errors import InvalidObject
 from api.objects import FieldPath, Json, Object, Ref, dig, drop, format_path, put
 from reconciler.compat.budget import Budget, OverBudget
@@ -78,7 +79,7 @@ def violations(
         old_values = {variable["name"]: variable.get("value") for variable in before.get(role, ())}
         for index, variable in enumerate(values):
             try:
-                if variable["name"] in definitions or variable["name"] not in ignored:
+                if variable["name"] in definitions or not _is_ignored(role, variable["name"], ignored):
                     yield from _check(variable, (*path, index), definitions, old_values, budget)
             except OverBudget as error:
                 yield Violation(
@@ -109,6 +110,10 @@ def value_lists(cluster: Object) -> Iterator[tuple[Role, FieldPath, Sequence[Obj
         for index, worker in enumerate(dig(cluster, *TOPOLOGY, "workers", field) or []):
             where = (*TOPOLOGY, "workers", field, index, *_OVERRIDES)
             yield Role(kind, worker["name"]), where, dig(worker, *_OVERRIDES) or []
+
+
+def _is_ignored(role: Role, name: str, ignored: Collection[str]) -> bool:
+    return name in ignored or (role == CLUSTER and name == keys.CONTROLLER)
 
 
 def _check(

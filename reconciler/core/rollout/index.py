@@ -10,6 +10,7 @@ from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref, annotations_of, dig
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.desired.variables import value_lists
+from reconciler.core.handover import Handover
 from reconciler.core.reader import Unreadable
 from reconciler.core.rollout.defaults import without_stale_defaults
 from reconciler.core.rollout.pins import Pin, key_of, pin_of, with_pin
@@ -30,10 +31,10 @@ class RevisionIndex:
         compiler: Compiler,
         unread: str = "",
         *,
-        binding: bool = True,
+        handover: Handover = Handover(),  # noqa: B008 (frozen)
     ) -> None:
         self._unread = unread  # Why policies or revisions may be missing from those given.
-        self._binding = binding  # False while a controller that knows no pins is in charge.
+        self.handover = handover  # Pins and policies bind only the Clusters that are ours.
         self.policies = sorted(map(Policy, policies), key=lambda each: each.ref)
         self.revisions = {each.name: each for each in sorted(map(Revision, revisions), key=lambda each: each.number)}
         self._compiler = compiler
@@ -99,7 +100,7 @@ class RevisionIndex:
 
         `latest` is the revision that the class is now, if the caller knows better than the policy's status.
         """
-        cls = class_of(cluster)
+        cls = class_of(cluster) if self.handover.is_ours(cluster) else None
         if (pin := self.binding_pin(cluster)) or not cls or not (policy := self.policy_for(cls)):
             return pin
         latest = latest or self.latest(cls)
@@ -115,7 +116,7 @@ class RevisionIndex:
     def binding_pin(self, cluster: Object) -> Pin | None:
         """Returns the pin in force. It outlives its policy, unless rebased from it to a class that never had one."""
         pin, cls = pin_of(cluster), class_of(cluster)
-        if not pin or not cls or not self._binding:
+        if not pin or not cls or not self.handover.is_ours(cluster):
             return None
         has_left = pin.revision in self.revisions and not self.policies_for(cls) and not self.history(cls)
         return None if has_left else pin

@@ -8,6 +8,7 @@ from api import rollout
 from api.errors import UserError
 from api.objects import Object, Ref
 from reconciler.core.desired.blueprint import class_of
+from reconciler.core.handover import Handover
 from reconciler.core.plan.conditions import find
 from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.pins import Phase, key_of, pin_of
@@ -43,11 +44,11 @@ class Rollouts:
         revisions: Sequence[Object] = (),
         notes: Sequence[str] = (),
         *,
-        binding: bool = True,
+        handover: Handover = Handover(),  # noqa: B008 (frozen)
     ):
         self.notes = notes  # What could not be read. A cluster without the CRDs has no rollouts, and so no note.
         self._policies, self._revisions, self._compiler = policies, revisions, Compiler()
-        self._binding = binding
+        self.handover = handover
         self._indexes: dict[str, RevisionIndex] = {}
 
     def index(self, namespace: str) -> RevisionIndex:
@@ -57,13 +58,17 @@ class Rollouts:
                 for objects in (self._policies, self._revisions)
             )
             self._indexes[namespace] = RevisionIndex(
-                policies, revisions, self._compiler, "".join(self.notes[:1]), binding=self._binding
+                policies, revisions, self._compiler, "".join(self.notes[:1]), handover=self.handover
             )
         return self._indexes[namespace]
 
+    def under(self, handover: Handover) -> "Rollouts":
+        """Returns the same policies and revisions, with the Clusters divided otherwise."""
+        return Rollouts(self._policies, self._revisions, self.notes, handover=handover)
+
     def waits_for(self, cluster: Object) -> str | None:
         """Says what the Cluster waits for in a sentence, or returns None if no rollout is pending for it."""
-        if not (cls := class_of(cluster)):
+        if not (cls := class_of(cluster)) or not self.handover.is_ours(cluster):
             return None
         index = self.index(cls.namespace)
         pin = index.binding_pin(cluster)
@@ -83,7 +88,7 @@ class Rollouts:
     def schedules(self, clusters: Iterable[Object]) -> list[Schedule]:
         """Returns each policy's schedule, leaving out Clusters that no policy governs."""
         governed: dict[Policy, list[Object]] = defaultdict(list)
-        for cluster in clusters:
+        for cluster in filter(self.handover.is_ours, clusters):
             if (cls := class_of(cluster)) and (policies := self.index(cls.namespace).policies_for(cls)):
                 governed[policies[0]].append(cluster)
         return [self._schedule(policy, governed[policy]) for policy in sorted(governed, key=lambda each: each.ref)]
@@ -93,7 +98,7 @@ class Rollouts:
         return sorted(filter(None, map(self._held, clusters)), key=lambda each: each.cluster)
 
     def _held(self, cluster: Object) -> Held | None:
-        if not (cls := class_of(cluster)):
+        if not (cls := class_of(cluster)) or not self.handover.is_ours(cluster):
             return None
         index = self.index(cls.namespace)
         pin, policies = index.binding_pin(cluster), index.policies_for(cls)
