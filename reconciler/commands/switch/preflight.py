@@ -58,7 +58,7 @@ async def check(
     if faults := [*controller_faults(found), *orphans(found, clusters)]:
         raise UserError("; ".join(faults))
     for manager in upstream_controllers(found.core):
-        _check_version(manager, version, by_cluster=chosen is not None)
+        check_version(manager, version, by_cluster=chosen is not None)
     if chosen is None:
         return
     if running[1:]:
@@ -72,7 +72,7 @@ async def check(
             )
 
 
-def _check_version(manager: ManagerProcess, stated: str | None, *, by_cluster: bool) -> None:
+def check_version(manager: ManagerProcess, stated: str | None, *, by_cluster: bool) -> None:
     """Refuses a release that the switch has not been checked against. The gate is the same in every patch release."""
     stated = stated and f"v{stated.removeprefix('v')}"
     if manager.version and stated and stated != manager.version:
