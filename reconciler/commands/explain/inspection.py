@@ -47,7 +47,7 @@ async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gate
     error, plans = str(result.error or ""), result.replay.plans
     plan = plans[0] if plans else Plan(outcomes.failed(error), observed=_by_reference(cluster, members))
     strays = snapshot.strays(namespace, name, members) if blueprint else []
-    rollout = rollouts.waits_for(cluster)
+    rollout = rollouts.waits_for(cluster, snapshot.all(CLUSTER))
     waits = [*_waits_for(cluster, error), *([f"rollout: {rollout}"] if rollout else [])]
     if handover.who_has(cluster) is InCharge.NOBODY:
         waits.append(f"neither controller reconciles it, as {handover.why_nobody()}")
