@@ -201,7 +201,11 @@ class ClassReconciler(Reconciler[Ref]):
 
     def _is_ours_to_write(self, obj: Object) -> bool:
         wanted = self._settings.watch_filter
-        return self._writer.enabled and not is_deleting(obj) and wanted in ("", labels_of(obj).get(keys.WATCH_FILTER))
+        return (
+            self._writer.has_sole_charge
+            and not is_deleting(obj)
+            and wanted in ("", labels_of(obj).get(keys.WATCH_FILTER))
+        )
 
     def _announce(self, ref: Ref) -> None:
         for listener in self._listeners:

@@ -52,7 +52,7 @@ class CleanupReconciler(Reconciler[Ref]):
         return {"cluster": f"{key.namespace}/{cluster}", "object": str(key)}
 
     def is_due(self, key: Ref) -> bool:
-        if self._writer.enabled and (obj := self._caches.get(keys.API_VERSION, *key[1:])) and _is_due(obj):
+        if self._writer.has_sole_charge and (obj := self._caches.get(keys.API_VERSION, *key[1:])) and _is_due(obj):
             return True
         self.queue.forget(key)
         return False
@@ -108,7 +108,7 @@ class CleanupReconciler(Reconciler[Ref]):
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
         obj = new or old
-        if not obj or obj["apiVersion"] != keys.API_VERSION or not self._writer.enabled:
+        if not obj or obj["apiVersion"] != keys.API_VERSION or not self._writer.has_sole_charge:
             return
         if obj["kind"] in keys.FINALIZERS and new and _is_due(new):
             self.queue.add(Ref.of(new))

@@ -49,7 +49,7 @@ class ClassMigration(Component):
         failure = ""
         while True:
             self._due.clear()
-            self._was_held = not self._writer.enabled
+            self._was_held = not self._writer.has_sole_charge
             try:
                 if not self._was_held:
                     await _migrate(self._client)

@@ -47,7 +47,7 @@ class StraySweeper(Component):
             self._kinds |= counts.keys()
             for kind in self._kinds:
                 metrics.STRAYS.labels(kind).set(counts[kind])
-            for key, strays in found.items() if self._settings.gates.sweep_strays and self._writer.writes_own else ():
+            for key, strays in found.items() if self._settings.gates.sweep_strays and self._writer.enabled else ():
                 try:
                     await self._sweep(key, strays)
                 except UserError as error:

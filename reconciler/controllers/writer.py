@@ -34,21 +34,21 @@ class Writer:
         client.guard = self._check
 
     @property
-    def writes_own(self) -> bool:
+    def enabled(self) -> bool:
         """Returns whether this process may now write to the Clusters that are ours, and to our own kinds."""
         return self.leading and not (self._read_only or self.stopped_by)
 
     @property
-    def enabled(self) -> bool:
+    def has_sole_charge(self) -> bool:
         """Returns whether it may also do what Cluster API does for every Cluster and class while its gate is on."""
-        return self.writes_own and not self.handover.upstream_active
+        return self.enabled and not self.handover.upstream_active
 
     def resume(self) -> None:
         self.stopped_by = ""
         self.resumed.set()
 
     def _check(self) -> None:
-        if not self.writes_own:
+        if not self.enabled:
             raise UserError(self.stopped_by or "this process does not write: it observes, stands by or is stopping")
         if self._caches.relists.under_way:
             raise Transient("nothing is written while the caches are listed again")

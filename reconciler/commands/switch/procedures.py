@@ -52,8 +52,8 @@ class Procedure:
     async def proof(self, found: Survey, snapshot: Snapshot | None = None) -> Proof:
         """Simulates the Clusters that have yet to change hands. Raises Differs unless they may."""
         gates = {Ref.of(each): self._gates(found, each) for each in self._moving(found)}
-        pins_anew = self.to is InCharge.TOPOLOGIST and self.chosen is not None
-        proof = await prove(snapshot or self._new_snapshot(), gates, pins_anew=pins_anew)
+        marks = self.to is InCharge.TOPOLOGIST and self.chosen is not None
+        proof = await prove(snapshot or self._new_snapshot(), gates, marks=marks)
         if not proof.holds and not self._allow_changes:
             raise Differs(proof.report)
         return proof

@@ -10,11 +10,11 @@ from reconciler.commands.plan.inputs import gates_of
 from reconciler.commands.plan.report import ClusterReport, Report
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.gates import Gates
-from reconciler.core.handover import Handover, has_variable
+from reconciler.core.handover import Handover, InCharge, has_variable, is_marked, marked
 from reconciler.core.questions import drive
+from reconciler.core.rollout.index import revision_name
 from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.rollout.pins import Pin
-from reconciler.core.rollout.revisions import content_of, name_for
 from reconciler.core.simulate.simulation import Subject, simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
 from reconciler.sources.dryruns import DryRuns
@@ -22,6 +22,8 @@ from reconciler.sources.files.fileset import FileSet
 from reconciler.sources.rollouts import load_rollouts
 from reconciler.sources.snapshot import Classes, Snapshot
 from reconciler.sources.trim import identity_inputs, trimmer
+
+_CLUSTER_METADATA = ("builtin", "cluster", "metadata")
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,10 @@ class Proof:
         return not (self.report.changing or self.report.has_errors or self.report.unconfirmed)
 
 
-async def prove(snapshot: Snapshot, gates: Mapping[Ref, Gates], *, pins_anew: bool) -> Proof:
+async def prove(snapshot: Snapshot, gates: Mapping[Ref, Gates], *, marks: bool) -> Proof:
     """Simulates each Cluster with the gates of the controller that is to get it.
 
-    With `pins_anew`, one that comes from Cluster API starts on its class as it is, whatever a policy has recorded.
+    With `marks`, each gets the marker, and starts on its class as it is, whatever a policy has recorded of it.
     """
     if not gates:
         return Proof(Report([]))
@@ -59,7 +61,7 @@ async def prove(snapshot: Snapshot, gates: Mapping[Ref, Gates], *, pins_anew: bo
     for ref, own in gates.items():
         if not (cluster := snapshot.get(*CLUSTER, *ref[2:])) or not class_of(cluster):
             raise UserError(f"{ref} is gone")
-        is_fresh, live, pin = pins_anew and not has_variable(cluster), await classes.of(cluster), None
+        is_fresh, live, pin = marks and not has_variable(cluster), await classes.of(cluster), None
         subjects[ref] = await classes.subject(cluster, unpinned if own.upstream or is_fresh else rollouts)
         if is_fresh and isinstance(live, Blueprint):
             try:
@@ -72,9 +74,22 @@ async def prove(snapshot: Snapshot, gates: Mapping[Ref, Gates], *, pins_anew: bo
     blueprints = {each.blueprint for each in subjects.values() if isinstance(each.blueprint, Blueprint)}
     await snapshot.load_for(blueprints, [None])
     dry_runs = DryRuns(snapshot)
-    reports = [await _report(subjects[ref], snapshot, gates[ref], dry_runs) for ref in sorted(subjects)]
+    reports: list[ClusterReport] = []
+    for ref, subject in sorted(subjects.items()):
+        states = _with_each_label(subject, gates[ref], marks=marks)
+        found = [await _report(each, snapshot, gates[ref], dry_runs) for each in states]
+        reports.append(next((each for each in found if each.effects or each.fails), found[0]))
     report = Report(reports, unconfirmed=[*dry_runs.unconfirmed(), *rollouts.notes])
     return Proof(report, proven, next(filter(None, waits), ""))
+
+
+def _with_each_label(subject: Subject, gates: Gates, *, marks: bool) -> list[Subject]:
+    """Returns the Cluster with each label that its next controller will see, if a patch may read its labels."""
+    if not (isinstance(subject.blueprint, Blueprint) and subject.blueprint.may_read(_CLUSTER_METADATA)):
+        return [subject]
+    labels = [InCharge.TOPOLOGIST if marks else None]
+    labels += [InCharge.CLUSTER_API] if gates.upstream and is_marked(subject.cluster) else []
+    return [replace(subject, cluster=marked(subject.cluster, label)) for label in labels]
 
 
 def _first_pin(live: Blueprint, rollouts: Rollouts) -> tuple[Pin | None, str]:
@@ -83,7 +98,7 @@ def _first_pin(live: Blueprint, rollouts: Rollouts) -> tuple[Pin | None, str]:
     index = rollouts.index(cls.namespace)
     if not (policy := index.policy_for(cls)):
         return None, ""
-    name = name_for(content_of(live))
+    name = revision_name(live)
     if name not in index.revisions or index.latest(cls) != name:
         return Pin(name), f"{policy.ref} has not recorded {cls} as it is now: see `topologist rollout status`"
     if not (target := index.target(name)) or target.name != name:

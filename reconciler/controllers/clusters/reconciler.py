@@ -96,7 +96,7 @@ class ClusterReconciler(Reconciler[Key]):
         cluster = self._caches.cluster(*key)
         if memory and memory.uid != dig(cluster, "metadata", "uid"):
             await self._delete_orphans(key, memory)
-        if cluster and label_of(cluster) == InCharge.CLUSTER_API and self._writer.writes_own:
+        if cluster and label_of(cluster) == InCharge.CLUSTER_API and self._writer.enabled:
             await self._writer.acknowledge_hand_back(cluster)  # That change queues the Cluster again.
         elif cluster and class_of(cluster) and self._writer.handover.is_ours(cluster):
             self._caches.informer(*CLUSTER, key.namespace)  # Raises if the cached Cluster cannot be trusted.

@@ -52,7 +52,7 @@ class DiscoveryReconciler(Reconciler[str]):
     def awaits(self, config: Object) -> bool:
         """Returns whether discovery is pending. A status from before our start does not count: handlers may be new."""
         is_new = self._tried.get(name_of(config)) != identity_inputs(config)
-        return is_new and self._writer.enabled and self._is_ours(config) and not configs.is_paused(config)
+        return is_new and self._writer.has_sole_charge and self._is_ours(config) and not configs.is_paused(config)
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
         # Not for a change of status alone, or two owners who word a failure differently would keep rewriting it.
@@ -71,7 +71,7 @@ class DiscoveryReconciler(Reconciler[str]):
         return min(super().retry(key), _LONGEST_RETRY)
 
     def is_due(self, key: str) -> bool:
-        if (config := self._registry.configs.get("", key)) and self._is_ours(config) and self._writer.enabled:
+        if (config := self._registry.configs.get("", key)) and self._is_ours(config) and self._writer.has_sole_charge:
             return True
         self._tried.pop(key, None)
         self._watch_secret(key, None)

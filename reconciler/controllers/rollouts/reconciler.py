@@ -88,7 +88,7 @@ class RolloutReconciler(Reconciler[Ref]):
                 self._add_class(cls)
 
     def is_due(self, key: Ref) -> bool:
-        return self._writer.writes_own
+        return self._writer.enabled
 
     async def reconcile(self, key: Ref) -> None:
         await (self._run_policy(key) if key.kind == POLICY[1] else self._orphans.settle(key))

@@ -40,6 +40,7 @@ def _parts(cluster: Object, blueprint: Blueprint) -> Iterator[tuple[str, Json]]:
     """Leaves out replicas and labels, unless a patch may read them. So scaling neither waits nor ends an approval."""
     topology = dig(cluster, *TOPOLOGY)
     variables = {each["name"]: each.get("value") for each in topology.get("variables") or ()}
+    variables.pop(keys.CONTROLLER, None)  # A switch of controllers is no edit.
     members = {CONTROL_PLANE: topology.get("controlPlane") or {}}
     for kind, field in LIST_FIELDS.items():
         members |= {Role(kind, each["name"]): each for each in dig(topology, "workers", field) or ()}

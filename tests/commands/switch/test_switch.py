@@ -74,7 +74,7 @@ def is_refused(write):
 
 
 def test_two_of_four_take_a_class_edit_in_waves_and_go_back(api, site, fleet, plan):
-    api.create(policy(paused=True))
+    api.create(policy(paused=True, paces=["Class", "Cluster"]))
     installed, before = site.installation(), fleet.versions(*OURS, *THEIRS)
     result = site.switch("to-topologist", "canary1", f"{api.namespace}/prod1")
     assert (result.code, result.out.splitlines()[0]) == (0, "Checked 2 Clusters: topologist would change nothing.")

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 from reconciler.controllers.rollouts import survey, verdicts
 from reconciler.controllers.rollouts.verdicts import Verdict
-from reconciler.core.rollout.roster import Roster
-from reconciler.core.rollout.member import Effect
 from reconciler.core.rollout.index import RevisionIndex
+from reconciler.core.rollout.member import Effect
 from reconciler.core.rollout.overview import Rollouts
+from reconciler.core.rollout.roster import Roster
 from tests.core.rollout.test_rules import HISTORY, cluster, policy
 
 
