@@ -14,14 +14,14 @@ from api.objects import Object, Ref, labels_of
 from reconciler.controllers.component import Component
 from reconciler.controllers.writer import Writer
 from reconciler.core.desired.blueprint import class_of
-from reconciler.core.handover import Handover
+from reconciler.core.handover import Handover, has_variable
 from reconciler.core.identity import cluster_of
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden
 from reconciler.kube.informer import Informer
 from reconciler.kube.tasks import Spawn
 from reconciler.sources import fence
-from reconciler.sources.caches import Caches
+from reconciler.sources.caches import CLUSTER, Caches
 from reconciler.sources.managers import CORE, DEPLOYMENTS, PODS, ManagerProcess
 from reconciler.sources.settings import Settings
 
@@ -89,21 +89,22 @@ class UpstreamGuard(Component):
             log.info("Found no Cluster API core manager; going on", namespace=self._namespace, selector=CORE)
 
     def _review(self) -> None:
-        managers = (ManagerProcess.of(obj) for informer in self._informers for obj in informer.all())
+        managers = [ManagerProcess.of(obj) for informer in self._informers for obj in informer.all()]
         self._gated_on = [manager for manager in managers if manager.runs_topologies]
         rivals = list(filter(self._overlaps, self._gated_on))
-        handover = Handover(bool(rivals), self._fence_fault(rivals) if rivals else "")
+        is_active = bool(rivals) or fence.is_upstream_away(managers, self._caches.all(CLUSTER))
+        handover = Handover(is_active, self._fence_fault(rivals) if is_active else "")
         before, self._writer.handover = self._writer.handover, handover
         UPSTREAM_ACTIVE.set(bool(handover.fence_fault))
         if handover == before:
             return
         if handover.fence_fault:
-            found = str(rivals[0].ref)
+            found = str(rivals[0].ref) if rivals else f"namespace {self._namespace}, once it is back"
             self._writer.stopped_by = f"{_ACTIVE}, in {found}"
             if handover.fence_fault != _UNREAD and before.fence_fault in ("", _UNREAD):
                 log.error(f"{_ACTIVE}; writing nothing", found=found, fence=handover.fence_fault)
             return
-        if rivals:
+        if is_active:
             log.info(f"{_ACTIVE}; reconciling only the Clusters that were handed over")
         else:
             log.info("Cluster API's own topology controller has stopped; resuming")
@@ -122,7 +123,8 @@ class UpstreamGuard(Component):
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
         filtered = (manager for manager in self._gated_on if manager.value("watch-filter"))
-        if any(self._reaches(manager, old) != self._reaches(manager, new) for manager in filtered):
+        moves = bool(old and has_variable(old)) != bool(new and has_variable(new))
+        if moves or any(self._reaches(manager, old) != self._reaches(manager, new) for manager in filtered):
             self._review()
 
     def _overlaps(self, manager: ManagerProcess) -> bool:

@@ -60,10 +60,9 @@ class Writer:
         if not self.handover.upstream_active or obj["apiVersion"] == rollout.API_VERSION:
             return
         is_cluster = (obj["apiVersion"], obj["kind"]) == CLUSTER
-        cluster = self._caches.cluster(
-            obj["metadata"]["namespace"], name_of(obj) if is_cluster else cluster_of(obj) or ""
-        )
-        if not cluster or not self.handover.is_ours(cluster):
+        name = name_of(obj) if is_cluster else cluster_of(obj)
+        cluster = self._caches.cluster(obj["metadata"]["namespace"], name) if name else None
+        if not name or (cluster and not self.handover.is_ours(cluster)):
             raise Transient(f"{Ref.of(obj)} is left to Cluster API's own topology controller")
 
     async def acknowledge_hand_back(self, cluster: Object) -> None:

@@ -1,10 +1,11 @@
 """The fence: admission policies by which the API server lets only one controller write to each Cluster."""
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 from api import keys
 from api.objects import Object, annotations_of, dig, name_of
-from reconciler.core.handover import Handover, InCharge
+from reconciler.core.handover import Handover, InCharge, has_variable
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden
 from reconciler.kube.resource import Resource
@@ -48,14 +49,25 @@ async def list_fence(client: Client) -> list[Object]:
     return [each for resource in (POLICIES, BINDINGS) for each in await client.list(resource, selector=LABEL)]
 
 
-def handover_of(managers: Iterable[ManagerProcess], fence: Iterable[Object] | None) -> Handover:
+def is_upstream_away(managers: Iterable[ManagerProcess], clusters: Iterable[Object]) -> bool:
+    """Returns whether no core manager is seen, as during `clusterctl upgrade`, while single Clusters are handed over.
+
+    The other Clusters then wait for it.
+    """
+    return not any(each.is_core and each.live for each in managers) and any(map(has_variable, clusters))
+
+
+def handover_of(
+    managers: Collection[ManagerProcess], clusters: Collection[Object], fence: Iterable[Object] | None
+) -> Handover:
     """Works out how the Clusters are divided. If the fence could not be read, each Cluster's marker is believed."""
-    upstream = upstream_controllers(managers)
-    return Handover(bool(upstream), fence_fault(fence, upstream) if upstream and fence is not None else "")
+    if not (upstream := upstream_controllers(managers)) and not is_upstream_away(managers, clusters):
+        return Handover()
+    return Handover(upstream_active=True, fence_fault="" if fence is None else fence_fault(fence, upstream))
 
 
-async def load_handover(client: Client, managers: Collection[ManagerProcess]) -> Handover:
-    try:
-        return handover_of(managers, await list_fence(client) if upstream_controllers(managers) else ())
-    except Forbidden:
-        return handover_of(managers, None)
+async def load_handover(client: Client, managers: Collection[ManagerProcess], clusters: Collection[Object]) -> Handover:
+    handover = handover_of(managers, clusters, None)
+    with suppress(Forbidden):
+        return handover_of(managers, clusters, await list_fence(client)) if handover.upstream_active else handover
+    return handover

@@ -109,7 +109,7 @@ async def survey(client: Client) -> Survey:
     unread += rollouts.notes
     processes = [ManagerProcess.of(each) for each in (*core, *await client.list(PODS, selector=CORE))]
     fence = await _if_readable(list_fence(client), unread)
-    handover = handover_of(processes, fence)
+    handover = handover_of(processes, clusters, fence)
     return Survey(
         core=processes,
         core_deployments=core,

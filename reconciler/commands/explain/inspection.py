@@ -33,7 +33,7 @@ async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gate
         raise UserError(f"{Ref.of(cluster)} has no spec.topology")
     await snapshot.load([CLUSTER_CLASS], [cls.namespace])
     managers = await list_managers(snapshot.client) or ()
-    handover = await load_handover(snapshot.client, managers)
+    handover = await load_handover(snapshot.client, managers, snapshot.all(CLUSTER))
     gates = handover.gates_for(cluster, gates_beside(managers, gates))
     rollouts = (await load_rollouts(snapshot.client, cls.namespace)).under(handover)
     undeleted = drop(cluster, ("metadata", "deletionTimestamp"))  # So that its objects are shown all the same.

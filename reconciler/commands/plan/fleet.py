@@ -46,7 +46,7 @@ async def plan_live(snapshot: Snapshot, files: FileSet, options: Options) -> Rep
     rollouts = await load_rollouts(snapshot.client, None if namespaces[1:] else namespaces[0])
     managers = await list_managers(snapshot.client)
     options = replace(options, gates=gates_beside(managers or (), options.gates))
-    rollouts = rollouts.under(await load_handover(snapshot.client, managers or ()))
+    rollouts = rollouts.under(await load_handover(snapshot.client, managers or (), snapshot.all(CLUSTER)))
     report = await _FleetPlan(snapshot, files, given, namespaces, rollouts, options).run()
     relies_on_us = report.schedules or any(effect.held for each in report.clusters for effect in each.effects)
     return replace(report, unconfirmed=[*report.unconfirmed, _WHO]) if managers is None and relies_on_us else report

@@ -149,7 +149,14 @@ def test_only_one_controller_can_write_whatever_happens(api, site, fleet, monkey
     assert is_refused(lambda: api.merge("Cluster", "prod1", {**synced, "metadata": {"labels": None}}))
     assert is_refused(lambda: api.merge("Cluster", "other1", {"metadata": {"labels": {keys.CONTROLLER: "topologist"}}}))
 
-    # `clusterctl upgrade` restores Cluster API's webhooks, and then brings a release that was not checked.
+    # `clusterctl upgrade` removes the core manager, restores its webhooks, and brings a release that was not checked.
+    api.delete("Deployment", CORE)
+    for name in "other2", "prod1":
+        Topology(api, name).edit(controlPlane={"replicas": 5})
+    Topology(api, "prod1").reconciled()
+    site.running.settle()
+    assert Topology(api, "other2").condition() is None
+    site.install_core()
     site.install_their_webhooks()
     assert "fault: Cluster API's webhooks refuse updates to Clusters" in site.doctor().out
     assert site.switch("to-topologist", *OURS).code == site.doctor().code == 0
