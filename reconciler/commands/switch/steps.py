@@ -36,7 +36,7 @@ class Step:
 async def take(
     client: Client, first: Survey, steps: Sequence[Step], timeout: float, say: Callable[[str], None]
 ) -> None:
-    known = set(diagnose(first).faults)
+    known, latest = set(diagnose(first).faults), None
     for number, step in enumerate(steps, 1):
 
         async def settled(found: Survey, step: Step = step) -> None:
@@ -50,8 +50,9 @@ async def take(
             say(f"{number}. {step.title}...")
         deadline = time.monotonic() + timeout
         try:
-            for action in (step.take, settled) if step.is_due else (settled,):
-                await _until_done(client, action, deadline, say)
+            if step.is_due:
+                await _until_done(client, step.take, latest, deadline, say)
+            latest = await _until_done(client, settled, None if step.is_due else latest, deadline, say)
         except UserError as error:
             error.add_note(
                 f"Stopped at step {number}. Run the same command again to go on, or the opposite one to go back."
@@ -60,19 +61,25 @@ async def take(
 
 
 async def _until_done(
-    client: Client, action: Callable[[Survey], Awaitable[None]], deadline: float, say: Callable[[str], None]
-) -> None:
+    client: Client,
+    action: Callable[[Survey], Awaitable[None]],
+    found: Survey | None,
+    deadline: float,
+    say: Callable[[str], None],
+) -> Survey:
+    """Tries the action, first on `found` if that is given. Returns the survey on which it succeeded."""
     pause, said = _FIRST_PAUSE, ""
     while True:
         try:
-            found = await survey(client)
+            found = found or await survey(client)
             if found.unread:
                 raise NotYet(found.unread[0])
-            return await action(found)
+            await action(found)
+            return found
         except Transient as error:
             if time.monotonic() > deadline:
                 raise UserError(f"--timeout ran out: {error}") from None
             if pause == _LONGEST_PAUSE and said != (said := str(error)):
                 say(f"   waiting: {error}")
         await asyncio.sleep(pause)
-        pause = min(pause * 2, _LONGEST_PAUSE)
+        found, pause = None, min(pause * 2, _LONGEST_PAUSE)

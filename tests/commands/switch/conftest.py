@@ -1,19 +1,19 @@
 """The `site` fixture: a management cluster at which `topologist switch` can begin, with four Clusters at rest.
 
 topologist's controller and webhooks are real. The core manager is an account, a Deployment, and webhooks that refuse
-an undefined variable as Cluster API's do. A thread plays cert-manager's injector and the Deployment controller.
+an undefined variable as Cluster API's do. cert-manager's injector and the Deployment controller act between steps.
 """
 
 import base64
-import contextlib
-import threading
 
 import pytest
 from aiohttp import web
 
 from api import keys
 from api.objects import dig, name_of
-from reconciler.sandbox.client import Api, ApiError
+from reconciler.commands.doctor.survey import survey
+from reconciler.commands.switch import steps
+from reconciler.sandbox.client import Api
 from reconciler.sources import fence
 from tests.support.background import Background
 from tests.support.fleet import QUICK
@@ -45,6 +45,7 @@ class Site:
         )
 
     def switch(self, *arguments):
+        self.play()
         return self._live("switch", *arguments, "--timeout=60s")
 
     def doctor(self):
@@ -84,14 +85,12 @@ class Site:
         kinds = fence.POLICIES.kind, fence.BINDINGS.kind
         return [(kind, name_of(each)) for kind in kinds for each in self.api.list(kind, selector=fence.LABEL)]
 
-    def play(self, stop):
-        while not stop.wait(0.2):
-            with contextlib.suppress(ApiError):  # A conflict, or an object that has just gone.
-                self._inject()
-                core = self.api.get("Deployment", CORE)
-                if dig(core, "status", "observedGeneration") != (generation := core["metadata"]["generation"]):
-                    counts = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas"), 1)
-                    self.api.status("Deployment", CORE, {"observedGeneration": generation, **counts})
+    def play(self):
+        self._inject()
+        core = self.api.find("Deployment", CORE)
+        if core and dig(core, "status", "observedGeneration") != (generation := core["metadata"]["generation"]):
+            counts = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas"), 1)
+            self.api.status("Deployment", CORE, {"observedGeneration": generation, **counts})
 
     def _inject(self):
         for configuration in filter(None, (self.api.find(kind, "topologist") for kind in CONFIGURATIONS)):
@@ -111,9 +110,9 @@ class Site:
 
 
 @pytest.fixture
-def site(server, api, live, user, hooks, fleet, controller, stack):
+def site(server, api, live, user, hooks, fleet, controller, stack, monkeypatch):
     upstream = stack.enter_context(Background(refuse_undefined_variables, server.authority))
-    site, stop = Site(server, api, live, user, hooks, upstream.url), threading.Event()
+    site = Site(server, api, live, user, hooks, upstream.url)
     stack.callback(site.remove_what_switch_made)
     # Cluster API would build the same objects, so topologist builds them before the gate goes on.
     site.install_core(GATE_OFF)
@@ -126,8 +125,10 @@ def site(server, api, live, user, hooks, fleet, controller, stack):
     site.install_core()
     site.install_their_webhooks()
     eventually(lambda: site.running.metric("topologist_upstream_active") == 1)
-    thread = threading.Thread(target=site.play, args=[stop])
-    thread.start()
-    yield site
-    stop.set()
-    thread.join()
+
+    async def survey_after_play(client):
+        site.play()
+        return await survey(client)
+
+    monkeypatch.setattr(steps, "survey", survey_after_play)
+    return site

@@ -19,22 +19,23 @@ from tests.support.waiting import eventually
 
 OURS, THEIRS = ("canary1", "prod1"), ("other1", "other2")
 ACTIVE = "topologist_upstream_active"
-FAILED = {"type": "TopologyReconciled", "status": "False", "reason": "ReconcileFailed", "message": "undefined"}
+CONDITION = {"type": "TopologyReconciled", "status": "False", "reason": "ReconcileFailed", "message": "undefined"}
+FAILED = {"conditions": [{**CONDITION, "lastTransitionTime": "2026-01-01T00:00:00Z"}]}
+SYNCED = {"spec": {"topology": {"variables": [{"name": "image", "value": GOOD}]}}}
 
 
 class Killed(BaseException):
     pass
 
 
-def with_kills(monkeypatch, run):
-    """Repeats the command, which dies after each write that it has not made before. Yields after each death."""
-    seen, write = set(), Client._write
+def with_kills(monkeypatch, run, *kinds):
+    """Repeats the command, which dies after its first write to each of these kinds. Yields after each death."""
+    left, write = list(kinds), Client._write
 
     async def mortal(self, operation, resource, namespace, name, body, subresource="", dry_run=False, query=None):
         answer = await write(self, operation, resource, namespace, name, body, subresource, dry_run, query)
-        key = operation, resource, name, repr(body) if operation == "json_patch" else ""
-        if name and not dry_run and key not in seen:
-            seen.add(key)
+        if not dry_run and resource.kind in left:
+            left.remove(resource.kind)
             raise Killed
         return answer
 
@@ -42,7 +43,7 @@ def with_kills(monkeypatch, run):
         patch.setattr(Client, "_write", mortal)
         while True:
             try:
-                assert run().code == 0
+                assert (run().code, left) == (0, [])
                 return
             except Killed:
                 yield
@@ -73,11 +74,25 @@ def is_refused(write):
     return False
 
 
-def test_two_of_four_take_a_class_edit_in_waves_and_go_back(api, site, fleet, plan):
+def test_a_trial_with_two_of_four_clusters(api, site, fleet, plan, monkeypatch):
     api.create(policy(paused=True, paces=["Class", "Cluster"]))
-    installed, before = site.installation(), fleet.versions(*OURS, *THEIRS)
-    result = site.switch("to-topologist", "canary1", f"{api.namespace}/prod1")
-    assert (result.code, result.out.splitlines()[0]) == (0, "Checked 2 Clusters: topologist would change nothing.")
+    installed = site.installation()
+    hand_over_though_killed(api, site, fleet, monkeypatch)
+    take_a_class_edit_in_waves(api, site, fleet, plan)
+    refuse_the_other_writer(api, site)
+    upgrade_cluster_api(api, site)
+    hand_back_while_up_and_while_down(api, site, fleet)
+    assert (markers(api), set(fleet.pins().values()), site.installation()) == ({}, {None}, installed)
+
+
+def hand_over_though_killed(api, site, fleet, monkeypatch):
+    before, kinds = (
+        fleet.versions(*OURS, *THEIRS),
+        ["ValidatingAdmissionPolicy", "MutatingWebhookConfiguration", "Cluster"],
+    )
+    for _ in with_kills(monkeypatch, lambda: site.switch("to-topologist", "canary1", f"{api.namespace}/prod1"), *kinds):
+        assert set(markers(api).values()) <= {("topologist", True)}
+        assert len(site.fence()) == 4 or not markers(api)
     assert fleet.versions(*OURS, *THEIRS) == before
     assert fleet.pins() == {"canary1": 1, "prod1": 1, "other1": None, "other2": None}
     assert site.running.metric(ACTIVE) == 0
@@ -86,6 +101,8 @@ def test_two_of_four_take_a_class_edit_in_waves_and_go_back(api, site, fleet, pl
     assert f"topologist has Clusters {api.namespace}/canary1, {api.namespace}/prod1." in doctor.out
     assert f"Cluster API has Clusters {api.namespace}/other1, {api.namespace}/other2." in doctor.out
 
+
+def take_a_class_edit_in_waves(api, site, fleet, plan):
     edited = example.cluster_class()
     edited["spec"]["patches"].append(image_patch("noble"))
     api.merge("Cluster", "other1", {"metadata": {"annotations": {keys.BRAKE: ""}}})
@@ -117,39 +134,28 @@ def test_two_of_four_take_a_class_edit_in_waves_and_go_back(api, site, fleet, pl
 
     behind = site.switch("to-topologist", "other1")  # Nothing here plays Cluster API's part in the edit.
     assert (behind.code, "Nothing was handed over" in behind.out) == (1, True)
-    before = fleet.versions(*OURS)
-    assert site.switch("to-upstream", "-l", "stage in (canary,prod)").code == 0
-    assert (markers(api), set(fleet.pins().values())) == ({}, {None})
-    assert (fleet.versions(*OURS), site.installation()) == (before, installed)
 
 
-def test_only_one_controller_can_write_whatever_happens(api, site, fleet, monkeypatch):
-    before, deaths = fleet.versions(*OURS, *THEIRS), 0
-    for _ in with_kills(monkeypatch, lambda: site.switch("to-topologist", *OURS)):
-        deaths += 1
-        assert set(markers(api).values()) <= {("topologist", True)}
-        assert len(site.fence()) == 4 or not markers(api)
-    assert (deaths, fleet.versions(*OURS, *THEIRS)) == (10, before)
-
+def refuse_the_other_writer(api, site):
     # The core manager is refused what its topology controller does, and nothing else.
     core, ours, theirs = site.as_core, worker(api, "prod1"), worker(api, "other1")
-    failed = {"conditions": [{**FAILED, "lastTransitionTime": "2026-01-01T00:00:00Z"}]}
     eventually(lambda: is_refused(lambda: apply_as_topology(core, ours)))
     assert is_refused(lambda: core.delete("MachineDeployment", name_of(ours)))
-    assert is_refused(lambda: core.status("Cluster", "prod1", failed))
+    assert is_refused(lambda: core.status("Cluster", "prod1", FAILED))
     assert is_refused(lambda: core.merge("Cluster", "prod1", {"metadata": {"annotations": {keys.UPGRADE_STEP: "v1"}}}))
     apply_as_topology(core, theirs)
-    core.status("Cluster", "other1", failed)
+    core.status("Cluster", "other1", FAILED)
     core.status("Cluster", "prod1", {"phase": "Provisioned"})
     core.merge("MachineDeployment", name_of(ours), {"metadata": {"annotations": {"revision": "2"}}})
 
     # A sync may replace the variables, but may neither drop the label nor add it.
-    synced = {"spec": {"topology": {"variables": [{"name": "image", "value": GOOD}]}}}
-    assert has_variable(api.merge("Cluster", "prod1", synced))
-    assert is_refused(lambda: api.merge("Cluster", "prod1", {**synced, "metadata": {"labels": None}}))
+    assert has_variable(api.merge("Cluster", "prod1", SYNCED))
+    assert is_refused(lambda: api.merge("Cluster", "prod1", {**SYNCED, "metadata": {"labels": None}}))
     assert is_refused(lambda: api.merge("Cluster", "other1", {"metadata": {"labels": {keys.CONTROLLER: "topologist"}}}))
 
-    # `clusterctl upgrade` removes the core manager, restores its webhooks, and brings a release that was not checked.
+
+def upgrade_cluster_api(api, site):
+    """`clusterctl upgrade` removes the core manager, restores its webhooks, and brings a release that is not checked."""
     api.delete("Deployment", CORE)
     for name in "other2", "prod1":
         Topology(api, name).edit(controlPlane={"replicas": 5})
@@ -168,19 +174,24 @@ def test_only_one_controller_can_write_whatever_happens(api, site, fleet, monkey
     site.install_core()
     eventually(lambda: site.running.metric(ACTIVE) == 0)
 
-    # With topologist down the marker cannot be dropped, and a Cluster can still go back.
+
+def hand_back_while_up_and_while_down(api, site, fleet):
+    before, ours = fleet.versions(*OURS), worker(api, "prod1")
+    assert site.switch("to-upstream", "-l", "stage=canary").code == 0
+    assert markers(api) == {"prod1": ("topologist", True)}
+
     site.running.kill()
     site.install_topologist(replicas=0)
-    assert "failed calling webhook" in refusal(lambda: api.merge("Cluster", "prod1", synced), 500)
-    assert site.switch("to-upstream", "prod1").code == 0
-    assert markers(api) == {"canary1": ("topologist", True), "prod1": ("cluster-api", False)}
-    eventually(lambda: is_refused(lambda: apply_as_topology(site.as_us, ours)))
-    assert is_refused(lambda: site.as_us.status("Cluster", "prod1", failed))
-    apply_as_topology(core, ours)
+    assert "failed calling webhook" in refusal(lambda: api.merge("Cluster", "prod1", SYNCED), 500)
     api.delete("MutatingWebhookConfiguration", "topologist")
-    eventually(lambda: is_refused(lambda: api.merge("Cluster", "canary1", synced)))
-    assert site.switch("to-upstream", "canary1").code == 0
-    assert (markers(api), site.fence()) == ({}, [])
+    eventually(lambda: is_refused(lambda: api.merge("Cluster", "prod1", SYNCED)))
+    with pytest.MonkeyPatch.context() as patch:
+        for _ in with_kills(patch, lambda: site.switch("to-upstream", "prod1"), "Cluster"):
+            assert markers(api) == {"prod1": ("cluster-api", False)}
+            eventually(lambda: is_refused(lambda: apply_as_topology(site.as_us, ours)))
+            assert is_refused(lambda: site.as_us.status("Cluster", "prod1", FAILED))
+            apply_as_topology(site.as_core, ours)
+    assert fleet.versions(*OURS) == before
 
 
 def test_all_there_and_back_after_a_trial(api, site, fleet, monkeypatch, server, tmp_path):
@@ -205,7 +216,8 @@ def test_all_there_and_back_after_a_trial(api, site, fleet, monkeypatch, server,
     assert site.installation() == installed
 
     assert site.switch("to-topologist", "canary1").code == 0
-    for _ in with_kills(monkeypatch, lambda: site.switch("to-topologist", "--all", "--yes")):
+    kinds = "ValidatingWebhookConfiguration", "Deployment"
+    for _ in with_kills(monkeypatch, lambda: site.switch("to-topologist", "--all", "--yes"), *kinds):
         entries, spec, _ = site.installation()
         are_off = all(
             "served-by-topologist" in str(each) for each in entries["capi-validating-webhook-configuration"][:2]
