@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from api import rollout
@@ -73,9 +73,9 @@ class Rollouts:
         """Returns the same policies and revisions, with the Clusters divided otherwise."""
         return Rollouts(self._policies, self._revisions, self.notes, handover=handover, now=self._now)
 
-    def with_policies(self, policies: Iterable[Object]) -> "Rollouts":
-        """Returns the rollouts as they will be once these policies are applied."""
-        merged = {Ref.of(each): each for each in self._policies}
+    def with_policies(self, policies: Iterable[Object], pruned: Container[Ref] = ()) -> "Rollouts":
+        """Returns the rollouts as they will be once these policies are applied, and the `pruned` ones deleted."""
+        merged = {Ref.of(each): each for each in self._policies if Ref.of(each) not in pruned}
         for each in policies:
             stored = merged.get(Ref.of(each), {})
             paused = {"paused": dig(stored, "spec", "paused")}  # `rollout pause` sets it, and an apply leaves it.
