@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from reconciler.commands.doctor.diagnosis import Diagnosis, Step, diagnose
 from reconciler.commands.doctor.survey import survey
 from reconciler.commands.flags import DEFAULT_TARGET, Target
+from reconciler.commands.screen import counted
 from reconciler.commands.terminal import printable
 from reconciler.core.handover import InCharge
-from reconciler.core.validation.class_updates import clusters_named
+from reconciler.core.rollout.pins import key_of
 from reconciler.kube import config
 from reconciler.kube.client import Client
 
@@ -32,7 +33,11 @@ async def doctor(*, target: Target = DEFAULT_TARGET) -> int:
 
 
 def who_has_which(diagnosis: Diagnosis) -> list[str]:
-    return [f"{_HAS[who]} {clusters_named(had)}." for who, had in diagnosis.clusters.items() if had]
+    """Names every Cluster, unless one controller has them all."""
+    had = {_HAS[who]: sorted(map(key_of, clusters)) for who, clusters in diagnosis.clusters.items() if clusters}
+    if len(had) == 1:
+        return [f"{has} {'all ' if names[1:] else ''}{counted(len(names), 'Cluster')}." for has, names in had.items()]
+    return [f"{has} {counted(len(names), 'Cluster')}: {', '.join(names)}." for has, names in had.items()]
 
 
 def _paragraphs(diagnosis: Diagnosis) -> Iterator[list[str]]:

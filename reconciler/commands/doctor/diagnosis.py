@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
-from api import keys, rollout
+from api import keys
 from api.objects import Object, Ref, dig, labels_of
 from api.selector import parse_selector
 from reconciler.commands.doctor.survey import CLUSTER_WEBHOOKS, WEBHOOKS, Controller, Survey
@@ -247,8 +247,8 @@ def _held_changes(found: Survey) -> Iterator[str]:
 def _ignored_pins(found: Survey) -> Iterator[str]:
     if pinned := found.old_pins:
         yield (
-            f"Cluster API's controller ignores the pin of {_clusters(pinned)}, and topologist would go back to it: "
-            f"if the class has changed since, delete its RolloutPolicy and annotation {rollout.PIN} before step 4"
+            f"Cluster API's controller ignores the pin of {_clusters(pinned)}, or the one that a policy would give, and "
+            'topologist would go back to it: `topologist switch` checks that; by hand, see "Old pins" before step 4'
         )
 
 

@@ -25,7 +25,7 @@ def as_commits(found: Survey, to: InCharge, *, for_all: bool, is_last: bool) -> 
         else:
             added = [("add this beside topologist", each) for each in (*installation.wanted_fence(found), *hooks)]
             commits = [[*added], [*_core(found, SKIPS_OURS, gate=True)]]
-            last = f"{_LAST}, and marks the Clusters. Their files in Git do not change."
+            last = f"{_LAST}, and marks the Clusters."
     elif for_all:
         gate = list(_core(found, TURNED_OFF, gate=True)) if installation.to_flip(found, on=True) else []
         commits = [[*gate], [*_core(found, None, gate=True)], [("remove topologist's webhooks, and any fence", None)]]

@@ -8,6 +8,7 @@ from api.objects import Ref, is_deleting, labels_of
 from api.selector import parse_selector
 from reconciler.commands.doctor.diagnosis import Step, controller_faults, diagnose, orphans
 from reconciler.commands.doctor.survey import Survey, may_watch
+from reconciler.commands.flags import qualified
 from reconciler.core.handover import InCharge, is_marked
 from reconciler.core.validation.class_updates import clusters_named
 from reconciler.kube.client import Client
@@ -26,8 +27,8 @@ def choose(found: Survey, names: Sequence[str], selector: str | None, namespace:
     """Returns the Clusters with these names or labels. A namespace of None stands for all."""
     known = {Ref.of(each): each for each in found.clusters}
     if selector is None:
-        parts = (name.rpartition("/") for name in names)
-        chosen = {Ref(keys.GROUP, "Cluster", home or namespace or "", name) for home, _, name in parts}
+        parts = (qualified(name, namespace) for name in names)
+        chosen = {Ref(keys.GROUP, "Cluster", home or "", name) for home, name in parts}
         if missing := sorted(chosen - known.keys()):
             raise UserError(f"{missing[0]} does not exist, or has no spec.topology")
         return chosen

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from api.errors import Transient, UserError
 from api.objects import Object, Ref
+from reconciler.commands.masking import Masking
 from reconciler.commands.plan.effects import Narrator
 from reconciler.commands.plan.inputs import gates_of
 from reconciler.commands.plan.report import ClusterReport, Report
@@ -110,7 +111,7 @@ async def _report(subject: Subject, snapshot: Snapshot, gates: Gates, dry_runs: 
     result = await drive(simulate(subject, snapshot, gates_of(gates, subject)), dry_runs.answerer(subject.cluster))
     if isinstance(result.error, Transient):
         raise result.error
-    report = Narrator(show_values=False, files=FileSet([])).report(result)
+    report = Narrator(Masking(), FileSet([])).report(result)
     return replace(report, effects=(*report.effects, *report.pending), pending=())
 
 

@@ -98,8 +98,8 @@ def hand_over_though_killed(api, site, fleet, monkeypatch):
     assert site.running.metric(ACTIVE) == 0
     doctor = site.doctor()
     assert doctor.code == 0, doctor.out
-    assert f"topologist has Clusters {api.namespace}/canary1, {api.namespace}/prod1." in doctor.out
-    assert f"Cluster API has Clusters {api.namespace}/other1, {api.namespace}/other2." in doctor.out
+    assert f"topologist has 2 Clusters: {api.namespace}/canary1, {api.namespace}/prod1." in doctor.out
+    assert f"Cluster API has 2 Clusters: {api.namespace}/other1, {api.namespace}/other2." in doctor.out
 
 
 def take_a_class_edit_in_waves(api, site, fleet, plan):
@@ -155,7 +155,7 @@ def refuse_the_other_writer(api, site):
 
 
 def upgrade_cluster_api(api, site):
-    """`clusterctl upgrade` removes the core manager, restores its webhooks, and brings a release that is not checked."""
+    """`clusterctl upgrade` removes the core manager, restores its webhooks, and brings another release."""
     api.delete("Deployment", CORE)
     for name in "other2", "prod1":
         Topology(api, name).edit(controlPlane={"replicas": 5})
