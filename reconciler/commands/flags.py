@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, Token
 
@@ -11,6 +11,9 @@ from api.errors import UserError
 from api.objects import Ref
 from reconciler.commands.terminal import print_warning
 from reconciler.core.gates import Gates
+
+if TYPE_CHECKING:
+    from cyclopts.completion import CompletionContext
 
 Files = Annotated[
     tuple[str, ...],
@@ -60,7 +63,7 @@ def _seconds(_: object, tokens: Sequence[Token]) -> float:
     return float(parse_duration(tokens[-1].value))
 
 
-Duration = Annotated[float, Parameter(converter=_seconds, show_default=False)]
+Duration = Annotated[float, Parameter(converter=_seconds, metavar="DURATION", show_default=False)]
 
 
 def _gates(_: object, tokens: Sequence[Token]) -> Gates:
@@ -78,6 +81,15 @@ FeatureGates = Annotated[
     ),
 ]
 NO_GATES = Gates()
+
+
+def _cluster_names(context: "CompletionContext") -> list[str]:
+    from reconciler.commands.completion import cluster_names  # Imported late, as it loads the API client.
+
+    return cluster_names(context)
+
+
+ClusterName = Annotated[str, Parameter(completer=_cluster_names)]
 
 
 @Parameter(name="*", group="Cluster")

@@ -19,7 +19,7 @@ def command(capsys):
         capsys.readouterr()
         code = app(list(map(str, arguments)), result_action="return_value", exit_on_error=False)
         out, run.err = capsys.readouterr()
-        return Result(code or 0, out)
+        return Result(code or 0, out, run.err)
 
     return run
 

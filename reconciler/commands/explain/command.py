@@ -15,6 +15,7 @@ from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
 from reconciler.commands.flags import (
     DEFAULT_TARGET,
     NO_GATES,
+    ClusterName,
     FeatureGates,
     Kustomize,
     Substitute,
@@ -30,7 +31,7 @@ from reconciler.sources.files.fileset import FileSet
 
 
 def explain(
-    cluster: str,
+    cluster: ClusterName,
     role: str | None = None,
     field: str | None = None,
     /,
