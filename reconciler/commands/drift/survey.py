@@ -24,9 +24,9 @@ from reconciler.core.plan.impact.rules import Rules
 from reconciler.core.plan.repair import needs_repair
 from reconciler.core.questions import drive
 from reconciler.core.roles import DEPLOYMENT, LIST_FIELDS, POOL, Role
-from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate.simulation import Subject
 from reconciler.sources.caches import CHILD_KINDS, CLUSTER_CLASS, Kind
+from reconciler.sources.fence import load_handover
 from reconciler.sources.managers import gates_beside, list_managers
 from reconciler.sources.rollouts import load_rollouts
 from reconciler.sources.snapshot import MACHINE, Classes, Snapshot
@@ -113,8 +113,9 @@ class Survey:
         """Returns each Cluster with the class or the revision that the controller in charge reconciles it from."""
         snapshot, homes = self.snapshot, {cls.namespace for cls in map(class_of, clusters) if cls}
         home = homes.pop() if len(homes) == 1 else None
-        gates = gates_beside(await list_managers(snapshot.client) or (), gates)
-        rollouts = Rollouts(binding=False) if gates.upstream else await load_rollouts(snapshot.client, home)
+        managers = await list_managers(snapshot.client) or ()
+        gates, handover = gates_beside(managers, gates), await load_handover(snapshot.client, managers, clusters)
+        rollouts = (await load_rollouts(snapshot.client, home)).under(handover)
         await snapshot.load([CLUSTER_CLASS], [home])
         classes = Classes(snapshot, snapshot, everywhere=home is None)
         subjects = [await classes.subject(each, rollouts) for each in clusters]

@@ -20,6 +20,7 @@ from reconciler.commands.status.fleet import FleetReader
 from reconciler.commands.status.inventory import Entry, entries_of
 from reconciler.commands.status.states import State
 from reconciler.commands.status.watching import WatchingClient
+from reconciler.core.handover import InCharge
 from reconciler.core.plan.conditions import find
 from reconciler.kube import config
 from reconciler.kube.client import Client
@@ -27,6 +28,7 @@ from reconciler.kube.client import Client
 Format: TypeAlias = Literal["wide", "json", "yaml", "name"]
 _UNDECIDED = 2
 _CLUSTERS_NAMED = 5
+_CONTROLLERS = InCharge.TOPOLOGIST, InCharge.CLUSTER_API
 
 
 async def status(
@@ -116,7 +118,9 @@ def _summary(view: _View, place: str) -> str:
         total = f"{len(view.matching):,} of {total} {'matches' if len(view.matching) == 1 else 'match'}"
     by_state = ", ".join(f"{count:,} {state}" for state, count in view.counts.items())
     unknown = f" For {len(view.undecided):,} more it is unknown." if view.undecided else ""
-    return f"{total}{': ' if by_state else ''}{by_state}.{unknown}"
+    ours, theirs = ([each for each in view.matching if each.controller == who] for who in _CONTROLLERS)
+    divided = f" topologist has {_named(ours)}; Cluster API has {_named(theirs)}." if ours and theirs else ""
+    return f"{total}{': ' if by_state else ''}{by_state}.{unknown}{divided}"
 
 
 class _Printer:

@@ -10,17 +10,16 @@ from api.objects import Object, Ref, dig
 from reconciler.core import references
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.desired.variables import TOPOLOGY
-from reconciler.core.gates import Gates
 from reconciler.core.identity import cluster_of
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, LIST_FIELDS, POOL
 from reconciler.core.rollout.overview import Rollouts
-from reconciler.core.rollout.pins import pin_of
 from reconciler.core.rollout.stored_defaults import schemas_of
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import discover
 from reconciler.kube.errors import Forbidden, NotFound
 from reconciler.kube.resource import Resource
-from reconciler.sources.managers import gates_beside, list_managers
+from reconciler.sources.fence import load_handover
+from reconciler.sources.managers import list_managers
 from reconciler.sources.rollouts import load_rollouts
 
 _CLASSES = Resource(keys.API_VERSION, "ClusterClass", "clusterclasses")
@@ -30,6 +29,7 @@ _CLASSES = Resource(keys.API_VERSION, "ClusterClass", "clusterclasses")
 class Fleet:
     clusters: Sequence[Object]
     rollouts: Rollouts
+    knows_controllers: bool = False
     # The rest is read only for the inventory.
     schemas: dict[Ref, dict[str, Object]] = field(default_factory=dict)  # Of each class's variables.
     planes: dict[Ref, Object] = field(default_factory=dict)
@@ -63,10 +63,10 @@ class FleetReader:
         # A Cluster's class, and so its policy, may be in another namespace.
         homes = {cls.namespace for cls in map(class_of, clusters) if cls}
         home = min(homes) if len(homes) == 1 else None
-        fleet = Fleet(clusters, await load_rollouts(self._client, home))
-        is_paced = any(pin_of(each) or fleet.rollouts.policy_of(each) for each in clusters)
-        if is_paced and gates_beside(await list_managers(self._client) or (), Gates()).upstream:
-            fleet.rollouts = Rollouts(binding=False)  # Upstream's controller knows neither pins nor policies.
+        managers = await list_managers(self._client)
+        handover = await load_handover(self._client, managers or (), clusters)
+        rollouts = (await load_rollouts(self._client, home)).under(handover)
+        fleet = Fleet(clusters, rollouts, knows_controllers=managers is not None or handover.upstream_active)
         if self._in_detail:
             await self._read_details(fleet, home)
         return fleet

@@ -12,6 +12,7 @@ from reconciler.commands.status.states import Row, State
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.desired.upgrade_state import WORKER_VERSION, reported_versions
 from reconciler.core.desired.variables import TOPOLOGY
+from reconciler.core.handover import InCharge
 from reconciler.core.plan.conditions import find
 from reconciler.core.rollout.calendar import format_time
 from reconciler.core.rollout.index import RevisionIndex
@@ -40,7 +41,14 @@ class Entry:
         return cls
 
     @cached_property
+    def controller(self) -> str:
+        return self.fleet.rollouts.handover.who_has(self.cluster) if self.fleet.knows_controllers else UNKNOWN
+
+    @cached_property
     def row(self) -> Row:
+        if self.controller == InCharge.NOBODY:
+            cause = f"neither controller reconciles it, as {self.fleet.rollouts.handover.why_nobody()}"
+            return Row(self.ref, State.FAILING, cause, since=None)
         return states.row_in_rollout(self.cluster, self.fleet.rollouts.waits_for(self.cluster))
 
     @property
@@ -97,6 +105,8 @@ class Entry:
 
     @property
     def wave(self) -> str | None:
+        if not self.fleet.rollouts.handover.is_ours(self.cluster):
+            return None
         try:
             policy = self._index.policy_for(self.cls)
         except UserError:
@@ -128,6 +138,7 @@ class Entry:
             "name": self.ref.name,
             "labels": dict(labels_of(self.cluster)),
             "class": {"namespace": self.cls.namespace, "name": self.cls.name},
+            "controller": self.controller,
             "revision": self.revision and {"name": self.revision, "number": self.revision_number},
             "wave": self.wave,
             "version": self.version,

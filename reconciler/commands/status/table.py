@@ -46,6 +46,7 @@ _CELLS: Mapping[str, Callable[[Entry], object]] = {
     "UP-TO-DATE": lambda each: "{}/{}".format(*each.machines) if each.machines else UNKNOWN,
     "AVAILABLE": lambda each: each.available,
     "WAVE": lambda each: each.wave,
+    "CONTROLLER": lambda each: each.controller,
     "STATE": lambda each: each.row.state,
     "BEHIND": lambda each: UNKNOWN if each.behind is None else "; ".join(each.behind),
     "AGE": lambda each: age(each.row.since, datetime.now(UTC)),
@@ -53,7 +54,7 @@ _CELLS: Mapping[str, Callable[[Entry], object]] = {
 }
 BRIEF = ("NAME", "STATE", "AGE", "CAUSE")
 INVENTORY = ("NAME", "CLASS", "REVISION", "VERSION", "UP-TO-DATE", "AVAILABLE", "WAVE", "STATE")
-WIDE = (*INVENTORY, "BEHIND", "AGE", "CAUSE")
+WIDE = (*INVENTORY, "CONTROLLER", "BEHIND", "AGE", "CAUSE")
 
 
 class Table:

@@ -48,6 +48,11 @@ class Site:
         self.play()
         return self._live("switch", *arguments, "--timeout=60s")
 
+    def status(self):
+        """By Cluster, its controller, wave and state."""
+        items = self._live("status", "--all", "-o", "json").json["items"]
+        return {each["name"]: (each["controller"], each["wave"], each["state"]) for each in items}
+
     def doctor(self):
         return self._live("doctor")
 

@@ -96,6 +96,8 @@ def hand_over_though_killed(api, site, fleet, monkeypatch):
     assert fleet.versions(*OURS, *THEIRS) == before
     assert fleet.pins() == {"canary1": 1, "prod1": 1, "other1": None, "other2": None}
     assert site.running.metric(ACTIVE) == 0
+    status = site.status()
+    assert (status["canary1"][:2], status["other1"]) == (("topologist", "canary"), ("cluster-api", None, "reconciled"))
     doctor = site.doctor()
     assert doctor.code == 0, doctor.out
     assert f"topologist has 2 Clusters: {api.namespace}/canary1, {api.namespace}/prod1." in doctor.out
@@ -168,6 +170,7 @@ def upgrade_cluster_api(api, site):
     assert site.switch("to-topologist", *OURS).code == site.doctor().code == 0
     site.install_core(tag="v1.14.1")
     eventually(lambda: site.running.metric(ACTIVE) == 1)
+    assert site.status()["prod1"] == ("nobody", None, "failing")
     assert "fault: neither controller reconciles Clusters" in site.doctor().out
     with pytest.raises(UserError, match=r"runs v1\.14\.1, and a hand-over by Cluster has been checked only against"):
         site.switch("to-topologist", "other1")
