@@ -42,7 +42,7 @@ class Entry:
 
     @cached_property
     def controller(self) -> str:
-        return self.fleet.rollouts.handover.who_has(self.cluster) if self.fleet.knows_controllers else UNKNOWN
+        return self.fleet.rollouts.handover.who_has(self.cluster).value if self.fleet.knows_controllers else UNKNOWN
 
     @cached_property
     def row(self) -> Row:
