@@ -83,7 +83,7 @@ class StraySweeper(Component):
             resources = {each.resource for each in self._informers() if each.namespace in (None, key.namespace)}
             live = [obj for resource in resources for obj in await self._client.list(resource, key.namespace)]
             cluster = await self._caches.read(*CLUSTER, *key)
-            if not _is_settled(cluster):
+            if not cluster or not _is_settled(cluster) or not self._writer.handover.is_ours(cluster):
                 return
             strays = find_strays(cluster, [obj for obj in live if cluster_of(obj) == key.name])
             refs = set(map(Ref.of, strays))

@@ -69,6 +69,7 @@ class ClusterReport:
     fails_already: str = ""
     not_evaluated: str = ""
     strays: tuple[Ref, ...] = ()
+    controller: str = ""  # Who has the Cluster. Files do not say.
     labels: Mapping[str, str] = field(default_factory=dict)
     fault_place: str = ""  # What the cause of its failure begins with, if the fault is in the Cluster's own file.
 

@@ -51,7 +51,7 @@ def new_manager(
         extensions = ExtensionAnswers(Registry(client, caches, tasks.spawn), caller)
     servers = Servers(client, caches, extensions)
 
-    store = Store(caches, tasks.spawn, settings)
+    store = Store(caches, writer, tasks.spawn, settings)
     classes = ClassReconciler(caches, writer, servers, settings)
     blueprints = Blueprints(caches, classes, store, observes=settings.observe)
     histories = HistoryStore(client, caches, tasks.spawn, settings)

@@ -171,7 +171,11 @@ class RolloutReconciler(Reconciler[Ref]):
     async def _clusters(self, policy: Policy) -> dict[str, Object]:
         def cached() -> dict[str, Object]:
             every = (cluster for cls in policy.classes for cluster in self._caches.clusters_of(cls))
-            return {key_of(cluster): cluster for cluster in every if not is_deleting(cluster)}
+            return {
+                key_of(cluster): cluster
+                for cluster in filter(self._writer.handover.is_ours, every)
+                if not is_deleting(cluster)
+            }
 
         for name, cluster in cached().items():
             if name in policy.ledger and (pin := pin_of(cluster)) and pin.recorded != policy.ledger[name]:
