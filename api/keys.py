@@ -15,6 +15,7 @@ CONTROL_PLANE = "cluster.x-k8s.io/control-plane"
 MACHINE_SET_DEPLOYMENT = "cluster.x-k8s.io/deployment-name"
 MACHINE_SET = "cluster.x-k8s.io/set-name"
 WATCH_FILTER = "cluster.x-k8s.io/watch-filter"
+CONTROLLER = "topologist.dev/controller"  # Also the name of a variable: see core/handover.py.
 
 # Annotations
 CLONED_FROM_NAME = "cluster.x-k8s.io/cloned-from-name"
@@ -34,6 +35,7 @@ BEFORE_UPGRADE_PREFIX = "before-upgrade.hook.cluster.cluster.x-k8s.io"
 REMEDIATE = "cluster.x-k8s.io/remediate-machine"
 SKIP_REMEDIATION = "cluster.x-k8s.io/skip-remediation"
 CERTIFICATES_EXPIRY = "machine.cluster.x-k8s.io/certificates-expiry"
+REPLICAS_MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
 AUTOSCALER_MIN = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size"
 AUTOSCALER_MAX = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size"
 
@@ -41,6 +43,7 @@ AUTOSCALER_MAX = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size"
 OWN_PREFIX = "topologist.dev/"
 IDENTITY = "topologist.dev/identity"
 BRAKE = "topologist.dev/brake"
+SAFE_TO_SHOW = "topologist.dev/safe-to-show"  # In the x-metadata of a variable's schema.
 COPIED_FROM = "topologist.dev/copied-from"
 
 # The finalizer that keeps each kind until its templates are cleaned up

@@ -1,22 +1,21 @@
 """Gathers what `explain` shows from a management cluster."""
 
 from api.errors import Transient, UserError
-from api.objects import Object, Ref, drop, is_deleting, name_of
+from api.objects import Object, Ref, drop, is_deleting
 from reconciler.commands.explain.explanation import Explanation
 from reconciler.commands.plan.inputs import gates_of
 from reconciler.commands.status import states
-from reconciler.core import references
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.gates import Gates
-from reconciler.core.identity import whose
+from reconciler.core.handover import InCharge
+from reconciler.core.members import by_role
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.steps import Plan
 from reconciler.core.questions import drive
-from reconciler.core.roles import CONTROL_PLANE, CONTROL_PLANE_MACHINES, Role
-from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate.simulation import simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
 from reconciler.sources.dryruns import DryRuns
+from reconciler.sources.fence import load_handover
 from reconciler.sources.managers import gates_beside, list_managers
 from reconciler.sources.rollouts import load_rollouts
 from reconciler.sources.snapshot import Classes, Snapshot
@@ -31,8 +30,10 @@ async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gate
     if not (cls := class_of(cluster)):
         raise UserError(f"{Ref.of(cluster)} has no spec.topology")
     await snapshot.load([CLUSTER_CLASS], [cls.namespace])
-    gates = gates_beside(await list_managers(snapshot.client) or (), gates)
-    rollouts = Rollouts(binding=False) if gates.upstream else await load_rollouts(snapshot.client, cls.namespace)
+    managers = await list_managers(snapshot.client) or ()
+    handover = await load_handover(snapshot.client, managers, snapshot.all(CLUSTER))
+    gates = handover.gates_for(cluster, gates_beside(managers, gates))
+    rollouts = (await load_rollouts(snapshot.client, cls.namespace)).under(handover)
     undeleted = drop(cluster, ("metadata", "deletionTimestamp"))  # So that its objects are shown all the same.
     subject = await Classes(snapshot, snapshot, everywhere=False).subject(undeleted, rollouts)
     blueprint = subject.blueprint if isinstance(subject.blueprint, Blueprint) else None
@@ -42,10 +43,12 @@ async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gate
     if isinstance(result.error, Transient):
         raise result.error
     error, plans = str(result.error or ""), result.replay.plans
-    plan = plans[0] if plans else Plan(outcomes.failed(error), observed=_by_reference(cluster, members))
+    plan = plans[0] if plans else Plan(outcomes.failed(error), observed=by_role(cluster, members))
     strays = snapshot.strays(namespace, name, members) if blueprint else []
     rollout = rollouts.waits_for(cluster, snapshot.all(CLUSTER))
     waits = [*_waits_for(cluster, error), *([f"rollout: {rollout}"] if rollout else [])]
+    if handover.who_has(cluster) is InCharge.NOBODY:
+        waits.append(f"neither controller reconciles it, as {handover.why_nobody()}")
     return Explanation(cluster, plan, blueprint, error, waits, strays)
 
 
@@ -53,19 +56,8 @@ def _waits_for(cluster: Object, error: str) -> list[str]:
     """Says what the Cluster waits for. Only the controller knows of a blocking hook or a refused write."""
     waits = ["it is being deleted, so none of the changes below will be made"] if is_deleting(cluster) else []
     if paused := outcomes.paused(cluster):
-        return [*waits, f"it is paused, so the changes below wait: {paused.message}"]
-    if (row := states.row_of(cluster)) and row.cause != states.one_line(error):
+        waits.append(f"it is paused, so the changes below wait: {paused.message}")
+    row = states.row_of(cluster)
+    if row and row.cause != states.one_line(error) and (not paused or row.state is states.State.UNAVAILABLE):
         waits.append(f"reported as {row.state}: {row.cause}")
     return waits
-
-
-def _by_reference(cluster: Object, members: list[Object]) -> dict[Role, Object]:
-    by_ref = {Ref.of(obj): obj for obj in members}
-    refs = {role: references.target(cluster, path) for role, path in references.CLUSTER_PATHS.items()}
-    if (plane := refs[CONTROL_PLANE]) in by_ref:
-        refs[CONTROL_PLANE_MACHINES] = references.machine_template(by_ref[plane])
-    for obj in sorted(members, key=name_of):
-        if (identity := whose(obj)) and (role := identity.worker) and role.kind == obj["kind"]:
-            refs[role] = Ref.of(obj)
-            refs |= {role.with_part(part): references.target(obj, at) for part, at in references.WORKER_PATHS.items()}
-    return {role: by_ref[ref] for role, ref in refs.items() if ref in by_ref}

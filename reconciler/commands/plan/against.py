@@ -6,17 +6,19 @@ from dataclasses import replace
 
 from api.base import parse
 from api.errors import UserError
-from api.objects import Object, Ref, dig, same
+from api.objects import Object, Ref, dig, labels_of, same
 from api.replacement import ReplacementRule
+from reconciler.commands.masking import Masking
 from reconciler.commands.plan import inputs
 from reconciler.commands.plan.applying import apply_cluster, authored
 from reconciler.commands.plan.effects import Narrator
 from reconciler.commands.plan.notes import Pair, new_rules, old_defaults, order_of_applying
 from reconciler.commands.plan.pacing import pace
 from reconciler.commands.plan.report import Action, ClusterReport, Edit, Effect, Field, Report
+from reconciler.commands.samples import SAMPLED, sample_pairs
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import variables
-from reconciler.core.desired.blueprint import TOLERATED, class_of
+from reconciler.core.desired.blueprint import TOLERATED, Blueprint, class_of
 from reconciler.core.desired.normalise import as_new
 from reconciler.core.gates import Gates
 from reconciler.core.identity import cluster_of
@@ -31,13 +33,15 @@ from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.sources.files.fileset import FileSet
 
 
-def plan_files(before: FileSet, after: FileSet, gates: Gates, *, show_values: bool) -> Report:
+def plan_files(before: FileSet, after: FileSet, gates: Gates, masking: Masking) -> Report:
     old, new = inputs.relevant(before), inputs.relevant(after)
     if not old and not new:
         raise UserError("the files hold no ClusterClass, template or Cluster")
-    pair = _Pair(before, after, gates, Narrator(show_values, after))
+    pair = _Pair(before, after, gates, Narrator(masking, after))
     refs = sorted({ref for side in (old, new) for ref, obj in side.items() if _has_topology(ref, obj)})
     clusters = [pair.report(ref, old.get(ref), new.get(ref)) for ref in refs]
+    samples = [] if clusters else list(sample_pairs(before, after))
+    clusters += [pair.report(Ref.of(now), was, now) for was, now in samples]
     reported = {cluster.fails or cluster.not_evaluated for cluster in clusters}
     errors, warnings = _class_faults(before, after, new)
     errors = [error for error in errors if error not in reported]
@@ -50,8 +54,9 @@ def plan_files(before: FileSet, after: FileSet, gates: Gates, *, show_values: bo
         *order_of_applying(old, new, pair.subjects),
         *after.crd_index.notes,
     ]
-    notes += [] if clusters else ["the files hold no Cluster, so there is nothing for a class to act on"]
-    return Report(clusters, list(_edits(old, new)), errors, notes=notes, schedules=schedules)
+    notes += [SAMPLED] if samples else []
+    notes += [] if clusters else ["the files hold no Cluster, and no class that a sample Cluster could be made of"]
+    return Report(clusters, list(_edits(old, new)), errors, notes=notes, schedules=schedules, is_sampled=bool(samples))
 
 
 def subject_in(files: FileSet, cluster: Object) -> Subject:
@@ -71,9 +76,12 @@ class _Pair:
         self._base = ObjectSet(pools, CrdIndex(rules=[parse(ReplacementRule, each).spec for each in rules]))
 
     def report(self, ref: Ref, old: Object | None, new: Object | None) -> ClusterReport:
+        return replace(self._report(ref, old, new), labels=labels_of(new or old or {}))
+
+    def _report(self, ref: Ref, old: Object | None, new: Object | None) -> ClusterReport:
         old, new = (each and as_new(authored(each)) for each in (old, new))
         if old and new and (error := inputs.topology_refusal(old, new)):
-            return ClusterReport(ref, fails=self._after.explain(error))
+            return replace(self._narrator.failed(new, error), fails=self._after.explain(error))
         if old is None or not class_of(old):
             assert new
             return self._compared(new, self._base)
@@ -83,13 +91,15 @@ class _Pair:
             return self._failing_before(old, new, creation)
         built = creation.replay
         objects = built.plans[-1].observed.items()
+        count = sum(inventory.replicas(*each) for each in objects if inventory.has_machines(each[0]))
         if new is None:
-            return _deletion(ref, sum(inventory.replicas(*each) for each in objects if inventory.has_machines(each[0])))
+            return _deletion(ref, count)
         built.reader.finish_rollouts(objects)
         # The Cluster was built as if it were not paused, so its file is applied again.
         defaulted = inputs.defaulted_variables(subject.blueprint)
         stored, cluster = (apply_cluster(built.cluster, each, old, defaulted) for each in (old, new))
-        return self._compared(cluster, built.reader, replace(subject, cluster=stored, is_assumed=True))
+        report = self._compared(cluster, built.reader, replace(subject, cluster=stored, is_assumed=True))
+        return _doubted(report, _spelt_out(old, stored, new, subject.blueprint), count)
 
     def _compared(self, cluster: Object, reader: Reader, before: Subject | None = None) -> ClusterReport:
         after = subject_in(self._after, cluster)
@@ -109,6 +119,29 @@ class _Pair:
         if creation.is_unknown:
             return ClusterReport(ref, not_evaluated=f"its objects before the change are unknown: {cause}")
         return _fixed(old, new, cause)
+
+
+def _spelt_out(old: Object, stored: Object, new: Object, blueprint: Blueprint | UserError) -> list[str]:
+    """Names the variables that a patch reads, and that the edit sets to the default which was assumed for them."""
+    was, assumed, now = (
+        {each["name"]: each.get("value") for each in dig(cluster, *variables.VARIABLES) or ()}
+        for cluster in (old, stored, new)
+    )
+    added = (name for name in now if name not in was and name in assumed and same(now[name], assumed[name]))
+    return [name for name in added if isinstance(blueprint, Blueprint) and blueprint.may_read((name,))]
+
+
+def _doubted(report: ClusterReport, names: list[str], count: int) -> ClusterReport:
+    """Adds that machines may be replaced: a Cluster keeps the default that its class had when it was created."""
+    machines = report.machines
+    others = count - machines.replaced - machines.replaced_later - machines.deleted
+    if not names or report.fails or report.not_evaluated or others <= 0:
+        return report
+    cause = (
+        f"it now sets {', '.join(names)} to the class's default, and may have an older one stored; a live plan can tell"
+    )
+    effect = Effect(CLUSTER, "Cluster", Action.MAY_REPLACE, cause=cause)
+    return replace(report, effects=(*report.effects, effect), machines=replace(machines, may_be_replaced=others))
 
 
 def _has_topology(ref: Ref, obj: Object) -> bool:

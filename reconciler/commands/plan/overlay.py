@@ -19,6 +19,7 @@ from reconciler.commands.plan.applying import (
 from reconciler.commands.plan.report import Edit
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import Blueprint, class_of, template_refs
+from reconciler.core.handover import with_marker_kept
 from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate.operations import by_name
 from reconciler.core.simulate.overlay import Overlay
@@ -34,17 +35,22 @@ from reconciler.sources.snapshot import Classes, Snapshot
 class FileOverlay:
     """Overlays files on a snapshot, which must have loaded the Clusters, the classes and the given objects' kinds."""
 
-    def __init__(self, snapshot: Snapshot, files: FileSet, given: dict[Ref, Object], dry_runs: DryRuns) -> None:
+    def __init__(
+        self, snapshot: Snapshot, files: FileSet, given: dict[Ref, Object], pruned: Collection[Ref], dry_runs: DryRuns
+    ) -> None:
         self._snapshot, self._files, self._given, self._dry_runs = snapshot, files, given, dry_runs
         self.reader = Overlay(snapshot)
-        self.edits: list[Edit] = []
+        self.edits = [Edit(ref, "removed") for ref in pruned]
+        for ref in pruned:
+            self.reader.remove(ref)
         self.errors: list[str] = []
         self.unconfirmed: list[str] = []
         self.notes: list[str] = []
         self._takers: list[Object] = []  # The Clusters that lose a stored default.
         classes = {Ref.of(each): each for each in snapshot.all(CLUSTER_CLASS)}
         classes |= {ref: obj for ref, obj in given.items() if ref[:2] == inputs.CLASS_KIND}
-        parts = {ref: {ref, *_templates_of(obj)} & given.keys() for ref, obj in classes.items()}
+        edited = {*given, *pruned}
+        parts = {ref: {ref, *_templates_of(obj)} & edited for ref, obj in classes.items()}
         # Each class that is among the files or has a template among them, with those of its parts that are.
         self.classes = {ref: own for ref, own in parts.items() if own}
 
@@ -86,14 +92,14 @@ class FileOverlay:
         if ref[:2] != inputs.CLUSTER_KIND:
             return self._snapshot.with_defaults(apply_stored(stored, given))
         blueprint = await before.of(stored) if class_of(stored) else None
-        return apply_stored(stored, given, inputs.defaulted_variables(blueprint))
+        return with_marker_kept(apply_stored(stored, given, inputs.defaulted_variables(blueprint)), stored)
 
     def _defaulted_anew(self, given: Object, stored: Object, kept: Object, subject: Subject) -> Object:
         """Returns the Cluster after a client-side apply. `kept` is the same with its stored defaults."""
         if not isinstance(subject.blueprint, Blueprint):
             return kept
         definitions = subject.blueprint.definitions
-        fresh = with_fresh_defaults(stored, given, definitions)
+        fresh = with_marker_kept(with_fresh_defaults(stored, given, definitions), stored)
         if same(*(by_name(variables.with_defaults(each, definitions)) for each in (fresh, kept))):
             return kept
         self._takers.append(stored)

@@ -12,12 +12,15 @@ from api.objects import Object, Ref, annotations_of, dig, labels_of
 from reconciler.compat.jsonpatch import merge_patch
 from reconciler.controllers.blueprints import Blueprints
 from reconciler.controllers.clusters.executor import Executor
+from reconciler.controllers.clusters.hand_edits import HAND_EDIT, HandEdits
 from reconciler.controllers.clusters.memory import Memory
 from reconciler.controllers.clusters.triggers import Key, Triggers
 from reconciler.controllers.component import Reconciler
+from reconciler.controllers.history.recorder import Recorder
 from reconciler.controllers.writer import Writer
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.desired.upgrade_plans import UpgradePlans
+from reconciler.core.handover import InCharge, label_of
 from reconciler.core.identity import cluster_of
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.compare import Confirm
@@ -59,15 +62,18 @@ class ClusterReconciler(Reconciler[Key]):
         events: EventRecorder,
         settings: Settings,
         blueprints: Blueprints,
+        history: Recorder,
     ) -> None:
         fan_out = max(1, min(FAN_OUT_CONCURRENCY, settings.concurrency - 1))
         self.queue = WorkQueue("cluster", settings.concurrency, fan_out)
         self.triggers = Triggers(self.queue, caches, writer)
+        self._hand_edits = HandEdits(caches, writer)
         self.memories: dict[Key, Memory] = {}
         self._shared_no_ops: dict[str, frozenset[bytes]] = {}  # Reused for the next Cluster with the same template.
         self._distrust_until = 0.0
         self._caches, self._writer, self._servers = caches, writer, servers
         self._events, self._settings, self._blueprints = events, settings, blueprints
+        self._history = history
         caches.subscribe(self._note_owners)
         blueprints.subscribe(self.triggers.add_class)
 
@@ -95,7 +101,9 @@ class ClusterReconciler(Reconciler[Key]):
         cluster = self._caches.cluster(*key)
         if memory and memory.uid != dig(cluster, "metadata", "uid"):
             await self._delete_orphans(key, memory)
-        if cluster and class_of(cluster):
+        if cluster and label_of(cluster) == InCharge.CLUSTER_API and self._writer.enabled:
+            await self._writer.acknowledge_hand_back(cluster)  # That change queues the Cluster again.
+        elif cluster and class_of(cluster) and self._writer.handover.is_ours(cluster):
             self._caches.informer(*CLUSTER, key.namespace)  # Raises if the cached Cluster cannot be trusted.
             memory = self.memories.get(key) or self.memories.setdefault(key, Memory(cluster["metadata"]["uid"]))
             async with memory.lock:
@@ -143,10 +151,15 @@ class ClusterReconciler(Reconciler[Key]):
 
     async def _execute(self, executor: Executor, memory: Memory) -> None:
         try:
-            await executor.run()
+            async with self._history.recording(executor, memory):
+                await executor.run()
         finally:
             if executor.done:
-                self._events.emit(executor.cluster, *event_for(executor.done))
+                reason, message = event_for(executor.done)
+                if reverted := self._hand_edits.note(executor.plan, executor.in_effect()):
+                    self._events.emit(executor.cluster, HAND_EDIT, "; ".join([*reverted, message]), "Warning")
+                else:
+                    self._events.emit(executor.cluster, reason, message)
                 memory.churn.note(executor.in_effect(), time.monotonic())
 
     async def _plan(self, cluster: Object, memory: Memory) -> Plan | None:
@@ -201,6 +214,7 @@ class ClusterReconciler(Reconciler[Key]):
             return plan
         if not (blueprint := await self._blueprints.to_reconcile(cluster)):
             return None
+        memory.blueprint = blueprint
         await self._caches.load([*CHILD_KINDS, *blueprint.kinds], cluster["metadata"]["namespace"])
         status = cluster.get("status")
         upgrade = [dig(status, part, "upgradePlan") for part in ("controlPlane", "workers")]
@@ -231,7 +245,7 @@ class ClusterReconciler(Reconciler[Key]):
             return status and {"status": merge_patch(latest.get("status") or {}, status)}
 
         latest = self._caches.cluster(*Key.of(cluster))
-        if latest and latest["metadata"]["uid"] == cluster["metadata"]["uid"]:
+        if latest and latest["metadata"]["uid"] == cluster["metadata"]["uid"] and self._writer.handover.is_ours(latest):
             await self._writer.edit(latest, patch_for, "status")
 
     def _schedule(self, key: Key, plan: Plan, memory: Memory, *, again: bool) -> None:

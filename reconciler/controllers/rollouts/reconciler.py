@@ -142,7 +142,8 @@ class RolloutReconciler(Reconciler[Ref]):
         await self._move(roster, members, decision, clusters)
         pending = {*(each.content for each in members), *(each.content for each in decision.kept)}
         for cls in (cls for cls, state in states.items() if state.is_active):
-            for revision in (each for each in roster.index.history(cls) if each.allowed):
+            # An approval that came since the Clusters were read may be of an edit that they don't have.
+            for revision in (each for each in index.history(cls) if each.allowed):
                 if patch := approvals.lapsing(revision.object, pending):
                     with suppress(Conflict):  # A new approval has queued another reconcile.
                         await self._writer.patch(revision.object, patch)
@@ -170,7 +171,11 @@ class RolloutReconciler(Reconciler[Ref]):
     async def _clusters(self, policy: Policy) -> dict[str, Object]:
         def cached() -> dict[str, Object]:
             every = (cluster for cls in policy.classes for cluster in self._caches.clusters_of(cls))
-            return {key_of(cluster): cluster for cluster in every if not is_deleting(cluster)}
+            return {
+                key_of(cluster): cluster
+                for cluster in filter(self._writer.handover.is_ours, every)
+                if not is_deleting(cluster)
+            }
 
         for name, cluster in cached().items():
             if name in policy.ledger and (pin := pin_of(cluster)) and pin.recorded != policy.ledger[name]:

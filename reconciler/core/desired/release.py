@@ -40,6 +40,7 @@ def _parts(cluster: Object, blueprint: Blueprint) -> Iterator[tuple[str, Json]]:
     """Leaves out replicas and labels, unless a patch may read them. So scaling neither waits nor ends an approval."""
     topology = dig(cluster, *TOPOLOGY)
     variables = {each["name"]: each.get("value") for each in topology.get("variables") or ()}
+    variables.pop(keys.CONTROLLER, None)  # A switch of controllers is no edit.
     members = {CONTROL_PLANE: topology.get("controlPlane") or {}}
     for kind, field in LIST_FIELDS.items():
         members |= {Role(kind, each["name"]): each for each in dig(topology, "workers", field) or ()}
@@ -47,7 +48,7 @@ def _parts(cluster: Object, blueprint: Blueprint) -> Iterator[tuple[str, Json]]:
     yield "classRef", topology.get("classRef")
     yield "clusterNetwork", dig(cluster, "spec", "clusterNetwork")
     yield "the list of variables", sorted(variables)
-    yield "the list of workers", sorted(map(str, members))
+    yield "the list of workers", [*map(str, members)]  # Their order says which of them an annotation holds back.
     yield from ((f"variable {name}", value) for name, value in variables.items())
     reads_replicas, reads_metadata = (
         blueprint.may_read(*(("builtin", scope, field) for scope in _SCOPES)) for field in ("replicas", "metadata")

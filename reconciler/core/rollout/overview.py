@@ -2,13 +2,14 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from api import rollout
 from api.errors import UserError
 from api.objects import Object, Ref, dig, is_deleting
 from reconciler.core.desired.blueprint import class_of
+from reconciler.core.handover import Handover
 from reconciler.core.plan.conditions import find
 from reconciler.core.rollout.index import RevisionIndex
 from reconciler.core.rollout.member import Member
@@ -48,12 +49,12 @@ class Rollouts:
         revisions: Sequence[Object] = (),
         notes: Sequence[str] = (),
         *,
-        binding: bool = True,
+        handover: Handover = Handover(),  # noqa: B008 (frozen)
         now: float | None = None,
     ):
         self.notes = notes  # What could not be read. A cluster without the CRDs has no rollouts, and so no note.
         self._policies, self._revisions, self._compiler = policies, revisions, Compiler()
-        self._binding, self._now = binding, time.time() if now is None else now
+        self.handover, self._now = handover, time.time() if now is None else now
         self._rosters: dict[Policy, Roster] = {}
         self._indexes: dict[str, RevisionIndex] = {}
 
@@ -64,22 +65,26 @@ class Rollouts:
                 for objects in (self._policies, self._revisions)
             )
             self._indexes[namespace] = RevisionIndex(
-                policies, revisions, self._compiler, "".join(self.notes[:1]), binding=self._binding
+                policies, revisions, self._compiler, "".join(self.notes[:1]), handover=self.handover
             )
         return self._indexes[namespace]
 
-    def with_policies(self, policies: Iterable[Object]) -> "Rollouts":
-        """Returns the rollouts as they will be once these policies are applied."""
-        merged = {Ref.of(each): each for each in self._policies}
-        for each in policies if self._binding else ():
+    def under(self, handover: Handover) -> "Rollouts":
+        """Returns the same policies and revisions, with the Clusters divided otherwise."""
+        return Rollouts(self._policies, self._revisions, self.notes, handover=handover, now=self._now)
+
+    def with_policies(self, policies: Iterable[Object], pruned: Container[Ref] = ()) -> "Rollouts":
+        """Returns the rollouts as they will be once these policies are applied, and the `pruned` ones deleted."""
+        merged = {Ref.of(each): each for each in self._policies if Ref.of(each) not in pruned}
+        for each in policies:
             stored = merged.get(Ref.of(each), {})
             paused = {"paused": dig(stored, "spec", "paused")}  # `rollout pause` sets it, and an apply leaves it.
             merged[Ref.of(each)] = each | {"spec": paused | each["spec"], "status": stored.get("status")}
-        return Rollouts([*merged.values()], self._revisions, self.notes, binding=self._binding, now=self._now)
+        return Rollouts([*merged.values()], self._revisions, self.notes, handover=self.handover, now=self._now)
 
     def policy_of(self, cluster: Object) -> Policy | None:
-        """Returns a policy that names the Cluster's class. It may be invalid, or one of several."""
-        cls = class_of(cluster)
+        """Returns a policy that names the class of a Cluster of ours. It may be invalid, or one of several."""
+        cls = class_of(cluster) if self.handover.is_ours(cluster) else None
         return next(iter(self.index(cls.namespace).policies_for(cls)), None) if cls else None
 
     def roster(self, policy: Policy) -> Roster:
@@ -97,7 +102,7 @@ class Rollouts:
 
         With the `others` of its fleet, the earliest start allows for the waves ahead of it.
         """
-        if not (cls := class_of(cluster)):
+        if not (cls := class_of(cluster)) or not self.handover.is_ours(cluster):
             return None
         index = self.index(cls.namespace)
         pin = index.binding_pin(cluster)
@@ -127,7 +132,7 @@ class Rollouts:
         return sorted(filter(None, map(self._held, clusters)), key=lambda each: each.cluster)
 
     def _held(self, cluster: Object) -> Held | None:
-        if not (cls := class_of(cluster)):
+        if not (cls := class_of(cluster)) or not self.handover.is_ours(cluster):
             return None
         index = self.index(cls.namespace)
         pin, policies = index.binding_pin(cluster), index.policies_for(cls)
