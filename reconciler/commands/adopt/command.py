@@ -13,7 +13,8 @@ from reconciler.commands import screen
 from reconciler.commands.adopt import from_files, output
 from reconciler.commands.adopt.request import Proposal, Request, parse_variables
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
-from reconciler.commands.flags import DEFAULT_TARGET, NO_GATES, FeatureGates, Substitute, Target
+from reconciler.commands.flags import DEFAULT_TARGET, NO_GATES, FeatureGates, Kustomize, Substitute, Target
+from reconciler.commands.masking import Masking
 from reconciler.commands.plan.effects import Narrator
 from reconciler.commands.screen import text
 from reconciler.core.adopt.generation import TooDifferent
@@ -33,6 +34,7 @@ def adopt(
     new_class: str | None = None,
     apply: bool = False,
     filename: Annotated[list[str] | None, Parameter(name=("--filename", "-f"), consume_multiple=True)] = None,
+    kustomize: Kustomize = (),
     namespace: Annotated[str | None, Parameter(name=("--namespace", "-n"))] = None,
     variable: Annotated[tuple[str, ...], Parameter(consume_multiple=False, show_default=False)] = (),
     show_values: bool = False,
@@ -67,18 +69,19 @@ def adopt(
     """
     if (class_ is None) == (new_class is None):
         raise UserError("give either --class, to use a class that exists, or --new-class, to write one")
-    if filename and (apply or target != DEFAULT_TARGET):
-        raise UserError("-f uses no cluster, so --apply, --kubeconfig and --context do not go with it")
-    if substitute and not filename:
-        raise UserError("--substitute fills placeholders in files, so it needs -f")
+    is_offline = bool(filename or kustomize)
+    if is_offline and (apply or target != DEFAULT_TARGET):
+        raise UserError("-f and -k use no cluster, so --apply, --kubeconfig and --context do not go with them")
+    if substitute and not is_offline:
+        raise UserError("--substitute fills placeholders in files, so it needs -f or -k")
     name, values = class_ or new_class or "", parse_variables(variable)
 
     def request_in(default: str) -> Request:
         return Request.of(cluster, name, namespace or default, is_new=not class_, variables=values, gates=feature_gates)
 
     try:
-        if not filename:
-            narrator = Narrator(show_values, FileSet([]))
+        if not is_offline:
+            narrator = Narrator(Masking(show_values), FileSet([]))
             return asyncio.run(_on_server(request_in, target, extensions, narrator, apply=apply))
         documents = files.read(
             filename, namespace=namespace or "default", substitute=os.environ if substitute else None
@@ -87,7 +90,7 @@ def adopt(
             given = FileSet(documents, answerer)
             with given.locating():
                 proposal = from_files.propose(given, request_in("default"))
-        return _show(proposal, Narrator(show_values, given))
+        return _show(proposal, Narrator(Masking(show_values), given))
     except TooDifferent as error:
         output.tell(text(("These Clusters are too different for one class: ", "bold red"), str(error)))
         return _REFUSED

@@ -25,7 +25,9 @@ from reconciler.core.roles import CLUSTER, INFRASTRUCTURE_CLUSTER
 
 _SYNCING = {"kustomize-controller": "Flux", "helm-controller": "Flux", "argocd-controller": "Argo CD"}
 _BOOKKEEPING = {*(path[-1] for path in PROTECTED), keys.IDENTITY, keys.MACHINE_SET_DEPLOYMENT, "ownerReferences"}
-_ROUTINE = "not shown: each object gets the topology's labels, annotations, owner, selectors and field manager, in place"
+_ROUTINE = (
+    "not shown: each object gets the topology's labels, annotations, owner, selectors and field manager, in place"
+)
 _LEAVING = "The topology takes these over. Remove them from Git WITHOUT pruning: deleting one deletes machines."
 _LEFT = "Each Cluster gets its own copy of these shared templates. Keep them for as long as anything else uses them."
 
