@@ -84,7 +84,10 @@ def adopt(
             narrator = Narrator(Masking(show_values), FileSet([]))
             return asyncio.run(_on_server(request_in, target, extensions, narrator, apply=apply))
         documents = files.read(
-            filename, namespace=namespace or "default", substitute=os.environ if substitute else None
+            filename or (),
+            kustomize=kustomize,
+            namespace=namespace or "default",
+            substitute=os.environ if substitute else None,
         )
         with extensions.answerer(documents) as answerer:
             given = FileSet(documents, answerer)

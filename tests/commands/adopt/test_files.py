@@ -103,7 +103,7 @@ def test_a_refusal_lists_the_fields_of_every_cluster_and_prints_no_yaml(adopt, w
     [
         ("demo", {}, "either --class"),
         ("demo --class a --new-class b", {}, "either --class"),
-        ("demo --new-class a --apply", {}, "-f uses no cluster"),
+        ("demo --new-class a --apply", {}, "use no cluster"),
         ("demo --new-class Not_A_Name", {}, "is not the name of a ClusterClass"),
         ("demo --new-class a --variable x", {}, "takes NAME=VALUE"),
         ("other --new-class a", {}, "Cluster default/other not found"),
