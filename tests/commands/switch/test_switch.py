@@ -218,6 +218,10 @@ def test_all_there_and_back_after_a_trial(api, site, fleet, monkeypatch, server,
     assert (declined.code, "3. Turn the core manager's ClusterTopology gate off" in declined.out) == (1, True)
     assert site.installation() == installed
 
+    reads_label = f'{{{{ hasKey .builtin.cluster.metadata.labels "{keys.CONTROLLER}" }}}}'
+    api.set("ClusterClass", "example", "/spec/patches/-", image_patch("noble") | {"enabledIf": reads_label})
+    assert "2 machines replaced" in site.switch("to-topologist", "canary1").out, "the marker itself is a change"
+    api.merge("ClusterClass", "example", {"spec": {"patches": example.cluster_class()["spec"]["patches"]}})
     assert site.switch("to-topologist", "canary1").code == 0
     kinds = "ValidatingWebhookConfiguration", "Deployment"
     for _ in with_kills(monkeypatch, lambda: site.switch("to-topologist", "--all", "--yes"), *kinds):
