@@ -44,6 +44,7 @@ OWN_PREFIX = "topologist.dev/"
 IDENTITY = "topologist.dev/identity"
 BRAKE = "topologist.dev/brake"
 SAFE_TO_SHOW = "topologist.dev/safe-to-show"  # In the x-metadata of a variable's schema.
+COPIED_FROM = "topologist.dev/copied-from"
 
 # The finalizer that keeps each kind until its templates are cleaned up
 FINALIZERS = {

@@ -76,8 +76,7 @@ class Comparer:
             return []
         key = memory_key(role, desired, current)
         known = self.known_no_ops.setdefault(key, self._known.get(key, frozenset()))
-        changes = [change for change in apparent if change.digest not in known]
-        changes = self.rules.ruled(role, self._beyond_defaults(changes, desired, current), confirmed=False)
+        changes = self.rules.ruled(role, self.suspected(key, desired, current, apparent), confirmed=False)
         is_stored = "resourceVersion" in current["metadata"]  # Not so for an object that a simulation has written.
         if not changes or not is_stored or confirm < _needs(role, changes):
             return changes
@@ -112,6 +111,11 @@ class Comparer:
     def _beyond_defaults(self, changes: list[Change], desired: Object, stored: Object) -> list[Change]:
         schema = changes and self._crd_index.spec_defaults(desired["apiVersion"], desired["kind"])
         return beyond_defaults(changes, desired, stored, schema) if schema else changes
+
+    def suspected(self, key: str, desired: Object, current: Object, apparent: list[Change]) -> list[Change]:
+        """Returns the apparent changes that are neither known no-ops, under that `memory_key`, nor a CRD's defaults."""
+        changes = [change for change in apparent if change.digest not in self.known_no_ops[key]]
+        return self._beyond_defaults(changes, desired, current)
 
 
 def _as_stored(change: Change, current: Object, applied: Object) -> Change:
