@@ -16,7 +16,7 @@ from tests.support import example
 from tests.support.previews import CLASS, DEMO, MACHINES, SIZE, WORKER_TEMPLATE, changed, inputs
 from topologist import LoadError, Machines, RenderError, TopologistError, lint, load, plan, render
 
-MANUAL = (Path(__file__).parents[1] / "docs" / "python.md").read_text()
+MANUAL = (Path(__file__).parents[1] / "docs" / "reference" / "python.md").read_text()
 LARGER = {WORKER_TEMPLATE: {SIZE: "xlarge"}}
 VARIABLES = "/spec/topology/variables"
 

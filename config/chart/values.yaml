@@ -1,4 +1,4 @@
-# docs/deploy.md describes each value. After an edit to this chart, run hack/manifests.
+# docs/reference/deployment.md describes each value. After an edit to this chart, run hack/manifests.
 
 # Install the observer, which only compares, in place of the controller.
 observe: false

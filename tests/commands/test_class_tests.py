@@ -13,7 +13,7 @@ from api.errors import UserError
 from tests.support import example
 from tests.support.edits import edited
 
-DOCS = Path(__file__).parents[2] / "docs" / "class-tests.md"
+DOCS = Path(__file__).parents[2] / "docs"
 WORKER = "MachineDeployment/worker/infrastructure"
 SIZE = {"role": WORKER, "path": "spec.template.spec.size"}
 ARGS = {"role": "ControlPlane", "path": "spec.apiServerArgs"}
@@ -50,7 +50,8 @@ def check(run, rows, **options):
 
 
 def test_the_manual_s_example_passes(run):
-    tests = DOCS.read_text().split("```yaml\n")[1].split("```")[0]
+    guide = (DOCS / "guides" / "classes.md").read_text()
+    tests = guide.split("## Write tests")[1].split("```yaml\n")[1].split("```")[0]
     assert run(tests, "-u").code == 0
     result = run(tests)
     assert (result.code, result.out.splitlines()[-1]) == (0, "5 passed, 0 failed")
@@ -264,7 +265,7 @@ def test_where_tests_and_classes_are_looked_for(run, command, tmp_path):
 
 
 def test_the_schema_has_the_keys_of_the_manual(command):
-    schema, manual = json.loads(command("test", "--schema").out), DOCS.read_text()
+    schema, manual = json.loads(command("test", "--schema").out), (DOCS / "reference" / "class-tests.md").read_text()
     for node in schema, *schema["$defs"].values():
         assert node["additionalProperties"] is False
         assert [key for key in node["properties"] if not re.search(rf"`{key}\b|\b{key}:", manual)] == []

@@ -325,5 +325,5 @@ def test_an_annotation_mutes_a_rule_for_its_object(lint):
 
 
 def test_the_manual_lists_every_rule():
-    manual = (Path(__file__).parents[2] / "docs" / "lint.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "lint.md").read_text()
     assert sorted(re.findall(r"^\| `([a-z][a-z-]+)` \|", manual, re.MULTILINE)) == sorted(RULES)

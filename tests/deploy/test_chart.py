@@ -111,7 +111,7 @@ def test_the_chart_lints_and_has_the_version_and_gates_of_the_program():
 
 
 def test_the_manual_describes_every_value():
-    page = (ROOT / "docs" / "deploy.md").read_text()
+    page = (ROOT / "docs" / "reference" / "deployment.md").read_text()
     assert [name for name in yaml.safe_load((CHART / "values.yaml").read_text()) if f"`{name}" not in page] == []
 
 

@@ -19,7 +19,7 @@ ALERTS, ALERT_TESTS = CHART / "files" / "alerts.yaml", Path(__file__).with_name(
 RULES = {rule["alert"]: rule["expr"] for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
 DASHBOARD = json.loads((CHART / "files" / "dashboard.json").read_text())
 PANELS = {panel["title"]: target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]}
-MANUAL = (ROOT / "docs" / "metrics.md").read_text()
+MANUAL = (ROOT / "docs" / "reference" / "metrics.md").read_text()
 # Each metric's type and labels.
 LISTED = {
     name: (kind, set(re.findall(r"`(\w+)`", labels)))

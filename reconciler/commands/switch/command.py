@@ -32,7 +32,7 @@ app = App(name="switch", help="Hand Clusters over from Cluster API's topology co
 Names = Annotated[str, Parameter(name="CLUSTER", help="NAME or NAMESPACE/NAME.")]
 _STOPPED = 1
 _ALLOW = "Nothing was handed {}. Settle these first, or accept them with --allow-changes."
-_PINS = 'If a RolloutPolicy is the cause, see "Old pins" in docs/switching.md.'
+_PINS = 'If a RolloutPolicy is the cause, see "switch stops because of old pins" in docs/troubleshooting.md.'
 
 
 @Parameter(name="*")

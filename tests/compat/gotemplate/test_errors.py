@@ -65,7 +65,7 @@ def test_no_function_quotes_its_arguments_or_writes_to_stderr(capfd):
 
 
 def test_refused_functions_are_refused_by_name_even_if_unreached_and_are_documented():
-    manual = (Path(__file__).parents[3] / "docs" / "templates.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "reference" / "templates.md").read_text()
     for name, reason in REFUSED.items():
         assert message(f"{{{{ if false }}}}{{{{ {name} }}}}{{{{ end }}}}").endswith(f'"{name}" is refused: {reason}')
         assert f"`{name}`" in manual

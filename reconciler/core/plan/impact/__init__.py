@@ -1,1 +1,1 @@
-"""Says which changes replace machines. docs/replacement.md lists the same rules for users."""
+"""Says which changes replace machines. docs/reference/replacement.md lists the same rules for users."""
