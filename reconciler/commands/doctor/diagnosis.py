@@ -248,7 +248,8 @@ def _ignored_pins(found: Survey) -> Iterator[str]:
     if pinned := found.old_pins:
         yield (
             f"Cluster API's controller ignores the pin of {_clusters(pinned)}, or the one that a policy gives, and "
-            'topologist would go back to it: `topologist switch` checks that; by hand, see "Old pins" before step 4'
+            "topologist would go back to it: `topologist switch` checks that; by hand, read about old pins in "
+            "docs/troubleshooting.md before step 4"
         )
 
 
