@@ -28,10 +28,13 @@ class RolloutCollector(Collector):
             "topologist_rollout_clusters", "A policy's Clusters by how far they are.", labels=[*_LABELS, "state"]
         )
         approval, missed = (
-            GaugeMetricFamily(f"topologist_rollout_{name}", text, labels=[*_LABELS, "wave"])
+            GaugeMetricFamily(name, text, labels=[*_LABELS, "wave"])
             for name, text in (
-                ("awaiting_approval", "Clusters that have their turn, and lack an approval."),
-                ("missed_window", "Clusters that still wait, although a maintenance window has closed meanwhile."),
+                ("topologist_rollout_awaiting_approval", "Clusters that have their turn, and lack an approval."),
+                (
+                    "topologist_rollout_missed_window",
+                    "Clusters that still wait, although a maintenance window has closed meanwhile.",
+                ),
             )
         )
         policies = list(map(Policy, self._caches.all(POLICY)))
