@@ -22,9 +22,13 @@ Create the example class and a Cluster, and see what was made of them:
   kubectl apply -f {example}
   kubectl get cluster-api
 
-Upgrade it:
+Upgrade it, and watch its Machines being replaced:
 
   kubectl patch cluster demo --type merge -p '{{"spec":{{"topology":{{"version":"v1.34.0"}}}}}}'
+  kubectl get machines --watch
+
+Cluster API does not run here. A stand-in makes the Machines, and no host is behind them.
+A Machine whose image or size has "broken" in its name never becomes healthy.
 
 Controller's log: {log}
 Metrics:          http://127.0.0.1:{metrics_port}/metrics

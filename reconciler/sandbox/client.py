@@ -144,6 +144,9 @@ class Api:
     def replace(self, obj: Object, manager: str = "user") -> Object:
         return self._object("PUT", self.path_of(obj) + _writing(manager), obj)
 
+    def replace_status(self, obj: Object, manager: str = "user") -> Object:
+        return self._object("PUT", f"{self.path_of(obj)}/status{_writing(manager)}", obj)
+
     def apply(self, obj: Object, manager: str = "user", force: bool = True) -> Object:
         path = f"{self.path_of(obj)}{_writing(manager)}&force={json.dumps(force)}"
         return self._object("PATCH", path, obj, "application/apply-patch+yaml")

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
+from reconciler.sandbox.clusters import tend_clusters
 from reconciler.sandbox.controller import Controller
 from reconciler.sandbox.crds import install_crds, sandbox_crds
 from reconciler.sandbox.server import Server, running_server
-from reconciler.sandbox.standin import report_control_planes
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Sandbox:
         """Runs the stand-in provider once. Raises if any of the programs has ended."""
         self.server.check()
         self.controller.check()
-        report_control_planes(self.server.api)
+        tend_clusters(self.server.api)
 
     def serve(self) -> NoReturn:
         while True:

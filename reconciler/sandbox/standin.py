@@ -1,4 +1,4 @@
-"""Simulates the one thing that a topology needs from a provider: bringing a control plane to its version."""
+"""The least that a topology needs from a provider, for tests and benchmarks that want no Machines."""
 
 from api.objects import dig, name_of
 from reconciler.sandbox.client import Api, ApiError
