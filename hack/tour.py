@@ -1,111 +1,116 @@
-"""What `hack/demo` shows. Each claim is checked against the API server before it is printed."""
+"""What `hack/demo` shows: the commands of docs/tutorial.md, run in a sandbox.
 
+They read the Machines back from the API server after each change. The demo fails unless each command ends and prints as
+the page says.
+"""
+
+import contextlib
+import os
+import re
+import shutil
 import sys
-from collections.abc import Callable, Mapping
+import sysconfig
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from rich.console import Console
-from rich.text import Text
-from rich.tree import Tree
 
 from api.errors import UserError
-from api.objects import Object, dig, labels_of, name_of
-from reconciler.sandbox import example
-from reconciler.sandbox.process import exit_on_signals, wait_for
-from reconciler.sandbox.roles import objects_by_role, reconciled_condition
-from reconciler.sandbox.session import Sandbox, running_sandbox
+from hack.page import Step, read_steps
+from reconciler.commands.terminal import print_error
+from reconciler.sandbox.controller import environment
+from reconciler.sandbox.process import Process, exit_on_signals, private_folder, wait_for
+from reconciler.sandbox.tools import kubernetes_bin
 
-Objects = dict[str, Object]
+ROOT = Path(__file__).resolve().parents[1]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+# These only read. A person runs them later than we do, so they are repeated until the fleet has caught up.
+_READS = ("kubectl get ", "topologist status", "topologist history ")
+_CATCH_UP_SECONDS, _STEP_SECONDS = 30, 180
 
-DEPLOYMENT = "MachineDeployment/general"
-TEMPLATE = f"{DEPLOYMENT}/infrastructure"
-OBJECTS = 12
-IMAGE = "ubuntu-24.04"
-
-console = Console(highlight=False, markup=False)
-
-
-def create(sandbox: Sandbox) -> Objects:
-    console.print("\n1. Create a Cluster of the example class", style="bold")
-    for obj in *example.class_objects(), example.cluster():
-        sandbox.server.api.create(obj)
-    created = reconciled(sandbox, "the Cluster's objects", lambda objects: len(objects) == OBJECTS)
-    show(created, {})
-    return created
+console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 
-def relabel(sandbox: Sandbox, before: Objects) -> Objects:
-    console.print("\n2. Change a label in the class: tier=gold", style="bold")
-    edit = {"op": "replace", "path": "/spec/workers/machineDeployments/0/metadata/labels/tier", "value": "gold"}
-    sandbox.server.api.json_patch("ClusterClass", "example", edit)
+class Terminal:
+    """Runs steps in a folder that stands for the checkout, so that they leave nothing in the real one."""
 
-    def is_labelled(objects: Objects) -> bool:
-        deployment = objects[DEPLOYMENT]
-        return labels_of(deployment)["tier"] == labels_of(deployment["spec"]["template"])["tier"] == "gold"
+    def __init__(self, folder: Path) -> None:
+        (folder / "reconciler").symlink_to(ROOT / "reconciler")
+        self._folder, self._exports = folder, ""
+        path = os.pathsep.join((sysconfig.get_path("scripts"), str(kubernetes_bin()), os.environ["PATH"]))
+        if not shutil.which("kubectl", path=path):
+            raise UserError("the demo needs kubectl, on PATH or in the folder that K8S_BIN names")
+        # Until the sandbox names its kubeconfig, no command may reach one of the user's own clusters.
+        self._environment = environment(folder / "no-kubeconfig") | {
+            "PATH": path,
+            "KUBECACHEDIR": str(folder / "cache"),
+            "COLUMNS": "200",
+            "TZ": "UTC",
+        }
+        for name in "FORCE_COLOR", "TTY_COMPATIBLE":
+            self._environment.pop(name, None)
 
-    after = reconciled(sandbox, "the new label", is_labelled)
-    expect_replaced(before, after, set())
-    show(after, {DEPLOYMENT: "updated in place"})
-    console.print("It is on the MachineDeployment and in its template. Nothing was replaced.")
-    return after
+    @contextlib.contextmanager
+    def sandbox(self, step: Step) -> Iterator[None]:
+        with self._start(f"exec {step.script}", "sandbox") as running:
+
+            def exports() -> list[str]:
+                running.check()
+                return re.findall(r"^  (export .*)", running.logs, re.MULTILINE)
+
+            self._exports = "\n".join(wait_for("the sandbox", exports, timeout=_STEP_SECONDS))
+            try:
+                yield
+            finally:
+                running.stop()
+
+    def run(self, step: Step) -> None:
+        deadline = time.monotonic() + (_CATCH_UP_SECONDS if step.script.startswith(_READS) else 0)
+        while True:
+            with self._start(step.script, "step") as running:
+                wait_for("the command to end", lambda: running.returncode is not None, timeout=_STEP_SECONDS)
+            faults = step.differences(running.logs)
+            if running.returncode != step.exit_status:
+                faults.insert(0, f"it exited with {running.returncode}, not {step.exit_status}")
+            if not faults or time.monotonic() > deadline:
+                break
+        console.print(running.logs)
+        if faults:
+            error = UserError(f"the last command did not do what {TUTORIAL.name} says under {step.heading!r}")
+            error.add_note("\n".join(faults))
+            raise error
+
+    def _start(self, script: str, name: str) -> Process:
+        log = self._folder / f"{name}.log"
+        log.unlink(missing_ok=True)
+        argv = ["/bin/sh", "-ec", f'cd "$1"\n{self._exports}\n{script}', "sh", str(self._folder)]
+        return Process(f"the {name}", argv, log, self._environment)
 
 
-def change_image(sandbox: Sandbox, before: Objects) -> None:
-    console.print(f"\n3. Change the image of the Cluster's MachineDeployment: {IMAGE}", style="bold")
-    overrides = {"overrides": [{"name": "image", "value": IMAGE}]}
-    edit = {"op": "add", "path": "/spec/topology/workers/machineDeployments/0/variables", "value": overrides}
-    sandbox.server.api.json_patch("Cluster", "demo", edit)
-
-    def has_image(objects: Objects) -> bool:
-        return bool(dig(objects, TEMPLATE, "spec", "template", "spec", "image") == IMAGE)
-
-    after = reconciled(sandbox, "the new image", has_image)
-    expect_replaced(before, after, {TEMPLATE})
-    show(after, {TEMPLATE: "rotated"})
-    console.print("A new template took the old one's place, so Cluster API would replace machines.")
-
-
-def reconciled(sandbox: Sandbox, what: str, test: Callable[[Objects], bool]) -> Objects:
-    """The Cluster's objects, once it is reconciled and they pass the test."""
-
-    def look() -> Objects | None:
-        sandbox.tend()
-        cluster = sandbox.server.api.get("Cluster", "demo")
-        objects = objects_by_role(sandbox.server.api, cluster)
-        return objects if dig(reconciled_condition(cluster), "status") == "True" and test(objects) else None
-
-    return wait_for(what, look, timeout=60)
-
-
-def expect_replaced(before: Objects, after: Objects, expected: set[str]) -> None:
-    replaced = {
-        role for role in before | after if dig(before, role, "metadata", "uid") != dig(after, role, "metadata", "uid")
-    }
-    if replaced != expected:
-        raise UserError(f"expected {sorted(expected)} to be replaced, but {sorted(replaced)} were")
-
-
-def show(objects: Objects, notes: Mapping[str, str]) -> None:
-    nodes: dict[str, Tree] = {}
-    for role, obj in objects.items():
-        label = Text.assemble((obj["kind"], "cyan"), f" {name_of(obj)}")
-        if role in notes:
-            label.append(f"  ({notes[role]})", "bold yellow")
-        parent = nodes.get(role.rpartition("/")[0]) or nodes.get("Cluster")
-        nodes[role] = parent.add(label) if parent else Tree(label)
-    console.print(nodes["Cluster"])
+def play(steps: Sequence[Step]) -> None:
+    with private_folder() as folder, contextlib.ExitStack() as stack:
+        terminal, heading = Terminal(folder), ""
+        for step in (each for each in steps if each.mark != "setup"):
+            if step.heading != heading:
+                console.rule(heading := step.heading, align="left")
+            console.print(step.script.rstrip(), style="bold cyan")
+            if step.mark == "sandbox":
+                stack.enter_context(terminal.sandbox(step))
+            else:
+                terminal.run(step)
 
 
 def main() -> None:
     exit_on_signals()
-    console.print("Starting etcd, kube-apiserver and the controller...")
     try:
-        with running_sandbox() as sandbox:
-            change_image(sandbox, relabel(sandbox, create(sandbox)))
+        play(read_steps(TUTORIAL.read_text(encoding="utf-8")))
     except UserError as error:
-        sys.exit(f"hack/demo: {error}")
+        print_error(error)
+        sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
-    console.print("\nThe sandbox is gone. To keep one and explore it: .venv/bin/topologist sandbox")
+    console.print("The sandbox is gone. To take these steps yourself, follow docs/tutorial.md.")
 
 
 if __name__ == "__main__":

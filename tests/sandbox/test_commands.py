@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 def run_hack(module, *args):
     """What the script in hack/ runs once `hack/setup` is done, which would change the environment under the tests."""
     result = subprocess.run([sys.executable, "-m", f"hack.{module}", *args], cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
 
@@ -42,13 +42,14 @@ def test_the_sandbox_does_what_its_guide_says_and_leaves_nothing(tmp_path):
     with Process("the sandbox", [*TOPOLOGIST, "sandbox"], tmp_path / "log", environment) as running:
         eventually(lambda: running.check() or "Ctrl-C" in running.logs, timeout=180)
         exports = re.findall(r"^  (export .*)", running.logs, re.MULTILINE)
-        create, show, upgrade = re.findall(r"^  (kubectl .*)", running.logs, re.MULTILINE)
+        create, show, upgrade, watch = re.findall(r"^  (kubectl .*)", running.logs, re.MULTILINE)
 
         shell(create)
         assert eventually(worker_version) == "v1.33.0"
         assert b"demo-general-" in shell(show)
         shell(upgrade)
         eventually(lambda: worker_version() == "v1.34.0")
+        eventually(lambda: re.findall(rb"Running +(\S+)", shell(watch.removesuffix(" --watch"))) == [b"v1.34.0"] * 5)
 
         metrics_port = int(re.search(r":(\d+)/metrics", running.logs)[1])
         assert http_get(metrics_port, "/metrics")[0] == 200
@@ -70,10 +71,10 @@ def test_the_example_renders(cli):
     assert "Welcome to demo" in result.stdout
 
 
-def test_the_demo_shows_an_update_in_place_and_a_rotation():
+def test_the_demo_runs_the_tutorial_and_gets_the_output_that_it_shows():
     output = run_hack("tour")
-    assert re.search(r"MachineDeployment demo-general-\w+ +\(updated in place\)", output)
-    assert re.search(r"ExampleMachineTemplate demo-general-\w+ +\(rotated\)", output)
+    landmarks = "6 machines replaced", "Halted: Cluster default/dev", "\nNo Machine was replaced.", "v1.33.0 → v1.34.0"
+    assert re.search(".*".join(map(re.escape, landmarks)), output, re.DOTALL)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
