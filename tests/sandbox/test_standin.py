@@ -1,6 +1,7 @@
 """The stand-in provider: its rule as a table, and its Machines beside the real controller."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -84,7 +85,20 @@ def test_machines_follow_their_cluster_as_the_plan_says(private_server, api, con
     assert change(workers(3), 6) == ("1 machine created, none replaced.", 0, 1)
     assert change({"controlPlane": {"replicas": 1}}, 4) == ("2 machines deleted, none replaced.", 2, 0)
 
-    healthy = machines()
+    def second_after_every_machine():
+        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        return all(each["metadata"]["creationTimestamp"] < now for each in machines().values()) and now
+
+    old, restart = machines(), workers(3, rollout={"after": eventually(second_after_every_machine)})
+    assert change(restart, 4, lambda found: len(found.keys() - old.keys()) == 3) == ("3 machines replaced.", 3, 3)
+
+    demo.merge("Cluster", {"spec": {"paused": True}})
+    api.delete("Machine", min(machines()))
+    tend_clusters(private_server.api)
+    assert len(machines()) == 3
+    demo.merge("Cluster", {"spec": {"paused": False}})
+
+    healthy = settled(4)
     demo.set_variables(image="noble-broken")
     stuck = settled(4, failed=2)
     assert healthy.keys() < stuck.keys()
