@@ -47,25 +47,31 @@ class Cause(Model):
 
 
 class Part(Model):
-    role: str = Field(description="ControlPlane, InfrastructureCluster, MachineDeployment/NAME or MachinePool/NAME.")
+    role: str = Field(
+        description="Which part: ControlPlane, InfrastructureCluster, MachineDeployment/NAME or MachinePool/NAME."
+    )
     action: Action = Field(description="What was done to it. An Upgrade changes its version.")
     from_version: str | None = Field(None, description="Its Kubernetes version before an Upgrade.")
     to_version: str | None = Field(None, description="Its Kubernetes version after an Upgrade.")
-    replaced: int | None = Field(None, description="Machines that the change replaces.")
-    may_be_replaced: int | None = Field(None, description="Machines that it may replace: a provider decides.")
-    replaced_later: int | None = Field(None, description="Machines that it replaces later, as under OnDelete.")
-    deleted: int | None = Field(None, description="Machines that it deletes.")
+    replaced: int | None = Field(None, description="How many machines the change replaces.")
+    may_be_replaced: int | None = Field(None, description="How many machines it may replace: a provider decides.")
+    replaced_later: int | None = Field(None, description="How many machines it replaces later, as under OnDelete.")
+    deleted: int | None = Field(None, description="How many machines it deletes.")
 
 
 class Entry(Model):
-    id: str = Field(description="Stands for the Cluster's generation and the class's revision. It may repeat.")
+    id: str = Field(
+        description="An identifier made from the Cluster's generation and the class's revision. It is not unique."
+    )
     started_at: Time = Field(description="When the controller began to write the change.")
     finished_at: Time | None = Field(
         None, description="When the controller saw every part up to date, and the Cluster Available."
     )
     revision: str = Field(description="The class's name and a digest of its content, as a ClassRevision is named.")
     revision_number: int | None = Field(None, description="The number of that ClassRevision, if there is one.")
-    previous_revision: str | None = Field(None, description="The revision before, if it is known to be another.")
+    previous_revision: str | None = Field(
+        None, description="The revision that the Cluster had before, if it is known and differs."
+    )
     causes: Annotated[list[Cause], Field(max_length=MOST_CAUSES)] = Field(
         default_factory=list, description="The inputs that changed. Empty if they are unknown."
     )
@@ -74,8 +80,8 @@ class Entry(Model):
 
 class Write(Model):
     api_version: str = Field(description="The apiVersion of the object to be written.")
-    kind: str = Field(description="Its kind.")
-    name: str = Field(description="Its name.")
+    kind: str = Field(description="The kind of that object.")
+    name: str = Field(description="The name of that object.")
     stamp: str = Field(description="A digest of its state before the write. No variable goes into it.")
 
 
@@ -90,7 +96,7 @@ class ClusterHistorySpec(Model):
     )
     dropped: int | None = Field(None, description="How many older entries were dropped to bound the size.")
     pending: Pending | None = Field(
-        None, description="A change that the controller is about to write. After a kill, it checks what was written."
+        None, description="A change that the controller is about to write. After a crash, it checks what was written."
     )
 
 

@@ -15,13 +15,15 @@ Paths = Annotated[list[Annotated[str, Field(max_length=256, pattern=r"^spec(\.[^
 
 
 class ReplacementRuleSpec(Model):
-    """A path, such as spec.serverConfig.cni, covers everything below it. The longest that matches a field decides."""
+    """Lists fields by path. A path, such as spec.serverConfig.cni, covers all below it. The longest match decides."""
 
     group: Name = Field(description="The API group of the provider's kind.")
     kind: Kind = Field(description="The kind that the rule is for.")
-    default: Verdict | None = Field(None, description="The verdict for a field that no path covers.")
+    default: Verdict | None = Field(None, description="What a change does to machines if no path covers its field.")
     in_place: Paths = Field(default_factory=list, description="Fields that never replace a machine.")
-    may_replace_pools: Paths = Field(default_factory=list, description="Fields that may replace those of MachinePools.")
+    may_replace_pools: Paths = Field(
+        default_factory=list, description="Fields that may replace the machines of MachinePools, and no others."
+    )
     may_replace: Paths = Field(default_factory=list, description="Fields that may replace machines.")
     replaces: Paths = Field(default_factory=list, description="Fields that always replace every machine.")
 

@@ -91,14 +91,14 @@ class Selector(Model):
 
 class Wave(Model):
     name: Annotated[Text63, InCrd(cel_rule(f"self != '{LAST_WAVE}'", _RESERVED))] = Field(
-        description="Its name, in status and in `topologist rollout approve`."
+        description="The wave's name, as used in the status and by `topologist rollout approve`."
     )
     selector: Selector
     windows: Windows = Field(
         default_factory=list, description="When its Clusters may start to replace machines. With none, at any time."
     )
     approval: Literal["Automatic", "Manual"] | None = Field(
-        None, description="With Manual, it waits for `topologist rollout approve`. The default is Automatic."
+        None, description="With Manual, the wave waits for `topologist rollout approve`. The default is Automatic."
     )
 
 
@@ -110,7 +110,8 @@ class RolloutPolicySpec(Model):
 
     # The newer fields have no default in the CRD, which would add them to every policy that is stored.
     classes: Annotated[list[Name], items(32), _SET] = Field(
-        description="ClusterClasses of this namespace. They share one budget, and a rebase among them is paced too."
+        description="The ClusterClasses to pace, in this namespace. They share maxConcurrent, and a rebase among "
+        "them is paced too."
     )
     paces: Annotated[list[Literal["Class", "Cluster"]], items(2), _SET] | None = Field(
         None,
@@ -119,13 +120,15 @@ class RolloutPolicySpec(Model):
     )
     waves: Annotated[list[Wave], Field(max_length=32), ListMap("name")] = Field(
         default_factory=list,
-        description="In order. A Cluster is in the first that selects it; those that none selects go last.",
+        description="The waves, in order. A Cluster is in the first that selects it; those that none selects go last.",
     )
     freezes: Freezes = Field(
         default_factory=list, description="Periods in which no Cluster starts to replace machines."
     )
     max_concurrent: Budget = Field(
-        1, description="How many Clusters may replace machines at once: a number, or a percentage rounded down to 1."
+        1,
+        description="How many Clusters may replace machines at once: a number, or a percentage that is rounded "
+        "down, but never to 0.",
     )
     soak: Duration = Field(
         "5m", description="How long each Cluster of a wave must stay Available before the next wave starts."
@@ -138,7 +141,9 @@ class RolloutPolicySpec(Model):
         description="How long the waves after the first wait once a Cluster is edited, in case the same sync has yet "
         f"to reach an earlier wave. The default is {QUIET_PERIOD}.",
     )
-    paused: bool | None = Field(None, description="While true, no Cluster starts on a change.")
+    paused: bool | None = Field(
+        None, description="While true, no Cluster starts on a change. Those that are rolling finish."
+    )
     revision_history_limit: Annotated[int, Field(ge=0, le=100)] = Field(
         10, description="How many unused revisions to keep of each class."
     )
@@ -166,64 +171,82 @@ class StoredApproval(Approval):
 
 
 class ClassStatus(Model):
-    name: str = Field(description="The ClusterClass.")
-    generation: int | None = Field(None, description="Of the class, when it was last looked at.")
-    settling: bool | None = Field(None, description="An edit waits for the rest of its sync, and has no revision yet.")
-    latest: str | None = Field(None, description="The revision that the class is now.")
+    name: str = Field(description="The name of the ClusterClass.")
+    generation: int | None = Field(None, description="The generation of the class that the controller last read.")
+    settling: bool | None = Field(
+        None, description="True while an edit waits for the rest of its sync, and has no revision yet."
+    )
+    latest: str | None = Field(None, description="The revision that has the class's current content.")
     target: str | None = Field(None, description="The revision being rolled out: the latest, unless that was undone.")
     stable: str | None = Field(None, description="The revision that new Clusters start on.")
 
 
 class WaveStatus(Model):
-    name: str = Field(description="The wave.")
+    name: str = Field(description="The name of the wave.")
     clusters: int = Field(description="How many Clusters it has.")
     updated: int = Field(description="How many of them have every change, and are no longer rolling.")
-    awaiting_approval: int | None = Field(None, description="How many have their turn, and lack an approval.")
-    pending_since: Time | None = Field(None, description="Since when Clusters that have windows have been waiting.")
-    missed_window: int | None = Field(None, description="How many still wait, although a window has closed since then.")
+    awaiting_approval: int | None = Field(None, description="How many Clusters have their turn, and lack an approval.")
+    pending_since: Time | None = Field(
+        None, description="When the wave's Clusters that have maintenance windows began to wait."
+    )
+    missed_window: int | None = Field(
+        None, description="How many Clusters still wait, although a window has closed since pendingSince."
+    )
 
 
 class ClusterProgress(Model):
-    cluster: str = Field(description="namespace/name")
-    state: Literal["Rolling", "Soaking", "Failed", "Blocked"] = Field(description="How it is doing.")
+    cluster: str = Field(description="The Cluster, as namespace/name.")
+    state: Literal["Rolling", "Soaking", "Failed", "Blocked"] = Field(description="The Cluster's state in the rollout.")
     message: str = Field(description="What it has yet to do, or what is wrong.")
     progress: str | None = Field(None, description=f"A copy of the Cluster's annotation {PROGRESS}.")
     wave: str | None = Field(None, description="The wave in which it started.")
-    changes: list[str] = Field(default_factory=list, description="The revision and the digests of edits that it tries.")
+    changes: list[str] = Field(
+        default_factory=list, description="The revision, and a digest of each edit, that it is rolling out."
+    )
 
 
 class Failure(Model):
-    cluster: str = Field(description="namespace/name")
+    cluster: str = Field(description="The Cluster, as namespace/name.")
     message: str = Field(description="How it failed.")
-    changes: list[str] = Field(default_factory=list, description="The revision and the digests of edits that it tried.")
+    changes: list[str] = Field(
+        default_factory=list, description="The revision, and a digest of each edit, that it failed with."
+    )
 
 
 class Pins(Model):
-    revision: str = Field(description="The ClassRevision.")
+    revision: str = Field(description="The name of the ClassRevision.")
     clusters: list[str] = Field(description="The Clusters that are pinned to it, each as namespace/name.")
-    unverified: bool | None = Field(None, description="It is not yet known whether these Clusters run the revision.")
+    unverified: bool | None = Field(None, description="True until it is known whether these Clusters run the revision.")
 
 
 class RolloutPolicyStatus(Model):
     """How far the rollout has come."""
 
-    conditions: Conditions = Field(default_factory=list, description="Ready, Progressing and Halted.")
+    conditions: Conditions = Field(default_factory=list, description="The conditions Ready, Progressing and Halted.")
     observed_generation: int | None = Field(None, description="The generation of the policy that this is about.")
-    share: str | None = Field(None, description="The part of the fleet whose controller runs this policy.")
+    share: str | None = Field(
+        None, description="The shard of the fleet whose controller runs this policy, as set by its flags."
+    )
     clusters: int | None = Field(None, description="How many Clusters the policy has.")
-    updated: int | None = Field(None, description="Clusters that have every change, and are no longer rolling.")
-    rolling: int | None = Field(None, description="Clusters that hold a slot.")
-    budget: int | None = Field(None, description="How many slots there are.")
+    updated: int | None = Field(None, description="How many Clusters have every change, and are no longer rolling.")
+    rolling: int | None = Field(None, description="How many Clusters count against maxConcurrent now.")
+    budget: int | None = Field(None, description="How many Clusters may roll at once: maxConcurrent as a number.")
     wave: str | None = Field(None, description="The first wave that has not finished.")
     classes: list[ClassStatus] = Field(default_factory=list, description="The revisions of each class.")
     waves: list[WaveStatus] = Field(default_factory=list, description="How far each wave has come.")
-    active: list[ClusterProgress] = Field(default_factory=list, description="Clusters that are not simply waiting.")
+    active: list[ClusterProgress] = Field(
+        default_factory=list, description="The Clusters that are rolling, soaking, failed or blocked."
+    )
     failures: list[Failure] = Field(
-        default_factory=list, description="Failures that still halt it, of Clusters since paused, edited or deleted."
+        default_factory=list,
+        description="Failures that still halt the rollout, of Clusters since paused, edited or deleted.",
     )
     approvals: list[Approval] = Field(default_factory=list, description="The approvals and promotions in force.")
     unpaced: str | None = Field(None, description="Names the Clusters that replace machines outside the rollout.")
-    pins: list[Pins] = Field(default_factory=list, description="A copy of every pin, to put back one that is lost.")
+    pins: list[Pins] = Field(
+        default_factory=list,
+        description="The revision that each Cluster is pinned to, kept to restore a lost annotation.",
+    )
 
 
 class ClassRevisionSpec(Model):
@@ -233,11 +256,13 @@ class ClassRevisionSpec(Model):
         json_schema_extra={"x-kubernetes-map-type": "atomic", **cel_rule("self == oldSelf", "a revision is immutable")}
     )
 
-    class_name: Name = Field(description="The ClusterClass.")
-    number: Annotated[int, Field(ge=1)] = Field(description="Its place among the revisions of the class, from 1.")
+    class_name: Name = Field(description="The name of the ClusterClass.")
+    number: Annotated[int, Field(ge=1)] = Field(description="The revision's number within its class, counted from 1.")
     class_spec: Object = Field(description="The spec of the class.")
     templates: list[Object] = Field(description="The templates that the class refers to.")
-    variables: list[Object] = Field(default_factory=list, description="Its variables, with those of extensions.")
+    variables: list[Object] = Field(
+        default_factory=list, description="The definitions of its variables, including those of extensions."
+    )
     contract: str = Field(description="The Cluster API contract of the control plane.")
 
 

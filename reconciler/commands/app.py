@@ -27,13 +27,13 @@ _COMMANDS = {
     "history": ("history:history", "List the changes that replaced machines, with their causes and authors."),
     "lint": ("lint.command:lint", "Check classes and Clusters for mistakes."),
     "test": ("test.command:run_tests", "Run the tests of a class."),
-    "rollout": ("rollout.command:app", "Follow and steer the rollout of a class change."),
+    "rollout": ("rollout.command:app", "Follow and steer the rollout of a change to a class or its Clusters."),
     "switch": ("switch.command:app", "Hand Clusters over from Cluster API's topology controller, or back."),
     "doctor": ("doctor.command:doctor", "Say how far a switch of controllers has come, and what is wrong."),
     "adopt": ("adopt.command:adopt", "Bring Clusters that have no topology under a class, keeping every Machine."),
     "provider": ("provider.command:app", "Customise a provider's components."),
     "convert": ("convert:convert", "Convert files to another API version."),
-    "sandbox": ("sandbox:sandbox", "Try it all against a throwaway API server."),
+    "sandbox": ("sandbox:sandbox", "Try topologist on a throwaway API server, with a stand-in provider."),
     "completion": ("completion:completion", "Print a script for your shell's completion."),
 }
 

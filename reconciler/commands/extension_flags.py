@@ -22,9 +22,11 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, kw_only=True)
 class _CertificateFlags:
     runtime_extension_client_cert_file: Annotated[
-        Path | None, Parameter(help="A certificate to show to extensions, as PEM.")
+        Path | None, Parameter(help="The client certificate to present to extensions, as PEM.")
     ] = None
-    runtime_extension_client_key_file: Annotated[Path | None, Parameter(help="Its private key.")] = None
+    runtime_extension_client_key_file: Annotated[
+        Path | None, Parameter(help="The private key of that client certificate.")
+    ] = None
 
     def certificate(self) -> "ClientCertificate | None":
         from reconciler.sources.extensions.transport import ClientCertificate
@@ -54,7 +56,8 @@ class OfflineExtensions(_CertificateFlags):
         ),
     ] = ()
     extension_ca_file: Annotated[
-        Path | None, Parameter(help="Certificates to trust for --extension. Default: its ExtensionConfig's.")
+        Path | None,
+        Parameter(help="The CA certificates to trust for --extension. Default: those in its ExtensionConfig."),
     ] = None
 
     @contextmanager

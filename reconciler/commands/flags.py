@@ -30,17 +30,21 @@ Kustomize = Annotated[
         name=("--kustomize", "-k"),
         consume_multiple=True,
         show_default=False,
-        help="A folder to build with your kustomize, or else kubectl. Repeatable.",
+        help="A kustomization's folder, built with kustomize or else kubectl. Repeatable.",
     ),
 ]
 Unmask = Annotated[
     tuple[str, ...],
-    Parameter(consume_multiple=False, show_default=False, help="Print the values of this variable. Repeatable."),
+    Parameter(
+        consume_multiple=False,
+        show_default=False,
+        help="Print the values of this variable, which are otherwise masked. Repeatable.",
+    ),
 ]
 Namespace = Annotated[
     str | None, Parameter(name=("--namespace", "-n"), help="The namespace of objects that name none.")
 ]
-Substitute = Annotated[bool, Parameter(help="Fill placeholders from the environment, as clusterctl does.")]
+Substitute = Annotated[bool, Parameter(help="Fill ${VAR} placeholders from the environment, as clusterctl does.")]
 
 
 def require_input(filename: Sequence[str], kustomize: Sequence[str]) -> None:
@@ -77,7 +81,7 @@ FeatureGates = Annotated[
         accepts_keys=False,
         n_tokens=1,
         show_default=False,
-        help="Such as TemplateMetadata=true,RuntimeSDK=true.",
+        help="The feature gates to set, such as TemplateMetadata=true,RuntimeSDK=true. Default: all are off.",
     ),
 ]
 NO_GATES = Gates()
@@ -97,10 +101,12 @@ ClusterName = Annotated[str, Parameter(completer=_cluster_names)]
 class Target:
     """Which management cluster to talk to."""
 
-    kubeconfig: Annotated[str | None, Parameter(help="Default: KUBECONFIG, ~/.kube/config, or the Pod's account.")] = (
+    kubeconfig: Annotated[
+        str | None, Parameter(help="The kubeconfig file. Default: KUBECONFIG, ~/.kube/config, or the Pod's account.")
+    ] = None
+    context: Annotated[str | None, Parameter(help="The kubeconfig's context to use. Default: its current context.")] = (
         None
     )
-    context: Annotated[str | None, Parameter(help="The kubeconfig's context to use.")] = None
 
     def unused(self, cause: str) -> None:
         """Warns of each flag that was given, where no cluster is read."""

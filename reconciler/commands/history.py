@@ -53,13 +53,13 @@ async def history(
     cluster
         NAME or NAMESPACE/NAME. Default: every Cluster.
     since
-        Only changes that started or were still under way this long ago or later, such as 48h.
+        Only changes that were under way within this time before now, such as 48h.
     namespace
-        Default: for one Cluster the kubeconfig's, and otherwise all.
+        The namespace to look in. Default: that of the kubeconfig's context for one CLUSTER, and otherwise all.
     all_namespaces
         Cover every namespace, as is the default without CLUSTER.
     output
-        The format.
+        The output format.
     """
     if since is not None and since <= 0:
         raise UserError("--since: must be above zero, such as 48h")

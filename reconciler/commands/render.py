@@ -54,7 +54,7 @@ def render(
     role
         Only this object of each, such as ControlPlane or `MachineDeployment/*/bootstrap`. Repeatable.
     output
-        The format. JSON is one List, as kubectl prints it.
+        The output format. JSON is one List, as kubectl prints it.
     """
     require_input(filename, kustomize)
     documents = files.read(

@@ -20,10 +20,16 @@ from reconciler.sources.caches import CLUSTERS
 @Parameter(name="*", group="Selection")
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    namespace: Annotated[str | None, Parameter(name=("--namespace", "-n"), help="Default: the kubeconfig's.")] = None
+    namespace: Annotated[
+        str | None,
+        Parameter(
+            name=("--namespace", "-n"), help="The namespace of the Clusters. Default: that of the kubeconfig's context."
+        ),
+    ] = None
     all_namespaces: Annotated[bool, Parameter(name=("--all-namespaces", "-A"), help="Cover every namespace.")] = False
     selector: Annotated[
-        str | None, Parameter(name=("--selector", "-l"), help="The Clusters' labels, such as env=prod,tier!=free.")
+        str | None,
+        Parameter(name=("--selector", "-l"), help="Only the Clusters with these labels, such as env=prod,tier!=free."),
     ] = None
 
     def with_names(self, arguments: Sequence[str]) -> tuple["Selection", list[str]]:

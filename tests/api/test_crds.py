@@ -19,19 +19,25 @@ def generate(*args):
     return subprocess.run([sys.executable, ROOT / "hack/generate", *args], capture_output=True, text=True, check=False)
 
 
-def test_config_is_current():
+@pytest.mark.parametrize("columns", ["30", "300"])
+def test_generated_files_are_current_on_any_terminal(monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", columns)
+    monkeypatch.setenv("FORCE_COLOR", "1")
     result = generate("--check")
     assert result.returncode == 0, result.stderr
 
 
 def test_edited_missing_and_leftover_files_are_stale(tmp_path):
-    shutil.copytree(ROOT / "config/crd", tmp_path, dirs_exist_ok=True)
-    edited, missing, *_ = sorted(tmp_path.glob("sandbox/*.yaml"))
+    for folder in "config/crd", "docs/reference":
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    edited, missing, *_ = sorted(tmp_path.glob("config/crd/sandbox/*.yaml"))
+    page = tmp_path / "docs/reference/cli.md"
+    page.write_text(page.read_text().replace("--observe", "--watch"))
     edited.write_text(edited.read_text() + "a: b\n")
     leftover = missing.rename(missing.with_name("gone.yaml"))
     result = generate("--check", "--into", tmp_path)
     assert result.returncode == 1
-    assert {line.split()[0] for line in result.stderr.splitlines()} == {str(edited), str(missing), str(leftover)}
+    assert {line.split()[0] for line in result.stderr.splitlines()} == set(map(str, (edited, missing, leftover, page)))
 
 
 def resource(kind, spec):

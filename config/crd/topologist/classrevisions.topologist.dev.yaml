@@ -41,7 +41,7 @@ spec:
             description: The content of the class. It cannot be changed.
             properties:
               className:
-                description: The ClusterClass.
+                description: The name of the ClusterClass.
                 maxLength: 253
                 minLength: 1
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -54,7 +54,7 @@ spec:
                 description: The Cluster API contract of the control plane.
                 type: string
               number:
-                description: Its place among the revisions of the class, from 1.
+                description: The revision's number within its class, counted from 1.
                 format: int64
                 minimum: 1
                 type: integer
@@ -66,7 +66,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               variables:
-                description: Its variables, with those of extensions.
+                description: The definitions of its variables, including those of extensions.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true

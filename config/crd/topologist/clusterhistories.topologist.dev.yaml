@@ -110,7 +110,7 @@ spec:
                       format: date-time
                       type: string
                     id:
-                      description: Stands for the Cluster's generation and the class's revision. It may repeat.
+                      description: An identifier made from the Cluster's generation and the class's revision. It is not unique.
                       type: string
                     parts:
                       description: What the change did to the control plane and to each worker.
@@ -125,26 +125,26 @@ spec:
                             - Delete
                             type: string
                           deleted:
-                            description: Machines that it deletes.
+                            description: How many machines it deletes.
                             format: int64
                             type: integer
                           fromVersion:
                             description: Its Kubernetes version before an Upgrade.
                             type: string
                           mayBeReplaced:
-                            description: 'Machines that it may replace: a provider decides.'
+                            description: 'How many machines it may replace: a provider decides.'
                             format: int64
                             type: integer
                           replaced:
-                            description: Machines that the change replaces.
+                            description: How many machines the change replaces.
                             format: int64
                             type: integer
                           replacedLater:
-                            description: Machines that it replaces later, as under OnDelete.
+                            description: How many machines it replaces later, as under OnDelete.
                             format: int64
                             type: integer
                           role:
-                            description: ControlPlane, InfrastructureCluster, MachineDeployment/NAME or MachinePool/NAME.
+                            description: 'Which part: ControlPlane, InfrastructureCluster, MachineDeployment/NAME or MachinePool/NAME.'
                             type: string
                           toVersion:
                             description: Its Kubernetes version after an Upgrade.
@@ -156,7 +156,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     previousRevision:
-                      description: The revision before, if it is known to be another.
+                      description: The revision that the Cluster had before, if it is known and differs.
                       type: string
                     revision:
                       description: The class's name and a digest of its content, as a ClassRevision is named.
@@ -179,7 +179,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               pending:
-                description: A change that the controller is about to write. After a kill, it checks what was written.
+                description: A change that the controller is about to write. After a crash, it checks what was written.
                 properties:
                   entry:
                     description: The entry to add, for those of its parts whose write was made.
@@ -249,7 +249,8 @@ spec:
                         format: date-time
                         type: string
                       id:
-                        description: Stands for the Cluster's generation and the class's revision. It may repeat.
+                        description: An identifier made from the Cluster's generation and the class's revision. It is not
+                          unique.
                         type: string
                       parts:
                         description: What the change did to the control plane and to each worker.
@@ -264,26 +265,26 @@ spec:
                               - Delete
                               type: string
                             deleted:
-                              description: Machines that it deletes.
+                              description: How many machines it deletes.
                               format: int64
                               type: integer
                             fromVersion:
                               description: Its Kubernetes version before an Upgrade.
                               type: string
                             mayBeReplaced:
-                              description: 'Machines that it may replace: a provider decides.'
+                              description: 'How many machines it may replace: a provider decides.'
                               format: int64
                               type: integer
                             replaced:
-                              description: Machines that the change replaces.
+                              description: How many machines the change replaces.
                               format: int64
                               type: integer
                             replacedLater:
-                              description: Machines that it replaces later, as under OnDelete.
+                              description: How many machines it replaces later, as under OnDelete.
                               format: int64
                               type: integer
                             role:
-                              description: ControlPlane, InfrastructureCluster, MachineDeployment/NAME or MachinePool/NAME.
+                              description: 'Which part: ControlPlane, InfrastructureCluster, MachineDeployment/NAME or MachinePool/NAME.'
                               type: string
                             toVersion:
                               description: Its Kubernetes version after an Upgrade.
@@ -295,7 +296,7 @@ spec:
                         type: array
                         x-kubernetes-list-type: atomic
                       previousRevision:
-                        description: The revision before, if it is known to be another.
+                        description: The revision that the Cluster had before, if it is known and differs.
                         type: string
                       revision:
                         description: The class's name and a digest of its content, as a ClassRevision is named.
@@ -322,10 +323,10 @@ spec:
                           description: The apiVersion of the object to be written.
                           type: string
                         kind:
-                          description: Its kind.
+                          description: The kind of that object.
                           type: string
                         name:
-                          description: Its name.
+                          description: The name of that object.
                           type: string
                         stamp:
                           description: A digest of its state before the write. No variable goes into it.

@@ -34,11 +34,11 @@ spec:
           metadata:
             type: object
           spec:
-            description: A path, such as spec.serverConfig.cni, covers everything below it. The longest that matches a field
+            description: Lists fields by path. A path, such as spec.serverConfig.cni, covers all below it. The longest match
               decides.
             properties:
               default:
-                description: The verdict for a field that no path covers.
+                description: What a change does to machines if no path covers its field.
                 enum:
                 - InPlace
                 - MayReplacePools
@@ -76,7 +76,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               mayReplacePools:
-                description: Fields that may replace those of MachinePools.
+                description: Fields that may replace the machines of MachinePools, and no others.
                 items:
                   maxLength: 256
                   pattern: ^spec(\.[^.\s\[]+)+$

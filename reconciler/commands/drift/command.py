@@ -39,7 +39,7 @@ async def drift(
     cluster
         Check only these Clusters: NAME or NAMESPACE/NAME.
     output
-        The format. No format has a field's value.
+        The output format. None prints a field's value.
     ignore_manager
         Leave out the fields of this field manager. Repeatable.
     """

@@ -51,7 +51,7 @@ def explain(
     Parameters
     ----------
     cluster
-        Its name, or NAMESPACE/NAME.
+        The Cluster's name, or NAMESPACE/NAME.
     role
         One of its objects, such as ControlPlane or MachineDeployment/general/infrastructure.
     field
@@ -59,7 +59,7 @@ def explain(
     filename
         Read these files, not a cluster: a file, a directory, or - for standard input. Repeatable.
     namespace
-        The Cluster's. Default: the kubeconfig's.
+        The Cluster's namespace. Default: that of the kubeconfig's context.
     show_values
         Print values that may be secret too.
     """

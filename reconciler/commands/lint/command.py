@@ -47,7 +47,7 @@ def lint(
     ignore
         Rules to mute, with commas between. Repeatable.
     output
-        The format.
+        The output format.
     """
     muted = rule_names(",".join(ignore), "--ignore")
     require_input(filename, kustomize)

@@ -72,15 +72,15 @@ def plan(
     base
         Compare with the same paths in Git, as they were where HEAD branched from this ref, not with a cluster.
     against
-        Compare with these files, not with a cluster. What only they have counts as deleted.
+        Compare with these files, not with a cluster. An object that only they have counts as deleted.
     live
-        With an earlier side: plan against the cluster, and show what pruning would delete.
+        With --base or --against, still plan against the cluster, and show what pruning removed objects would delete.
     group_by
         Total the Clusters by their value of this label.
     output
-        The format.
+        The output format.
     fail_on
-        Exit with 1 only for these: replace, delete, or replace,delete.
+        Exit with 1 only for these kinds of change: replace, delete, or replace,delete. Default: for any change.
     show_values
         Print values that may be secret too.
     """

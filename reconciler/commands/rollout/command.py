@@ -37,10 +37,11 @@ app = App(name="rollout", help="Follow and steer the rollout of a change.")
 
 Class = Annotated[str, Parameter(name="CLASS", help="The ClusterClass's name, or NAMESPACE/NAME.")]
 ClassNamespace = Annotated[
-    str | None, Parameter(name=("--namespace", "-n"), help="The class's namespace. Default: the context's.")
+    str | None,
+    Parameter(name=("--namespace", "-n"), help="The class's namespace. Default: that of the kubeconfig's context."),
 ]
-Yes = Annotated[bool, Parameter(name=("--yes", "-y"), help="Don't ask, even on a terminal.")]
-DryRun = Annotated[bool, Parameter(help="Only show the change.")]
+Yes = Annotated[bool, Parameter(name=("--yes", "-y"), help="Do not ask for confirmation, even on a terminal.")]
+DryRun = Annotated[bool, Parameter(help="Show the change, and record nothing.")]
 
 _POLL_SECONDS = 1
 _EXIT_STATUS = {"Complete": 0, "Halted": 1, "Held": 1}
@@ -59,7 +60,9 @@ async def status(
     /,
     *,
     namespace: ClassNamespace = None,
-    watch: Annotated[bool, Parameter(name=("--watch", "-w"), help="--watch=false prints the state once.")] = True,
+    watch: Annotated[
+        bool, Parameter(name=("--watch", "-w"), help="Follow the rollout. With --watch=false, print its state once.")
+    ] = True,
     timeout: Annotated[Duration, Parameter(help="Give up after this long. Default: never.")] = 0,
     target: Target = DEFAULT_TARGET,
 ) -> int:
@@ -111,7 +114,7 @@ async def history(
 
 @app.command(sort_key=2)
 async def pause(cls: Class, /, *, namespace: ClassNamespace = None, target: Target = DEFAULT_TARGET) -> None:
-    """Start no Cluster on a change. Those that are rolling finish."""
+    """Pause the rollout: no further Cluster starts, and those that are rolling finish."""
     async with _opened(target, namespace, cls) as (client, current):
         for policy, changed in await steering.set_paused(client, current, paused=True):
             print(f"{policy} {'paused' if changed else 'is already paused'}")
@@ -124,11 +127,11 @@ async def resume(
     *,
     namespace: ClassNamespace = None,
     without: Annotated[
-        str | None, Parameter(help="A Cluster that failed, and was then paused, edited or deleted: end its halt.")
+        str | None, Parameter(help="End the halt that this Cluster caused, if it was since paused, edited or deleted.")
     ] = None,
     target: Target = DEFAULT_TARGET,
 ) -> None:
-    """Go on after a pause."""
+    """Resume a paused rollout."""
     async with _opened(target, namespace, cls) as (client, current):
         if without:
             print(printable(steering.described(await steering.dismiss(client, current, without))))
@@ -145,7 +148,9 @@ async def undo(
     /,
     *,
     namespace: ClassNamespace = None,
-    to_revision: Annotated[str | None, Parameter(help="A number or a name. Default: the last that completed.")] = None,
+    to_revision: Annotated[
+        str | None, Parameter(help="The revision's number or name. Default: the last one that completed.")
+    ] = None,
     target: Target = DEFAULT_TARGET,
 ) -> None:
     """Take the Clusters back to an earlier revision, and keep them there until the class changes."""
@@ -164,7 +169,7 @@ async def approve(
     cls: Class,
     /,
     *,
-    wave: Annotated[str, Parameter(help="A wave that has `approval: Manual`.")],
+    wave: Annotated[str, Parameter(help="The wave to approve. It must have `approval: Manual`.")],
     namespace: ClassNamespace = None,
     yes: Yes = False,
     dry_run: DryRun = False,
@@ -196,7 +201,12 @@ async def promote(
     cluster: Annotated[str, Parameter(name="CLUSTER", help="The Cluster's name, or NAMESPACE/NAME.")],
     /,
     *,
-    namespace: Annotated[str | None, Parameter(name=("--namespace", "-n"), help="Default: the context's.")] = None,
+    namespace: Annotated[
+        str | None,
+        Parameter(
+            name=("--namespace", "-n"), help="The Cluster's namespace. Default: that of the kubeconfig's context."
+        ),
+    ] = None,
     yes: Yes = False,
     dry_run: DryRun = False,
     target: Target = DEFAULT_TARGET,

@@ -51,29 +51,30 @@ def run(
     Parameters
     ----------
     namespace
-        Look after the Clusters of this namespace only. Repeatable.
+        Reconcile only the Clusters of this namespace. Repeatable. Default: every namespace.
     cluster_selector
-        Look after the Clusters with these labels only.
+        Reconcile only the Clusters that match this label selector.
     watch_filter
-        Look after Clusters and classes labelled cluster.x-k8s.io/watch-filter with this value only.
+        Reconcile only the Clusters and classes whose label cluster.x-k8s.io/watch-filter has this value.
     observe
         Change nothing; count each Cluster as identical, different or not evaluated.
     clustertopology_concurrency
-        Clusters that are reconciled at a time.
+        How many Clusters are reconciled at a time.
     clusterclass_concurrency
-        Classes that are reconciled at a time.
+        How many ClusterClasses are reconciled at a time.
     sync_period
-        Time between reconciles of everything. Default: 10m.
+        How often everything is reconciled, even if nothing has changed. Default: 10m.
     template_quiet_period
-        How long an edit to a class's template waits for the rest of its sync. Default: 5s.
+        How long an edit to a class's template waits for other edits of the same GitOps sync. Default: 5s.
     kube_api_qps
-        Requests a second; 0 leaves the limit to the API server.
+        The most requests a second to the API server; 0 leaves the limit to the API server.
     kube_api_burst
-        Requests at once above that rate.
+        How many requests may exceed --kube-api-qps in a burst.
     verbosity
-        From 4 up, debug lines are logged.
+        The log level. From 4 up, debug lines are logged.
     core_namespace
-        Where its core manager runs. Nothing is written while that has ClusterTopology on.
+        The namespace of Cluster API's core manager. While its ClusterTopology gate is on, only Clusters that were
+        handed over are written to.
     """
     _configure_logs(verbosity)
     settings = Settings(

@@ -38,13 +38,22 @@ _PORT = validators.Number(gte=0, lte=65535)
 @Parameter(name="*", group="Leader election")
 @dataclass(frozen=True, kw_only=True)
 class ElectionFlags:
-    leader_elect: Annotated[bool, Parameter(help="Write only while holding a Lease.")] = False
-    leader_elect_lease_duration: Annotated[Duration, Parameter(help="How long a standby waits. Default: 15s.")] = 15
+    leader_elect: Annotated[
+        bool, Parameter(help="Elect a leader among the replicas, with a Lease. Only the leader writes.")
+    ] = False
+    leader_elect_lease_duration: Annotated[
+        Duration, Parameter(help="How long a standby waits before it takes a Lease that is not renewed. Default: 15s.")
+    ] = 15
     leader_elect_renew_deadline: Annotated[
-        Duration, Parameter(help="How long a leader goes on unrenewed. Default: 10s.")
+        Duration, Parameter(help="How long the leader tries to renew its Lease before it stops. Default: 10s.")
     ] = 10
-    leader_elect_retry_period: Annotated[Duration, Parameter(help="Time between renewals. Default: 2s.")] = 2
-    leader_election_namespace: Annotated[str | None, Parameter(help="Default: the Pod's or the context's.")] = None
+    leader_elect_retry_period: Annotated[
+        Duration, Parameter(help="The time between attempts to take or renew the Lease. Default: 2s.")
+    ] = 2
+    leader_election_namespace: Annotated[
+        str | None,
+        Parameter(help="The namespace of the Lease. Default: that of the Pod, or of the kubeconfig's context."),
+    ] = None
 
     def elector(self, client: Client, settings: Settings) -> Elector | None:
         """Builds the leader elector. An observer takes no Lease: it writes nothing and must not block a real leader."""
@@ -73,16 +82,17 @@ def lease_name(settings: Settings) -> str:
 @dataclass(frozen=True, kw_only=True)
 class DiagnosticsFlags:
     diagnostics_address: Annotated[
-        str, Parameter(help="Where to serve /metrics; 0 for nowhere. Off loopback, it takes TLS and a token.")
+        str, Parameter(help="The address of /metrics, or 0 to turn it off. Beyond loopback, it needs TLS and a token.")
     ] = "127.0.0.1:8443"
     diagnostics_cert_dir: Annotated[
-        Path | None, Parameter(help="A folder with tls.crt and tls.key for it. Default: a self-signed certificate.")
+        Path | None,
+        Parameter(help="A folder with tls.crt and tls.key for /metrics. Default: a self-signed certificate."),
     ] = None
     insecure_diagnostics: Annotated[bool, Parameter(help="Serve /metrics over plain HTTP, to anyone.")] = False
-    health_addr: Annotated[str, Parameter(help="Where to serve /healthz and /readyz; 0 for nowhere.")] = (
+    health_addr: Annotated[str, Parameter(help="The address of /healthz and /readyz, or 0 to turn them off.")] = (
         "127.0.0.1:9440"
     )
-    per_cluster_metrics: Annotated[bool, Parameter(help="Add a series for each Cluster's condition.")] = False
+    per_cluster_metrics: Annotated[bool, Parameter(help="Export a metric series for each Cluster's condition.")] = False
 
     def services(self, manager: Manager, connection: Connection) -> Iterator[Service]:
         """Registers the metrics that are read from the caches, and yields the servers of metrics and probes."""
@@ -116,13 +126,17 @@ class DiagnosticsFlags:
 @Parameter(name="*", group="Admission webhooks")
 @dataclass(frozen=True, kw_only=True)
 class AdmissionFlags:
-    webhook_port: Annotated[int, Parameter(validator=_PORT, help="Where to serve the webhooks; 0 for nowhere.")] = 0
-    webhook_host: Annotated[str, Parameter(help="The address to listen on; empty for all.")] = "127.0.0.1"
-    webhook_cert_dir: Annotated[Path, Parameter(help="The folder of the certificate and its key.")] = Path(
+    webhook_port: Annotated[
+        int, Parameter(validator=_PORT, help="The port of the webhooks, or 0 to turn them off.")
+    ] = 0
+    webhook_host: Annotated[str, Parameter(help="The address that the webhooks listen on, or empty for all.")] = (
+        "127.0.0.1"
+    )
+    webhook_cert_dir: Annotated[Path, Parameter(help="The folder of the serving certificate and its key.")] = Path(
         "/tmp/k8s-webhook-server/serving-certs"
     )
-    webhook_cert_name: Annotated[str, Parameter(help="The certificate's file in it.")] = "tls.crt"
-    webhook_key_name: Annotated[str, Parameter(help="The key's file in it.")] = "tls.key"
+    webhook_cert_name: Annotated[str, Parameter(help="The certificate's file name in that folder.")] = "tls.crt"
+    webhook_key_name: Annotated[str, Parameter(help="The key's file name in that folder.")] = "tls.key"
 
     def certificate(self) -> Certificate:
         return Certificate(

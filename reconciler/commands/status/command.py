@@ -51,9 +51,9 @@ async def status(
     every
         List healthy Clusters too, with class, revision, version, machines up to date, availability and wave.
     output
-        The format. No format has a variable's value.
+        The output format. None prints a variable's value. Default: a table.
     watch
-        Go on, and print each Cluster again when it changes.
+        Keep watching, and print each Cluster again when it changes.
     """
     filters.check()
     selection, names = selection.with_names(cluster)

@@ -26,13 +26,15 @@ _HAS_PRERELEASE = re.compile(r"\d-\w")
 @Parameter(name="*", group="Filters")
 @dataclass(frozen=True, kw_only=True)
 class Filters:
-    cls: Annotated[str | None, Parameter(name="--class", help="The class: its name, or NAMESPACE/NAME.")] = None
+    cls: Annotated[
+        str | None, Parameter(name="--class", help="Only Clusters of this class: NAME or NAMESPACE/NAME.")
+    ] = None
     version: Annotated[
         str | None,
         Parameter(
             name=("--kubernetes-version", "--version"),
             metavar="RANGE",
-            help="Such as 1.33 or '<1.34'. The topology's version counts, and any that a machine still has.",
+            help="Only Clusters whose topology or machines have such a version, such as 1.33 or '<1.34'.",
         ),
     ] = None
     variable: Annotated[
@@ -40,11 +42,13 @@ class Filters:
         Parameter(
             metavar="NAME[=VALUE]",
             show_default=False,
-            help="NAME, NAME=VALUE or NAME!=VALUE, overrides included. NAME may be a path with dots. Repeatable.",
+            help="Only Clusters whose variables or overrides match NAME, NAME=VALUE or NAME!=VALUE. "
+            "NAME may be a path with dots. Repeatable.",
         ),
     ] = ()
     behind: Annotated[
-        bool, Parameter(help="On an old revision, or with a stored default that the class has since changed.")
+        bool,
+        Parameter(help="Only Clusters on an old revision, or with a stored default that the class has since changed."),
     ] = False
 
     def check(self) -> None:

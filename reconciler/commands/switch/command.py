@@ -29,7 +29,7 @@ from reconciler.sources.snapshot import Snapshot
 
 app = App(name="switch", help="Hand Clusters over from Cluster API's topology controller, or back.")
 
-Names = Annotated[str, Parameter(name="CLUSTER", help="NAME or NAMESPACE/NAME.")]
+Names = Annotated[str, Parameter(name="CLUSTER", help="The Clusters to hand over, each as NAME or NAMESPACE/NAME.")]
 _STOPPED = 1
 _ALLOW = "Nothing was handed {}. Settle these first, or accept them with --allow-changes."
 _PINS = 'If a RolloutPolicy is the cause, see "Old pins" in docs/switching.md.'
@@ -38,16 +38,26 @@ _PINS = 'If a RolloutPolicy is the cause, see "Old pins" in docs/switching.md.'
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Flags:
-    selector: Annotated[str | None, Parameter(name=("--selector", "-l"), help="The Clusters with these labels.")] = None
-    namespace: Annotated[str | None, Parameter(name=("--namespace", "-n"), help="Default: the context's.")] = None
-    all_namespaces: Annotated[bool, Parameter(name=("--all-namespaces", "-A"), help="Use -l in every namespace.")] = (
-        False
-    )
-    all: Annotated[bool, Parameter(help="The whole management cluster, by the core manager's gate.")] = False
+    selector: Annotated[
+        str | None, Parameter(name=("--selector", "-l"), help="Hand over the Clusters with these labels.")
+    ] = None
+    namespace: Annotated[
+        str | None,
+        Parameter(
+            name=("--namespace", "-n"), help="The namespace of the Clusters. Default: that of the kubeconfig's context."
+        ),
+    ] = None
+    all_namespaces: Annotated[
+        bool, Parameter(name=("--all-namespaces", "-A"), help="Apply --selector in every namespace.")
+    ] = False
+    all: Annotated[
+        bool,
+        Parameter(help="Hand over every Cluster, by changing the ClusterTopology gate of Cluster API's core manager."),
+    ] = False
     dry_run: Annotated[bool, Parameter(help="Change nothing; print what Git or the Cluster API Operator needs.")] = (
         False
     )
-    yes: Annotated[bool, Parameter(name=("--yes", "-y"), help="Do not ask before --all.")] = False
+    yes: Annotated[bool, Parameter(name=("--yes", "-y"), help="Do not ask for confirmation of --all.")] = False
     allow_changes: Annotated[bool, Parameter(help="Go on even if a Cluster would change, or cannot be checked.")] = (
         False
     )
@@ -61,7 +71,7 @@ async def to_topologist(
     *clusters: Names,
     flags: Flags = Flags(),
     upstream_version: Annotated[
-        str | None, Parameter(help="The core manager's version, if its image's tag does not say.")
+        str | None, Parameter(help="The version of Cluster API's core manager, if its image's tag does not say.")
     ] = None,
     target: Target = DEFAULT_TARGET,
     extensions: OfflineExtensions = NO_EXTENSIONS,

@@ -57,7 +57,8 @@ spec:
             description: What the policy paces, in which order, and when.
             properties:
               classes:
-                description: ClusterClasses of this namespace. They share one budget, and a rebase among them is paced too.
+                description: The ClusterClasses to pace, in this namespace. They share maxConcurrent, and a rebase among them
+                  is paced too.
                 items:
                   maxLength: 253
                   minLength: 1
@@ -114,7 +115,8 @@ spec:
                 - type: integer
                 - type: string
                 default: 1
-                description: 'How many Clusters may replace machines at once: a number, or a percentage rounded down to 1.'
+                description: 'How many Clusters may replace machines at once: a number, or a percentage that is rounded down,
+                  but never to 0.'
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a number from 1, or a percentage from 1% to 100%
@@ -132,7 +134,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               paused:
-                description: While true, no Cluster starts on a change.
+                description: While true, no Cluster starts on a change. Those that are rolling finish.
                 type: boolean
               progressDeadline:
                 default: 1h
@@ -169,17 +171,17 @@ spec:
                 - message: must be a duration such as 90s, 10m or 1h30m
                   rule: self.matches(r'^(0|([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+)$')
               waves:
-                description: In order. A Cluster is in the first that selects it; those that none selects go last.
+                description: The waves, in order. A Cluster is in the first that selects it; those that none selects go last.
                 items:
                   properties:
                     approval:
-                      description: With Manual, it waits for `topologist rollout approve`. The default is Automatic.
+                      description: With Manual, the wave waits for `topologist rollout approve`. The default is Automatic.
                       enum:
                       - Automatic
                       - Manual
                       type: string
                     name:
-                      description: Its name, in status and in `topologist rollout approve`.
+                      description: The wave's name, as used in the status and by `topologist rollout approve`.
                       maxLength: 63
                       minLength: 1
                       type: string
@@ -289,17 +291,17 @@ spec:
             description: How far the rollout has come.
             properties:
               active:
-                description: Clusters that are not simply waiting.
+                description: The Clusters that are rolling, soaking, failed or blocked.
                 items:
                   properties:
                     changes:
-                      description: The revision and the digests of edits that it tries.
+                      description: The revision, and a digest of each edit, that it is rolling out.
                       items:
                         type: string
                       type: array
                       x-kubernetes-list-type: atomic
                     cluster:
-                      description: namespace/name
+                      description: The Cluster, as namespace/name.
                       type: string
                     message:
                       description: What it has yet to do, or what is wrong.
@@ -308,7 +310,7 @@ spec:
                       description: A copy of the Cluster's annotation topologist.dev/rollout.
                       type: string
                     state:
-                      description: How it is doing.
+                      description: The Cluster's state in the rollout.
                       enum:
                       - Rolling
                       - Soaking
@@ -356,7 +358,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               budget:
-                description: How many slots there are.
+                description: 'How many Clusters may roll at once: maxConcurrent as a number.'
                 format: int64
                 type: integer
               classes:
@@ -364,17 +366,17 @@ spec:
                 items:
                   properties:
                     generation:
-                      description: Of the class, when it was last looked at.
+                      description: The generation of the class that the controller last read.
                       format: int64
                       type: integer
                     latest:
-                      description: The revision that the class is now.
+                      description: The revision that has the class's current content.
                       type: string
                     name:
-                      description: The ClusterClass.
+                      description: The name of the ClusterClass.
                       type: string
                     settling:
-                      description: An edit waits for the rest of its sync, and has no revision yet.
+                      description: True while an edit waits for the rest of its sync, and has no revision yet.
                       type: boolean
                     stable:
                       description: The revision that new Clusters start on.
@@ -392,7 +394,7 @@ spec:
                 format: int64
                 type: integer
               conditions:
-                description: Ready, Progressing and Halted.
+                description: The conditions Ready, Progressing and Halted.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -441,17 +443,17 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               failures:
-                description: Failures that still halt it, of Clusters since paused, edited or deleted.
+                description: Failures that still halt the rollout, of Clusters since paused, edited or deleted.
                 items:
                   properties:
                     changes:
-                      description: The revision and the digests of edits that it tried.
+                      description: The revision, and a digest of each edit, that it failed with.
                       items:
                         type: string
                       type: array
                       x-kubernetes-list-type: atomic
                     cluster:
-                      description: namespace/name
+                      description: The Cluster, as namespace/name.
                       type: string
                     message:
                       description: How it failed.
@@ -467,7 +469,7 @@ spec:
                 format: int64
                 type: integer
               pins:
-                description: A copy of every pin, to put back one that is lost.
+                description: The revision that each Cluster is pinned to, kept to restore a lost annotation.
                 items:
                   properties:
                     clusters:
@@ -477,10 +479,10 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     revision:
-                      description: The ClassRevision.
+                      description: The name of the ClassRevision.
                       type: string
                     unverified:
-                      description: It is not yet known whether these Clusters run the revision.
+                      description: True until it is known whether these Clusters run the revision.
                       type: boolean
                   required:
                   - revision
@@ -489,17 +491,17 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               rolling:
-                description: Clusters that hold a slot.
+                description: How many Clusters count against maxConcurrent now.
                 format: int64
                 type: integer
               share:
-                description: The part of the fleet whose controller runs this policy.
+                description: The shard of the fleet whose controller runs this policy, as set by its flags.
                 type: string
               unpaced:
                 description: Names the Clusters that replace machines outside the rollout.
                 type: string
               updated:
-                description: Clusters that have every change, and are no longer rolling.
+                description: How many Clusters have every change, and are no longer rolling.
                 format: int64
                 type: integer
               wave:
@@ -510,7 +512,7 @@ spec:
                 items:
                   properties:
                     awaitingApproval:
-                      description: How many have their turn, and lack an approval.
+                      description: How many Clusters have their turn, and lack an approval.
                       format: int64
                       type: integer
                     clusters:
@@ -518,14 +520,14 @@ spec:
                       format: int64
                       type: integer
                     missedWindow:
-                      description: How many still wait, although a window has closed since then.
+                      description: How many Clusters still wait, although a window has closed since pendingSince.
                       format: int64
                       type: integer
                     name:
-                      description: The wave.
+                      description: The name of the wave.
                       type: string
                     pendingSince:
-                      description: Since when Clusters that have windows have been waiting.
+                      description: When the wave's Clusters that have maintenance windows began to wait.
                       format: date-time
                       type: string
                     updated:
