@@ -38,12 +38,14 @@ class Terminal:
     def __init__(self, folder: Path) -> None:
         (folder / "reconciler").symlink_to(ROOT / "reconciler")
         self._folder, self._exports = folder, ""
-        path = os.pathsep.join((sysconfig.get_path("scripts"), str(kubernetes_bin()), os.environ["PATH"]))
+        binaries = str(kubernetes_bin())
+        path = os.pathsep.join((sysconfig.get_path("scripts"), binaries, os.environ["PATH"]))
         if not shutil.which("kubectl", path=path):
             raise UserError("the demo needs kubectl, on PATH or in the folder that K8S_BIN names")
         # Until the sandbox names its kubeconfig, no command may reach one of the user's own clusters.
         self._environment = environment(folder / "no-kubeconfig") | {
             "PATH": path,
+            "K8S_BIN": binaries,  # The user's may be relative to another folder.
             "KUBECACHEDIR": str(folder / "cache"),
             "COLUMNS": "200",
             "TZ": "UTC",
