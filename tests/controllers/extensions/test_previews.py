@@ -279,5 +279,5 @@ def test_a_client_certificate_is_shown(drafts, extension, tmp_path):
     ],
 )
 def test_a_bad_flag_is_refused(given, cause):
-    with pytest.raises(UserError, match=cause):
-        OfflineExtensions(extension=tuple(given)).answerer()
+    with pytest.raises(UserError, match=cause), OfflineExtensions(extension=tuple(given)).answerer():
+        pass
