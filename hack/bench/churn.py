@@ -1,9 +1,9 @@
 """The `churn` scenario: whether a controller's memory grows as Clusters come and go."""
 
 from api import keys
-from hack.bench.fleet import CLASS_NAMESPACE, Fleet
+from hack.bench import phases
+from hack.bench.fleet import CLASS_NAMESPACE, Fleet, cluster
 from hack.bench.subject import Subject, report
-from reconciler.sandbox import example
 
 _PARTS = (
     "MachineDeployment",
@@ -17,12 +17,10 @@ _PARTS = (
 
 def run(fleet: Fleet, subject: Subject, rounds: int) -> None:
     """Creates and deletes the fleet in each round, under new names."""
-    for obj in example.class_objects():
-        fleet.api.create(obj)
-    subject.start()
+    phases.start(fleet, subject)
     for number in range(rounds):
         names = (f"r{number}-c{index}" for index in range(fleet.clusters))
-        fleet.create_all([fleet.cluster(name, CLASS_NAMESPACE) for name in names])
+        fleet.create_all([cluster(name, CLASS_NAMESPACE, fleet.workers) for name in names])
         subject.wait_for("the Clusters to be created", fleet.is_created, interval=0.5)
         fleet.api.request("DELETE", fleet.api.path("Cluster"))
         # The sandbox has no garbage collector.

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from api import keys
 from api.objects import Object, dig, labels_of, name_of, put
 from reconciler.sandbox import example
-from reconciler.sandbox.client import Api
+from reconciler.sandbox.client import Api, ApiError
 from reconciler.sandbox.roles import reconciled_condition
 from reconciler.sandbox.standin import report_control_planes
 
 CLUSTERS_PER_NAMESPACE = 20
 CLASS_NAMESPACE = "default"
+_EXAMPLE = example.cluster()
 _WORKER_CLASS = "/spec/workers/machineDeployments/0"
 
 
@@ -21,18 +22,28 @@ class Fleet:
     clusters: int
     workers: int
 
-    def create(self) -> None:
+    def create_class(self) -> None:
+        """Creates the class, and the Clusters' namespaces."""
         for obj in example.class_objects():
             self.api.create(obj)
         for index in range(0, self.clusters, CLUSTERS_PER_NAMESPACE):
             self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": _namespace(index)}})
-        self.create_all([self.cluster(_name(index), _namespace(index)) for index in range(self.clusters)])
 
-    def cluster(self, name: str, namespace: str) -> Object:
-        workers = [{"name": f"w{number}", "class": "worker", "replicas": 3} for number in range(self.workers)]
-        model = put(example.cluster(), ("spec", "topology", "workers"), {"machineDeployments": workers})
-        model = put(model, ("spec", "topology", "classRef", "namespace"), CLASS_NAMESPACE)
-        return {**model, "metadata": {"name": name, "namespace": namespace}}
+    def create_clusters(self) -> None:
+        self.create_all(members(self.clusters, self.workers))
+
+    def admits(self, obj: Object | None = None) -> Object | None:
+        """Dry-runs a creation, by default of an ordinary Cluster. Returns the answer, or None for a refusal."""
+        obj = obj or cluster("ordinary", CLASS_NAMESPACE, self.workers)
+        try:
+            answer: Object = self.api.request("POST", f"{self.api.path(obj['kind'])}?dryRun=All", obj)
+        except ApiError:
+            return None
+        return answer
+
+    def has_webhooks(self) -> bool:
+        """Returns whether admission fills in the class's defaults."""
+        return bool(dig(self.admits(), "spec", "topology", "variables"))
 
     def create_all(self, objects: list[Object]) -> None:
         with ThreadPoolExecutor(8) as pool:
@@ -86,6 +97,17 @@ class Fleet:
     def has_scaled(self, deployment: Object) -> bool:
         live = self.api.request("GET", self.api.path_of(deployment))
         return bool(live["spec"]["replicas"] > deployment["spec"]["replicas"])
+
+
+def members(clusters: int, workers: int) -> list[Object]:
+    return [cluster(_name(index), _namespace(index), workers) for index in range(clusters)]
+
+
+def cluster(name: str, namespace: str, workers: int) -> Object:
+    deployments = [{"name": f"w{number}", "class": "worker", "replicas": 3} for number in range(workers)]
+    model = put(_EXAMPLE, ("spec", "topology", "workers"), {"machineDeployments": deployments})
+    model = put(model, ("spec", "topology", "classRef", "namespace"), CLASS_NAMESPACE)
+    return {**model, "metadata": {"name": name, "namespace": namespace}}
 
 
 def _name(index: int) -> str:

@@ -94,9 +94,8 @@ def _observe(subject: Subject, started: float, seconds: float) -> tuple[list[flo
     memory, probes = [], []
     for sample in range(1, _MEMORY_SAMPLES + 1):
         while (remaining := started + seconds * sample / _MEMORY_SAMPLES - time.time()) > 0:
-            if subject.health_port:
-                asked = time.monotonic()
-                probes.append((http_get(subject.health_port, "/healthz")[0], 1000 * (time.monotonic() - asked)))
+            asked, status = time.monotonic(), http_get(subject.replicas[0].health_port, "/healthz")[0]
+            probes.append((status, 1000 * (time.monotonic() - asked)))
             time.sleep(min(remaining, 0.25))
         memory.append(subject.usage().memory_mib)
     subject.check()
@@ -104,8 +103,6 @@ def _observe(subject: Subject, started: float, seconds: float) -> tuple[list[flo
 
 
 def _probe_figures(probes: list[tuple[int, float]]) -> dict[str, float]:
-    if not probes:
-        return {}
     latencies = [latency for _, latency in probes]
     return {
         "probes_failed": sum(status != 200 for status, _ in probes),

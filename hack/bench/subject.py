@@ -1,21 +1,20 @@
-"""The controller being measured: any command that reconciles the cluster in KUBECONFIG."""
+"""The controller being measured: a command that reconciles the cluster in KUBECONFIG and serves its webhooks."""
 
 import contextlib
 import json
 import os
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hack.bench import webhooks
 from reconciler.sandbox.audit import Request
-from reconciler.sandbox.controller import environment
+from reconciler.sandbox.controller import environment, http_get
 from reconciler.sandbox.process import Process, free_port, wait_for
 from reconciler.sandbox.server import Server
-from reconciler.sandbox.users import new_user
-
-HEALTH = "{health}"
+from reconciler.sandbox.users import User, new_user
 
 
 @dataclass(frozen=True)
@@ -25,31 +24,56 @@ class Usage:
     peak_mib: float = 0
 
 
+class Replica(Process):
+    """One process of the controller, with leader election and webhooks. Cluster API's manager has the same flags."""
+
+    def __init__(self, command: str, flags: Sequence[str], server: Server, user: User) -> None:
+        self.health_port, self.webhook_port = free_port(), free_port()
+        shipped = (
+            "--leader-elect",
+            "--diagnostics-address=0",
+            f"--health-addr=127.0.0.1:{self.health_port}",
+            f"--webhook-port={self.webhook_port}",
+            f"--webhook-cert-dir={server.folder}",
+        )
+        argv, log = [*shlex.split(command), *shipped, *flags], server.folder / "controller.log"
+        super().__init__("the controller", argv, log, environment(user.kubeconfig))
+
+    def is_ready(self) -> bool:
+        return http_get(self.health_port, "/readyz")[0] == 200
+
+
 class Subject:
     def __init__(self, server: Server, command: str, quiet: float, timeout: float) -> None:
-        self.quiet = quiet
-        self.health_port = free_port() if HEALTH in command else None
-        self._argv = shlex.split(command.replace(HEALTH, f"127.0.0.1:{self.health_port}"))
-        self._server, self._timeout = server, timeout
+        self.server, self.quiet = server, quiet
+        self.replicas: list[Replica] = []  # The oldest comes first.
+        self._command, self._timeout = command, timeout
         self._user = new_user(server, server.api)
-        self._process: Process | None = None
+        server.authority.serving().write(server.folder)
 
     def start(self, *flags: str) -> None:
-        log = self._server.folder / "controller.log"
-        self._process = Process("the controller", [*self._argv, *flags], log, environment(self._user.kubeconfig))
+        """Starts the first replica, and sends admission to it."""
+        webhooks.register(self.server, self.add_replica(*flags).webhook_port)
+
+    def add_replica(self, *flags: str) -> Replica:
+        self.replicas.append(Replica(self._command, flags, self.server, self._user))
+        return self.replicas[-1]
 
     def close(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process = None
+        """Kills every replica, and removes the webhooks and the Lease, so that nothing waits for a dead process."""
+        if self.replicas:
+            while self.replicas:
+                self.replicas.pop().kill()
+            webhooks.unregister(self.server)
+            self.server.api.request("DELETE", self.server.api.path("Lease"))
 
     def check(self) -> None:
         """Raises if the controller has ended by itself."""
-        if self._process:
-            self._process.check()
+        for each in self.replicas:
+            each.check()
 
     def usage(self) -> Usage:
-        return _usage(self._process.pid) if self._process else Usage()
+        return _usage(self.replicas[0].pid) if self.replicas else Usage()
 
     def requests(self, since: float) -> list[Request]:
         """Watches and Leases aside, which go on whether or not there is work."""
@@ -111,6 +135,10 @@ def count(requests: list[Request]) -> dict[str, int]:
         "dry_runs": sum(request.dry_run for request in requests),
         "events": events,
     }
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    return sorted(values)[min(int(len(values) * share), len(values) - 1)]
 
 
 def report(phase: str, **figures: object) -> None:
