@@ -61,8 +61,13 @@ def dig(value: Json, *keys: str, default: Json = None) -> Json:
 
 def put(obj: Json, keys: tuple[str, ...], value: Json) -> Object:
     """Returns a copy of `obj` with `value` under `keys`. Only that path is copied, and missing maps are created."""
-    parent = obj if isinstance(obj, dict) else {}
-    return {**parent, keys[0]: put(parent.get(keys[0]), keys[1:], value) if keys[1:] else value}
+    root = parent = obj.copy() if isinstance(obj, dict) else {}
+    for key in keys[:-1]:
+        child = parent.get(key)
+        parent[key] = child.copy() if isinstance(child, dict) else {}
+        parent = parent[key]
+    parent[keys[-1]] = value
+    return root
 
 
 def drop(obj: Object, keys: tuple[str, ...]) -> Object:

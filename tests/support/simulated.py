@@ -46,7 +46,7 @@ class Running(Answerer):
         made = resolve(
             simulate(Subject(as_new(self.given[DEMO]), self._blueprint(self.given)), ObjectSet((), index), Gates())
         ).replay
-        self.cluster, self.reader, self.objects = made.cluster, Overlay(made.reader), made.plans[-1].observed
+        self.cluster, self.reader, self.objects = made.cluster, Overlay(made.reader), made.objects
         made.reader.finish_rollouts(self.objects.items())
         if machines:
             for number in range(self.objects[CONTROL_PLANE]["spec"]["replicas"]):

@@ -1,5 +1,6 @@
 """`plan --against`: one set of files as the change, and another as what is there."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +20,9 @@ from reconciler.commands.samples import SAMPLED, sample_pairs
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import TOLERATED, Blueprint, class_of
+from reconciler.core.desired.compiler import gates_for
 from reconciler.core.desired.normalise import as_new
+from reconciler.core.desired.scope import build_scope
 from reconciler.core.gates import Gates
 from reconciler.core.identity import cluster_of
 from reconciler.core.plan.impact.ruling import Impact
@@ -70,6 +73,7 @@ class _Pair:
     def __init__(self, before: FileSet, after: FileSet, gates: Gates, narrator: Narrator) -> None:
         self._before, self._after, self._gates, self._narrator = before, after, gates, narrator
         self.subjects: list[Pair] = []
+        self._same_inputs = functools.cache(_same_inputs)
         # What exists besides the Clusters' own objects: the rules, and MachinePools outside any topology.
         rules = [*inputs.rules(before), *inputs.rules(after)]  # The controller may have either when the change lands.
         pools = (obj for obj in after.reader.objects.values() if any(pool_key(obj)) and not cluster_of(obj))
@@ -86,11 +90,14 @@ class _Pair:
             assert new
             return self._compared(new, self._base)
         subject = subject_in(self._before, old)
+        if new and same(old, new) and self._is_untouched(subject, after := subject_in(self._after, new)):
+            self.subjects.append((subject, after))
+            return ClusterReport(ref)
         creation = resolve(simulate(subject, self._base, inputs.gates_of(self._gates, subject)), self._before.answerer)
         if creation.error:
             return self._failing_before(old, new, creation)
         built = creation.replay
-        objects = built.plans[-1].observed.items()
+        objects = built.objects.items()
         count = sum(inventory.replicas(*each) for each in objects if inventory.has_machines(each[0]))
         if new is None:
             return _deletion(ref, count)
@@ -98,8 +105,22 @@ class _Pair:
         # The Cluster was built as if it were not paused, so its file is applied again.
         defaulted = inputs.defaulted_variables(subject.blueprint)
         stored, cluster = (apply_cluster(built.cluster, each, old, defaulted) for each in (old, new))
-        report = self._compared(cluster, built.reader, replace(subject, cluster=stored, is_assumed=True))
+        before = replace(subject, cluster=stored, is_assumed=True)
+        if built.plans[-1].is_final and same(before.resumed, built.cluster):
+            before = replace(before, at_rest=built.plans[-1])
+        report = self._compared(cluster, built.reader, before)
         return _doubted(report, _spelt_out(old, stored, new, subject.blueprint), count)
+
+    def _is_untouched(self, before: Subject, after: Subject) -> bool:
+        """Returns whether an unedited Cluster needs no plan: it fits its class, and no input of it has changed."""
+        was, now = before.blueprint, after.blueprint
+        if not (isinstance(was, Blueprint) and isinstance(now, Blueprint) and self._same_inputs(was, now)):
+            return False
+        try:
+            build_scope(after.cluster, now, inputs.gates_of(self._gates, after))
+        except UserError:
+            return False
+        return True
 
     def _compared(self, cluster: Object, reader: Reader, before: Subject | None = None) -> ClusterReport:
         after = subject_in(self._after, cluster)
@@ -119,6 +140,12 @@ class _Pair:
         if creation.is_unknown:
             return ClusterReport(ref, not_evaluated=f"its objects before the change are unknown: {cause}")
         return _fixed(old, new, cause)
+
+
+def _same_inputs(was: Blueprint, now: Blueprint) -> bool:
+    """Returns whether a class and its templates are unchanged. What an extension answers is not in the files."""
+    objects = ([each.object, *each.templates.values()] for each in (was, now))
+    return not gates_for(now.cls, Gates()).runtime_sdk and was.contract == now.contract and same(*objects)
 
 
 def _spelt_out(old: Object, stored: Object, new: Object, blueprint: Blueprint | UserError) -> list[str]:

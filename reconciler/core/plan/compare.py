@@ -68,6 +68,7 @@ class Comparer:
     def __init__(self, known_no_ops: KnownNoOps, crd_index: CrdIndex, rules: Rules) -> None:
         self._known, self._crd_index, self.rules = known_no_ops, crd_index, rules
         self.known_no_ops: dict[str, frozenset[bytes]] = {}  # Only for the objects compared, so that it cannot grow.
+        self._rotations: dict[bytes, list[Change]] = {}  # Those that the server has confirmed, and stores as asked.
 
     def changes(self, role: Role, desired: Object, current: Object, confirm: Confirm) -> Asking[list[Change]]:
         """Returns what applying `desired` would change. The server confirms any new value in a template's spec."""
@@ -80,12 +81,18 @@ class Comparer:
         is_stored = "resourceVersion" in current["metadata"]  # Not so for an object that a simulation has written.
         if not changes or not is_stored or confirm < _needs(role, changes):
             return changes
+        # Workers of one class often have equal templates, and one dry run then confirms the rotation of them all. If a
+        # webhook treats one of them differently, the executor sees that in its new template and withdraws the rotation.
+        twin = to_json([key, current["metadata"].get("managedFields")]) if confirm is Confirm.ROTATIONS else b""
+        if altered := self._rotations.get(twin):
+            return self._rotation(role, changes, altered)
         applied = yield from ask(DryRun(_dry_run_request(desired, current), current))
         if applied is None:
             return changes
-        altered = (yield from _spec_changes(desired, current, applied)) if role.is_copy else []
-        if altered:
-            return self.rules.ruled(role, [*(each for each in changes if not each.in_spec), *altered], confirmed=True)
+        if role.is_copy and (altered := (yield from _spec_changes(desired, current, applied))):
+            if twin and same(applied.get("spec"), desired.get("spec")):
+                self._rotations[twin] = altered
+            return self._rotation(role, changes, altered)
         left, moved = differences(desired, applied), has_moved(current, applied)
         lasting = {change.path for change in left}
 
@@ -107,6 +114,9 @@ class Comparer:
                 real += [each for each in lost if not any(each.overlaps(known) for known in real if known.alters_value)]
         withheld = self._beyond_defaults(left, desired, applied) if moved else []
         return self.rules.ruled(role, real, confirmed=True, withheld=withheld)
+
+    def _rotation(self, role: Role, changes: list[Change], altered: list[Change]) -> list[Change]:
+        return self.rules.ruled(role, [*(each for each in changes if not each.in_spec), *altered], confirmed=True)
 
     def _beyond_defaults(self, changes: list[Change], desired: Object, stored: Object) -> list[Change]:
         schema = changes and self._crd_index.spec_defaults(desired["apiVersion"], desired["kind"])

@@ -38,6 +38,13 @@ class Replay:
         """Returns the Cluster's objects before any step."""
         return self.plans[0].observed if self.plans else {}
 
+    @property
+    def objects(self) -> Mapping[Role, Object]:
+        """Returns the Cluster's objects after the last step."""
+        last = self.plans[-1]  # It deletes nothing, or it would not be the last.
+        written = (step for step in last.steps if isinstance(step, Create | Update))
+        return {**last.observed, **{step.role: self.reader.written(Ref.of(step.object)) for step in written}}
+
 
 def replay(
     cluster: Object, blueprint: Blueprint | UserError, reader: Reader, gates: Gates, known: KnownNoOps
@@ -86,8 +93,7 @@ def _try_creations(plan: Plan) -> Asking[KnownNoOps]:
 def _is_last(plans: list[Plan]) -> bool:
     plan = plans[-1]
     if plan.outcome == outcomes.SUCCEEDED:
-        # The last plan must have observed every object that the Cluster ends up with.
-        return not plan.steps or (plan.is_final and all(isinstance(step, Update) for step in plan.steps))
+        return not plan.steps or plan.is_final
     # The providers have been simulated between two idle plans, so what still waits does so for a person.
     return len(plans) > 1 and not plan.steps and not plans[-2].steps
 

@@ -17,7 +17,7 @@ from reconciler.core.desired.draft import Draft
 from reconciler.core.gates import Gates
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.impact.ruling import Impact
-from reconciler.core.plan.steps import Create, Delete, Step, impact_of
+from reconciler.core.plan.steps import Create, Delete, Plan, Step, impact_of
 from reconciler.core.questions import Asking, ExtensionFailed
 from reconciler.core.reader import Reader
 from reconciler.core.roles import Role
@@ -39,6 +39,7 @@ class Subject:
     blueprint: Blueprint | UserError
     held_back: "Subject | None" = None  # What a pin with no policy keeps it from becoming.
     is_assumed: bool = False  # Its objects were built from files, and not read.
+    at_rest: Plan | None = None  # A plan that is known to have left nothing to do, so that none is made again.
     # These are set for a pinned Cluster alone, for which they differ from the above.
     stored: Object | None = None  # The Cluster before a rollout moves it.
     live_class: Object | None = None
@@ -137,6 +138,8 @@ def _compare(subject: Subject, reader: Reader, gates: Gates, before: Subject | N
     if before is None or not (found or future.error):
         return Simulation(subject, future, found)
 
+    if before.at_rest and not future.error:
+        return Simulation(subject, future, found, baseline=before.at_rest.desired)
     anyway, old = future, cluster
     if before.cluster is not subject.cluster or before.blueprint is not subject.blueprint:
         old, known = before.resumed, future.plans[0].known_no_ops if future.plans else {}

@@ -6,7 +6,8 @@ import pytest
 
 from api import keys
 from api.errors import UserError
-from api.objects import without
+from api.objects import name_of, without
+from reconciler.core.simulate import replay
 from tests.support import example
 from tests.support.edits import REMOVED
 from tests.support.fleet import image_patch
@@ -274,6 +275,27 @@ def test_deletions_from_a_broken_cluster_are_counted(against, after, action, mac
 def test_a_cluster_that_stays_broken_is_an_error(against):
     result = against(RESIZE, before=changed(inputs(), BROKEN))
     assert (result.code, "variable region" in result.cluster()["fails"]) == (2, True)
+
+
+def test_a_cluster_that_does_not_fit_its_class_is_an_error_even_if_nothing_is_edited(against):
+    result = against({}, before=changed(inputs(), BROKEN))
+    assert (result.code, "variable region" in result.cluster()["fails"]) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("edits", "planned"),
+    [({DEMO: {f"{GENERAL}/replicas": 3}}, {"demo"}), (RESIZE, {"demo", "other"}), ({}, set())],
+)
+def test_only_the_clusters_whose_inputs_change_are_planned(against, monkeypatch, edits, planned):
+    seen, plan_cluster = set(), replay.plan_cluster
+
+    def noting(cluster, *rest):
+        seen.add(name_of(cluster))
+        return plan_cluster(cluster, *rest)
+
+    monkeypatch.setattr(replay, "plan_cluster", noting)
+    against(edits, before=inputs(example.cluster(), example.cluster("other")))
+    assert seen == planned
 
 
 def test_each_creation_names_its_cause(against):

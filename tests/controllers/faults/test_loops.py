@@ -105,6 +105,28 @@ def test_a_webhook_on_creation_only_causes_no_rotation_at_a_restart(api, proxy, 
     assert (demo.names(), unreferenced(demo)) == (names, set())
 
 
+def test_workers_share_a_dry_run_and_one_that_a_webhook_pins_does_not_rotate(api, proxy, controller, topology, webhook):
+    def pin(template):
+        if template["metadata"].get("labels", {}).get(keys.DEPLOYMENT_NAME) == "pinned":
+            machine_spec(template)["image"] = "ubuntu-22.04"
+
+    webhook(pin, "examplemachinetemplates")
+    cluster = example.cluster()
+    workers = [{"name": name, "class": "worker", "replicas": 1} for name in ("general", "second", "pinned")]
+    cluster["spec"]["topology"]["workers"] = {"machineDeployments": workers}
+    api.create_all([*example.class_objects(), cluster])
+    controller(proxy=proxy)
+    demo = topology()
+    demo.reconciled()
+    before = demo.names()
+
+    demo.set_variables(image="noble")
+    demo.reconciled()
+    rotated = {role for role, name in demo.names().items() if name != before[role]}
+    assert rotated == {f"{role}/infrastructure" for role in ("ControlPlane", WORKER, "MachineDeployment/second")}
+    assert not proxy.seen(dry_run=True, when=lambda seen: "-second-" in seen.path)
+
+
 def test_a_webhook_that_drops_our_label_from_the_cluster_causes_no_hot_loop(api, proxy, controller, topology, webhook):
     webhook(lambda cluster: cluster["metadata"].get("labels", {}).pop(keys.OWNED, None), "clusters")
     api.create_all([*example.class_objects(), example.cluster()])
