@@ -1,6 +1,6 @@
 """Flags that several commands share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +8,6 @@ from cyclopts import Parameter, Token
 
 from api.duration import parse_duration
 from api.errors import UserError
-from api.objects import Ref
 from reconciler.commands.terminal import print_warning
 from reconciler.core.gates import Gates
 
@@ -55,12 +54,6 @@ def require_input(filename: Sequence[str], kustomize: Sequence[str]) -> None:
 def no_effect(flag: str, cause: str) -> None:
     """Warns of a flag that has no effect. It is no error, since scripts may have long passed it."""
     print_warning(f"{flag} has no effect: {cause}")
-
-
-def check_namespace(namespace: str | None, refs: Iterable[Ref]) -> None:
-    """Warns of an -n that was probably meant to select objects."""
-    if namespace not in (None, "default") and all(ref.namespace != namespace for ref in refs):
-        no_effect("-n", "every object names its own namespace, and -n does not select among them")
 
 
 def _seconds(_: object, tokens: Sequence[Token]) -> float:

@@ -1,7 +1,6 @@
 """`topologist render`."""
 
 import json
-import os
 import sys
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -12,21 +11,12 @@ from cyclopts import Parameter
 from api.errors import UserError
 from api.objects import Object, Ref
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
-from reconciler.commands.flags import (
-    NO_GATES,
-    FeatureGates,
-    Files,
-    Kustomize,
-    Namespace,
-    Substitute,
-    check_namespace,
-    require_input,
-)
+from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Kustomize, Namespace, Substitute, require_input
+from reconciler.commands.reading import read_files
 from reconciler.commands.rendering import render_files
 from reconciler.commands.screen import some
 from reconciler.commands.terminal import print_warning, printable
 from reconciler.compat import goyaml
-from reconciler.sources import files
 from reconciler.sources.files.fileset import FileSet
 
 _ROLES_SHOWN = 30
@@ -57,10 +47,7 @@ def render(
         The output format. JSON is one List, as kubectl prints it.
     """
     require_input(filename, kustomize)
-    documents = files.read(
-        filename, kustomize=kustomize, namespace=namespace, substitute=os.environ if substitute else None
-    )
-    check_namespace(namespace, (Ref.of(each.object) for each in documents))
+    documents = read_files(filename, kustomize, namespace, substitute=substitute)
     with extensions.answerer(documents) as answerer:
         inputs = FileSet(documents, answerer)
         with inputs.locating():

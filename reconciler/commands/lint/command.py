@@ -1,29 +1,18 @@
 """`topologist lint`."""
 
 import json
-import os
 from dataclasses import asdict
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from api.objects import Ref
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
-from reconciler.commands.flags import (
-    NO_GATES,
-    FeatureGates,
-    Files,
-    Kustomize,
-    Namespace,
-    Substitute,
-    check_namespace,
-    require_input,
-)
+from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Kustomize, Namespace, Substitute, require_input
 from reconciler.commands.lint.checks import count_subjects, lint_entries
 from reconciler.commands.lint.report import counts, rule_names
 from reconciler.commands.lint.sarif import as_sarif
+from reconciler.commands.reading import read_files
 from reconciler.commands.terminal import printable
-from reconciler.sources import files
 
 
 def lint(
@@ -51,10 +40,7 @@ def lint(
     """
     muted = rule_names(",".join(ignore), "--ignore")
     require_input(filename, kustomize)
-    documents = files.read(
-        filename, kustomize=kustomize, namespace=namespace, substitute=os.environ if substitute else None
-    )
-    check_namespace(namespace, (Ref.of(each.object) for each in documents))
+    documents = read_files(filename, kustomize, namespace, substitute=substitute)
     checked, own = count_subjects(documents)
     with extensions.answerer(documents) as answerer:
         entries = lint_entries(documents, answerer, feature_gates, muted)

@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from api.errors import UserError
-from api.objects import Ref
-from reconciler.commands.flags import check_namespace
 from reconciler.commands.plan.report import Report
+from reconciler.commands.reading import check_namespace
 from reconciler.sources import files
 from reconciler.sources.files import Document, history
 from reconciler.sources.files.kustomization import kustomization_in
@@ -48,7 +47,7 @@ class Paths:
     def opened(self, namespace: str | None, default: str = "default") -> Iterator[Sides]:
         """Reads both sides. Fields of the earlier one can be traced to their files only while it is open."""
         with self._read(namespace or default) as sides:
-            check_namespace(namespace, (Ref.of(each.object) for each in (*sides.before, *sides.after)))
+            check_namespace(namespace, [*sides.before, *sides.after])
             yield sides
 
     @contextmanager

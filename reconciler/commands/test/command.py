@@ -10,11 +10,11 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from api.errors import UserError
-from api.objects import Ref
 from reconciler.commands import screen
 from reconciler.commands.app import ERROR
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
-from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Kustomize, Namespace, Substitute, check_namespace
+from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Kustomize, Namespace, Substitute
+from reconciler.commands.reading import read_files
 from reconciler.commands.terminal import print_warning
 from reconciler.commands.test import results
 from reconciler.commands.test.cases import json_schema
@@ -25,7 +25,6 @@ from reconciler.commands.test.snapshots import Snapshots, writing
 from reconciler.commands.test.subjects import Subjects
 from reconciler.commands.test.suites import Test, is_test_file, read_tests
 from reconciler.core.gates import Gates
-from reconciler.sources import files
 from reconciler.sources.files.fileset import FileSet
 
 _FAILED = 1
@@ -72,10 +71,7 @@ def run_tests(
         raise UserError(f"no file named *_test.yaml is in {', '.join(searched)}; name the tests' files or directory")
     if not inputs and not kustomize:
         inputs = [each for each in paths if os.path.isdir(each)] or ["."]
-    documents = files.read(
-        inputs, kustomize=kustomize, namespace=namespace, substitute=os.environ if substitute else None
-    )
-    check_namespace(namespace, (Ref.of(each.object) for each in documents))
+    documents = read_files(inputs, kustomize, namespace, substitute=substitute)
     snapshots = {file: Snapshots(file, tests, update=update_snapshots) for file, tests in suites.items()}
     by_file = {}
     with extensions.answerer(documents) as answerer:
