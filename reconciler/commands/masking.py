@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from enum import Enum
 
 from api import keys
 from api.objects import FieldPath, Json, Object, dig, same
+from reconciler.commands.terminal import did_you_mean
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.draft import Draft, Source
@@ -99,8 +99,7 @@ class Masking:
     def idle_flags(self) -> Iterator[tuple[str, str]]:
         """Yields each use of --unmask that has had no effect, with the cause."""
         for name in sorted(self._asked if self._everything else self._asked - self._defined):
-            close = "".join(f"; did you mean {each}?" for each in get_close_matches(name, self._defined, n=1))
-            unknown = f"no Cluster that is shown has a class with that variable{close}"
+            unknown = f"no Cluster that is shown has a class with that variable{did_you_mean(name, self._defined)}"
             yield f"--unmask {name}", "--show-values prints every value" if self._everything else unknown
 
 

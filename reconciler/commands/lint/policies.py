@@ -1,10 +1,10 @@
 """Checks RolloutPolicies against the classes and Clusters beside them."""
 
 from collections.abc import Collection, Iterator, Sequence
-from difflib import get_close_matches
 
 from api.objects import Object, Ref
 from reconciler.commands.lint.problem import Problem
+from reconciler.commands.terminal import did_you_mean
 from reconciler.core.desired.blueprint import class_of
 from reconciler.core.rollout.policy import Policy
 
@@ -20,10 +20,7 @@ def check_policies(objects: Sequence[Object], known: Collection[Ref], clusters: 
                 cause = f"{first} names {cls} too, and it is held until only one does"
                 yield Problem("policy-class", policy.ref, path, cause, is_error=True)
             if classes and cls not in classes:
-                close = get_close_matches(
-                    f"{cls.namespace}/{cls.name}", [f"{c.namespace}/{c.name}" for c in classes], 1
-                )
-                advice = f"; did you mean {close[0]}?" if close else ""
+                advice = did_you_mean(f"{cls.namespace}/{cls.name}", [f"{c.namespace}/{c.name}" for c in classes])
                 yield Problem("policy-class", policy.ref, path, f"the files neither hold nor use {cls}{advice}")
         used = {policy.wave_of(each) for each in clusters if class_of(each) in policy.classes}
         for index, wave in enumerate(policy.spec.waves if used else ()):

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 
 from api.errors import UserError
 from api.objects import Object, Ref, dig, format_path
 from reconciler.commands.lint.problem import MUTE_ANNOTATION, RULES, Problem
+from reconciler.commands.terminal import did_you_mean
 from reconciler.sources.files.document import Place
 from reconciler.sources.files.fileset import FileSet
 
@@ -34,8 +34,7 @@ def rule_names(text: str, given_by: str) -> set[str]:
     """Parses rule names. A misspelt one is refused, or its author would wrongly believe the rule muted."""
     names = set(text.replace(",", " ").split())
     for name in sorted(names.difference(RULES)):
-        close = get_close_matches(name, RULES, n=1)
-        raise UserError(f"{given_by}: no rule is named {name!r}" + (f"; did you mean {close[0]}?" if close else ""))
+        raise UserError(f"{given_by}: no rule is named {name!r}{did_you_mean(name, RULES)}")
     return names
 
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 
 from pydantic import ValidationError
 
 from api.base import explain_fault
 from api.errors import UserError
 from api.objects import FieldPath, dig, format_path
+from reconciler.commands.terminal import did_you_mean
 from reconciler.commands.test.cases import Case, Suite, json_schema
 from reconciler.sources.files import Document
 from reconciler.sources.files.reader import parse_source
@@ -80,5 +80,4 @@ def _suggestion(path: FieldPath) -> str:
     for step in path[:-1]:
         node = node["items"] if isinstance(step, int) else node["properties"][step]
         node = root["$defs"][node["$ref"].rpartition("/")[2]] if "$ref" in node else node
-    close = get_close_matches(str(path[-1]), node["properties"], n=1)
-    return f"; did you mean {close[0]}?" if close else f"; choose from {', '.join(node['properties'])}"
+    return did_you_mean(str(path[-1]), node["properties"]) or f"; choose from {', '.join(node['properties'])}"
