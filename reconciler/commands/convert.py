@@ -10,7 +10,7 @@ from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref, format_path, version_of
 from reconciler.commands.flags import Files, Kustomize, Substitute, require_input
 from reconciler.commands.provider import versions
-from reconciler.commands.terminal import printable
+from reconciler.commands.terminal import print_warning
 from reconciler.compat.goyaml import dump_all
 from reconciler.sources.files import Document, read_whole
 
@@ -29,7 +29,7 @@ def convert(*, to: Version, filename: Files = (), kustomize: Kustomize = (), sub
     documents = read_whole(filename, kustomize=kustomize, substitute=os.environ if substitute else None)
     converted = [_converted(document, to) for document in documents]
     for note in _notes(documents, to):
-        print(f"warning: {printable(note)}", file=sys.stderr)
+        print_warning(note)
     sys.stdout.buffer.write(dump_all(converted).encode())
 
 

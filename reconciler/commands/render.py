@@ -1,6 +1,5 @@
 """`topologist render`."""
 
-import json
 import sys
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -14,7 +13,7 @@ from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
 from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Kustomize, Namespace, Substitute, require_input
 from reconciler.commands.reading import read_files
 from reconciler.commands.rendering import render_files
-from reconciler.commands.screen import some
+from reconciler.commands.screen import some, write, write_data
 from reconciler.commands.terminal import print_warning, printable
 from reconciler.compat import goyaml
 from reconciler.sources.files.fileset import FileSet
@@ -59,10 +58,9 @@ def render(
         print(f"note: {printable(note)}", file=sys.stderr)
     objects = [obj for by_role in by_cluster.values() for obj in by_role.values()]
     if output == "json":
-        text = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}, indent=2) + "\n"
+        write_data("json", {"apiVersion": "v1", "kind": "List", "items": objects})
     else:
-        text = goyaml.dump_all(objects)
-    sys.stdout.buffer.write(text.encode())
+        write(goyaml.dump_all(objects))
 
 
 def _with_roles(clusters: dict[Ref, dict[str, Object]], patterns: Sequence[str]) -> dict[Ref, dict[str, Object]]:

@@ -6,24 +6,24 @@ from dataclasses import dataclass, field
 
 from api import keys
 from api.errors import UserError
-from api.objects import Object, Ref, dig, is_deleting
+from api.objects import Object, Ref, is_deleting
 from reconciler.commands.drift.findings import Finding, Topology, findings_of
 from reconciler.commands.plan.inputs import gates_of
 from reconciler.commands.screen import some
+from reconciler.commands.status.fleet import worker_kinds
 from reconciler.core import members, references
 from reconciler.core.desired import state
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.desired.observed import Observed
 from reconciler.core.desired.scope import build_scope
 from reconciler.core.desired.upgrade_state import version_in_spec
-from reconciler.core.desired.variables import TOPOLOGY
 from reconciler.core.gates import Gates
 from reconciler.core.identity import cluster_of
 from reconciler.core.plan.drift import Claim, drift_of
 from reconciler.core.plan.impact.rules import Rules
 from reconciler.core.plan.repair import needs_repair
 from reconciler.core.questions import drive
-from reconciler.core.roles import DEPLOYMENT, LIST_FIELDS, POOL, Role
+from reconciler.core.roles import Role
 from reconciler.core.simulate.simulation import Subject
 from reconciler.sources.caches import CHILD_KINDS, CLUSTER_CLASS, Kind
 from reconciler.sources.fence import load_handover
@@ -74,8 +74,7 @@ class Survey:
     async def _load(self, clusters: Sequence[Object]) -> None:
         """Lists the workers and health checks, and then each kind that something refers to."""
         await self.snapshot.read_crds()
-        has_pools = any(dig(each, *TOPOLOGY, "workers", LIST_FIELDS[POOL]) for each in clusters)
-        wanted = {(keys.GROUP, kind) for kind in (DEPLOYMENT, "MachineHealthCheck", *([POOL] if has_pools else []))}
+        wanted = {(keys.GROUP, kind) for each in clusters for kind in (*worker_kinds(each), "MachineHealthCheck")}
         selected, referrers, tried = {Ref.of(each)[2:] for each in clusters}, list(clusters), set[tuple[str, str]]()
         while wanted := (wanted | {ref[:2] for each in referrers for ref in references.targets(each)}) - tried:
             tried |= wanted

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from api.errors import UserError
 from api.objects import FieldPath, Json, Object, format_path, same
+from reconciler.compat.schema.structure import entries
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.draft import Draft
@@ -23,7 +24,7 @@ class Origin(NamedTuple):
 
 def leaves(value: Json, path: FieldPath = ()) -> Iterator[FieldPath]:
     if isinstance(value, dict | list) and value:
-        for step, each in value.items() if isinstance(value, dict) else enumerate(value):
+        for step, each in entries(value):
             yield from leaves(each, (*path, step))
     else:
         yield path
@@ -58,8 +59,8 @@ def variable_origins(name: str, role: Role, cluster: Object, blueprint: Blueprin
     definition = blueprint.definitions.get(name)
     default = definition.default if definition else None
     found = [Origin("the class's default", default)] if default is not None else []
-    for owner, at, entries in variables.value_lists(cluster):
-        for index, entry in enumerate(entries):
+    for owner, at, values in variables.value_lists(cluster):
+        for index, entry in enumerate(values):
             if entry["name"] == name and owner in (CLUSTER, role.parent):
                 text = "the Cluster's variables" if owner == CLUSTER else f"the override for {owner}"
                 if owner == CLUSTER and found and same(entry.get("value"), default):

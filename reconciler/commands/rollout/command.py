@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager
 from typing import Annotated
 
 from cyclopts import App, Parameter
-from rich.console import Console
 from rich.prompt import Confirm
 from rich.text import Text
 
@@ -80,7 +79,7 @@ async def status(
                     break
                 await asyncio.sleep(_POLL_SECONDS)
                 current = await steering.read(client, current.cls.namespace, current.cls.name)
-    Console(stderr=True).print("The rollout did not finish within --timeout.", highlight=False)
+    print("The rollout did not finish within --timeout.", file=sys.stderr)
     return 1
 
 
@@ -226,11 +225,8 @@ async def promote(
         if not await _confirmed(client, current, waiting, extensions, yes=yes, dry_run=dry_run):
             return 0 if dry_run else 1
         [(member, _)] = waiting
-        print(
-            printable(
-                steering.described(await steering.record(client, current, PROMOTION, member.name, [member.content]))
-            )
-        )
+        promotion = await steering.record(client, current, PROMOTION, member.name, [member.content])
+    print(printable(steering.described(promotion)))
     if (active := current.policy.active.get(member.name)) and active.state == "Blocked":
         print(printable(f"It may still be blocked: {active.message}"))
     return 0

@@ -10,6 +10,7 @@ from api.objects import FieldPath, Json, Object, Ref, dig, drop, put, same
 from reconciler.commands.lint.samples import sample_cluster, sample_variables
 from reconciler.commands.plan.inputs import CLASS_KIND, CLUSTER_KIND
 from reconciler.commands.rendering import choose
+from reconciler.commands.samples import classes_in
 from reconciler.commands.test.cases import ObjectEdit
 from reconciler.commands.test.suites import Test
 from reconciler.compat import jsonpatch
@@ -27,7 +28,7 @@ class Subjects:
 
     def __init__(self, files: FileSet) -> None:
         self.files = files
-        self.classes = [ref for ref in files.documents if ref[:2] == CLASS_KIND]
+        self.classes = classes_in(files)
         if not self.classes:
             raise UserError("the files hold no ClusterClass; give the class and its templates with -f")
         self._clusters = [Ref.of(each) for each in files.clusters()]
