@@ -1,6 +1,6 @@
 """Runs every check over a set of files."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
@@ -31,7 +31,7 @@ from reconciler.core.reader import Missing
 from reconciler.core.validation.classes import check_class
 from reconciler.core.validation.clusters import CLASS_REF, check_cluster, check_variables
 from reconciler.core.validation.fields import MODELS, check_limits, check_own_metadata, unknown_fields, unknown_metadata
-from reconciler.core.validation.finding import unparsable
+from reconciler.core.validation.finding import Finding, unparsable
 from reconciler.core.validation.own_kinds import check_own_kind, is_own
 from reconciler.sources.files import Document
 from reconciler.sources.files.relevance import is_input
@@ -55,10 +55,18 @@ def _names_class(cluster: Object) -> bool:
     return any(dig(cluster, *TOPOLOGY, field) for field in ("classRef", "class"))
 
 
+def _is_class_or_cluster(ref: Ref) -> bool:
+    return ref.group == keys.GROUP and ref.kind in MODELS
+
+
+def _variable_faults(cluster: Object, definitions: Mapping[str, Definition]) -> list[Finding]:
+    return list(check_variables(with_defaults(cluster, definitions), definitions))
+
+
 def count_subjects(documents: Sequence[Document]) -> tuple[int, int]:
     """Counts the classes and Clusters, and topologist's own objects."""
     refs = {Ref.of(document.object) for document in documents}
-    return sum(ref.group == keys.GROUP and ref.kind in MODELS for ref in refs), sum(map(is_own, refs))
+    return sum(map(_is_class_or_cluster, refs)), sum(map(is_own, refs))
 
 
 def lint_entries(
@@ -92,7 +100,7 @@ class Linter:
             problems = list(self._as_written(ref, document.object))
             yield from problems
             self._refused.update(each.ref for each in problems if each.is_error)
-            if ref.group == keys.GROUP and ref.kind in MODELS and ref in stored:
+            if _is_class_or_cluster(ref) and ref in stored:
                 readable += [] if any(each.rule == "schema" for each in problems) else [stored[ref]]
         for obj in (each for each in readable if each["kind"] == "ClusterClass"):
             yield from self._class(parse(ClusterClass, obj))
@@ -116,7 +124,7 @@ class Linter:
         """Checks one object by itself, as the API server would before any webhook."""
         error = self._files.unstorable.get(ref)
         findings = [unparsable(error)] if error else []
-        if ref.group == keys.GROUP and ref.kind in MODELS:
+        if _is_class_or_cluster(ref):
             findings += [*([] if error else unknown_fields(obj)), *check_limits(obj)]
         elif is_own(ref):
             findings += [*unknown_metadata(obj), *check_own_kind(obj)]
@@ -172,7 +180,7 @@ class Linter:
         if ref and ref not in self._files.documents:
             yield self._missing(Missing(cluster.ref, CLASS_REF, keys.API_VERSION, ref))
         if ref and (definitions := self._definitions.get(ref)) is not None:
-            findings += check_variables(with_defaults(obj, definitions), definitions)
+            findings += _variable_faults(obj, definitions)
         problems = [Problem.of(cluster.ref, each) for each in findings]
         yield from problems
         if ref in self._renderable and cluster.ref not in self._refused and not any(each.is_error for each in problems):
@@ -181,10 +189,10 @@ class Linter:
 
     def _explore(self, coverage: Coverage) -> Iterator[Problem]:
         """Tries every patch. Where no made-up value fits the required variables, a given Cluster's are used."""
-        blueprint, definitions = coverage.blueprint, coverage.blueprint.definitions
+        blueprint = coverage.blueprint
         made_up, given = sample_variables(blueprint), self._valid_values.get(blueprint.cls.ref, {})
         for values in made_up, {name: given[name] for name in made_up if name in given}, given:
-            if not any(check_variables(with_defaults(sample_cluster(blueprint, values), definitions), definitions)):
+            if not _variable_faults(sample_cluster(blueprint, values), blueprint.definitions):
                 yield from Exploration(
                     self._files, coverage, Settings(blueprint, values, given), self._gates
                 ).problems()
@@ -193,7 +201,7 @@ class Linter:
     def _samples(self, blueprint: Blueprint) -> Iterator[Problem]:
         cls = blueprint.cls
         for sample in sample_clusters(blueprint):
-            if faults := list(check_variables(with_defaults(sample, blueprint.definitions), blueprint.definitions)):
+            if faults := _variable_faults(sample, blueprint.definitions):
                 cause = f"no sample Cluster fits ({faults[0].message}); give it an example, or give a Cluster with -f"
                 yield Problem("not-checked", cls.ref, ("spec", "variables"), cause)
                 continue

@@ -6,6 +6,7 @@ from api.objects import Json, dig, format_path, name_of, overlap
 from reconciler.commands.lint.problem import Problem
 from reconciler.compat.schema.structure import entries
 from reconciler.core.desired.draft import Draft, Layer, Write
+from reconciler.core.desired.inline import Operation
 from reconciler.core.plan.provenance import value_at
 from reconciler.core.roles import BOOTSTRAP, CONTROL_PLANE, CONTROL_PLANE_MACHINES, Role
 from reconciler.sources.files.fileset import FileSet
@@ -47,11 +48,12 @@ def _outcome(draft: Draft, write: Write) -> Json:
 
 
 def _place(draft: Draft, write: Write) -> str:
-    path = write.path[:-1] if _is_insertion(write) else write.path
+    path = write.path[:-1] if is_insertion(write) else write.path
     return f"{format_path(path)} of {draft.object['kind']}"
 
 
-def _is_insertion(write: Write) -> bool:
+def is_insertion(write: Write | Operation) -> bool:
+    """Returns whether it adds an item at either end of a list."""
     return write.op == "add" and write.path[-1] in ("-", "0")
 
 
@@ -73,7 +75,7 @@ def _nested_list(draft: Draft, write: Write, files: FileSet) -> Iterator[Problem
         return is_nested(value) and not all(isinstance(item, list) for item in value)
 
     outcome = _outcome(draft, write)
-    if _holds([write.value] if _is_insertion(write) else write.value, is_nested) and _holds(outcome, is_nested):
+    if _holds([write.value] if is_insertion(write) else write.value, is_nested) and _holds(outcome, is_nested):
         # A few fields are lists of lists. No schema allows a mix, and a CRD that was given is checked separately.
         mixed = _holds(outcome, is_mixed)
         if mixed or not files.schema(draft.object["apiVersion"], draft.object["kind"]):
@@ -86,7 +88,7 @@ def _nested_list(draft: Draft, write: Write, files: FileSet) -> Iterator[Problem
 def _appends_to_empty(draft: Draft, files: FileSet) -> Iterator[Problem]:
     """Finds the first insertion into each list that a template writes as `[]`. A webhook's round trip drops those."""
     for index, write in enumerate(draft.writes):
-        if write.source.layer is not Layer.PATCH or not _is_insertion(write):
+        if write.source.layer is not Layer.PATCH or not is_insertion(write):
             continue
         path = write.path[:-1]
         last = next((each for each in reversed(draft.writes[:index]) if overlap(each.path, path)), None)

@@ -13,7 +13,7 @@ from api.errors import UserError
 from api.objects import Json, Object
 from reconciler.commands.lint.problem import Problem
 from reconciler.commands.lint.settings import Setting, Settings
-from reconciler.commands.lint.trial import try_out
+from reconciler.commands.lint.trial import NO_PATCH, try_out
 from reconciler.compat.budget import LIMIT, Budget
 from reconciler.core.desired.coverage import Coverage, Part
 from reconciler.core.desired.inline import Expression, InlinePatch, Values
@@ -29,7 +29,6 @@ _SINGLES, _COMBINATIONS = 64, 32
 _SHARE_SET = 0.75
 _MOST_SAMPLES = 3000
 _MOST_WORK = 6 * LIMIT
-_NO_PATCH = InlinePatch(None, ())
 
 
 class _Exhausted(Exception):
@@ -117,7 +116,7 @@ class Exploration:
             return False
 
         alone = replace(self._blueprint.patches[index], enabled_if=replace(condition, evaluate=spy))
-        patches = [alone if position == index else _NO_PATCH for position in range(len(self._blueprint.patches))]
+        patches = [alone if position == index else NO_PATCH for position in range(len(self._blueprint.patches))]
         self._charge()
         with suppress(UserError):  # Such as variables that break a rule.
             self._files.first_plan(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from api.errors import InvalidObject
 from api.objects import Object, Ref
 from reconciler.commands.lint.crds import check_draft
-from reconciler.commands.lint.drafts import check_drafts
+from reconciler.commands.lint.drafts import check_drafts, is_insertion
 from reconciler.commands.lint.problem import Problem
 from reconciler.compat.jsonpatch import PathNotFound
 from reconciler.core.desired.blueprint import Blueprint
@@ -14,6 +14,7 @@ from reconciler.core.desired.inline import InlinePatch, Operation
 from reconciler.core.gates import Gates
 from reconciler.sources.files.fileset import FileSet
 
+NO_PATCH = InlinePatch(None, ())
 _MAX_FAILURES = 50
 
 
@@ -29,7 +30,7 @@ def try_out(
             if patch := _failing_condition(blueprint, error):
                 yield Problem("render-fails", error.ref, error.path, error.cause, True)
                 failed += [each for _, operations in patch.definitions for each in operations]
-                patches = [InlinePatch(None, ()) if each is patch else each for each in blueprint.patches]
+                patches = [NO_PATCH if each is patch else each for each in blueprint.patches]
                 blueprint = replace(blueprint, patches=patches)
                 continue
             if not (found := _failing(blueprint, error)):
@@ -76,11 +77,8 @@ def _explain(error: InvalidObject, operation: Operation, *, has_crd: bool) -> Pr
         return Problem(
             "unset-variable" if error.path[-1] == "variable" else "render-fails", ref, error.path, cause, True
         )
-    appends, is_absent = (
-        operation.op == "add" and operation.path[-1] in ("-", "0"),
-        isinstance(error.__cause__, PathNotFound),
-    )
-    if not is_absent:
+    appends = is_insertion(operation)
+    if not isinstance(error.__cause__, PathNotFound):
         return Problem("absent-list" if appends else "render-fails", ref, at, cause, True)
     if appends and has_crd:
         return Problem("absent-list", ref, at, f"{cause}; add the list before adding to it", True)
