@@ -13,7 +13,7 @@ from reconciler.commands.selection import Selection
 from reconciler.kube import config
 from reconciler.kube.client import Client
 
-_PATIENCE_SECONDS = 3
+_TIMEOUT_SECONDS = 3
 
 
 def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
@@ -39,6 +39,6 @@ def cluster_names(context: CompletionContext) -> list[str]:
             return sorted(set(map(name_of, await selection.clusters(client, ()))))
 
     try:
-        return asyncio.run(asyncio.wait_for(listed(), _PATIENCE_SECONDS))
+        return asyncio.run(asyncio.wait_for(listed(), _TIMEOUT_SECONDS))
     except (UserError, TimeoutError):
         return []

@@ -63,9 +63,9 @@ class Mask:
             return value
         if privacy.is_private(source, self.variables):
             return MASKED
-        is_doubtful = _may_be_secret(role, path, value) or path[-1] == "value"
+        may_be_secret = _may_be_secret(role, path, value) or path[-1] == "value"
         is_known = _is_public_field(role, path, value) or self._is_variable_value([source], value)
-        return MASKED if is_doubtful and not is_known else value
+        return MASKED if may_be_secret and not is_known else value
 
     def of_variable(self, name: str, value: Json) -> Json:
         return value if self.everything or name in self.variables or isinstance(value, bool) else MASKED

@@ -146,13 +146,13 @@ def _stop_applying(claims: Sequence[Claim]) -> str:
     return f"Have {claims[0].manager} stop applying {_it(claims)}. " if is_applied else ""
 
 
-def _widest(value: Json, doomed: Collection[FieldPath], path: FieldPath, kept: Json) -> Iterator[FieldPath]:
+def _widest(value: Json, unwanted: Collection[FieldPath], path: FieldPath, kept: Json) -> Iterator[FieldPath]:
     """Yields the paths to remove, in order. A map or a list goes with all its contents, unless `kept` has it."""
-    if path in doomed:
+    if path in unwanted:
         yield path
-    elif any(each[: len(path)] == path for each in doomed):
+    elif any(each[: len(path)] == path for each in unwanted):
         children = {(*path, step): each for step, each in entries(value) if step != "."}
-        below = [found for at, each in children.items() for found in _widest(each, doomed, at, kept)]
+        below = [found for at, each in children.items() for found in _widest(each, unwanted, at, kept)]
         yield from [path] if below == list(children) and value_at(kept, path) is ABSENT else below
 
 

@@ -110,13 +110,13 @@ class Survey:
 
     async def _subjects(self, clusters: Sequence[Object], gates: Gates) -> tuple[list[Subject], Gates]:
         """Returns each Cluster with the class or the revision that the controller in charge reconciles it from."""
-        snapshot, homes = self.snapshot, {cls.namespace for cls in map(class_of, clusters) if cls}
-        home = homes.pop() if len(homes) == 1 else None
+        snapshot, class_namespaces = self.snapshot, {cls.namespace for cls in map(class_of, clusters) if cls}
+        class_namespace = class_namespaces.pop() if len(class_namespaces) == 1 else None
         managers = await list_managers(snapshot.client) or ()
         gates, handover = gates_beside(managers, gates), await load_handover(snapshot.client, managers, clusters)
-        rollouts = (await load_rollouts(snapshot.client, home)).under(handover)
-        await snapshot.load([CLUSTER_CLASS], [home])
-        classes = Classes(snapshot, snapshot, everywhere=home is None)
+        rollouts = (await load_rollouts(snapshot.client, class_namespace)).under(handover)
+        await snapshot.load([CLUSTER_CLASS], [class_namespace])
+        classes = Classes(snapshot, snapshot, everywhere=class_namespace is None)
         subjects = [await classes.subject(each, rollouts) for each in clusters]
         blueprints = {each.blueprint for each in subjects if isinstance(each.blueprint, Blueprint)}
         kinds = {*CHILD_KINDS, *(kind for each in blueprints for kind in each.kinds)}

@@ -124,11 +124,11 @@ class Fields:
         at, value = (path, link.value) if link.whole else (write.path, write.value)
         shown = show_value(self.mask.said_by(source, self._role, at, value))
         if link.whole:
-            deed = "removes it" if value is ABSENT else f"sets {shown}"
+            action = "removes it" if value is ABSENT else f"sets {shown}"
         else:
-            deed = f"{_VERBS[write.op]} {format_path(write.path)}" + ("" if write.op == "remove" else f": {shown}")
+            action = f"{_VERBS[write.op]} {format_path(write.path)}" + ("" if write.op == "remove" else f": {shown}")
         style = "dim" if is_overridden else ""
-        yield text((f"  {number}. {name_source(source)} {deed}", style), (" (overridden)" * is_overridden, "dim"))
+        yield text((f"  {number}. {name_source(source)} {action}", style), (" (overridden)" * is_overridden, "dim"))
         if source.ref:
             yield text((f"       at {self._place(source, link, path)}", "dim"))
         for name in variables_read(source):

@@ -37,7 +37,7 @@ from reconciler.sources.files import Document
 from reconciler.sources.files.relevance import is_input
 
 # A failure caused only by a missing value says little about a generated sample Cluster.
-_DOUBTFUL_IN_SAMPLES = ("unset-variable", "render-fails", "crd-refuses")
+_WARNINGS_IN_SAMPLES = ("unset-variable", "render-fails", "crd-refuses")
 
 
 def _mistyped(obj: Object) -> Iterator[Problem]:
@@ -210,7 +210,7 @@ class Linter:
                     if problem.rule == "crd-refuses":
                         continue  # A provider may want another form of version, or no replicas.
                     problem = replace(problem, ref=cls.ref, path=())
-                yield replace(problem, is_error=False) if problem.rule in _DOUBTFUL_IN_SAMPLES else problem
+                yield replace(problem, is_error=False) if problem.rule in _WARNINGS_IN_SAMPLES else problem
 
     def _render(self, cluster: Object, blueprint: Blueprint) -> Iterator[Problem]:
         try:

@@ -18,28 +18,28 @@ from reconciler.sources.files.fileset import FileSet
 
 
 def check_template(template: Object, files: FileSet) -> Iterator[Problem]:
-    for fault, cure in _faults(template, files):
+    for fault, caveat in _faults(template, files):
         rule = "unknown-field" if fault.unknown_field else "crd-refuses"
-        is_error = not (cure or fault.unknown_field)
-        yield Problem(rule, Ref.of(template), fault.path, f"{fault.message}{cure}", is_error, fault.message)
+        is_error = not (caveat or fault.unknown_field)
+        yield Problem(rule, Ref.of(template), fault.path, f"{fault.message}{caveat}", is_error, fault.message)
 
 
 def check_draft(draft: Draft, cluster: Ref, files: FileSet, *, is_made_up: bool = False) -> Iterator[Problem]:
     """Checks a draft against its CRD, and attributes each fault to the last write that reached its field."""
-    for fault, cure in _faults(draft.object, files):
-        message = f"{draft.object['kind']} would be refused: {format_path(fault.path)} {fault.message}{cure}"
+    for fault, caveat in _faults(draft.object, files):
+        message = f"{draft.object['kind']} would be refused: {format_path(fault.path)} {fault.message}{caveat}"
         write = next((each for each in reversed(draft.writes) if _reaches(each, fault.path, draft)), None)
         if is_made_up and not (write and _is_certain(fault, write, draft)):
             continue
         if not write or not write.source.ref:
-            yield Problem("crd-refuses", cluster, (), message, not cure, message)
+            yield Problem("crd-refuses", cluster, (), message, not caveat, message)
         elif write.source.layer is not Layer.TEMPLATE:
             message = f"after patch {write.source.patch}, {message}" if write.source.patch else message
-            yield Problem("crd-refuses", write.source.ref, write.source.path, message, not cure, message)
+            yield Problem("crd-refuses", write.source.ref, write.source.path, message, not caveat, message)
         else:
             # The API server drops a template's unknown field when it stores it, so that one never gets further.
             rule, path = "unknown-field" if fault.unknown_field else "crd-refuses", fault.path[len(write.path) :]
-            is_error = not (cure or fault.unknown_field)
+            is_error = not (caveat or fault.unknown_field)
             yield Problem(rule, write.source.ref, (*write.source.path, *path), message, is_error, fault.message)
 
 
@@ -56,12 +56,12 @@ def _is_certain(fault: Violation, write: Write, draft: Draft) -> bool:
 def _faults(obj: Object, files: FileSet) -> Iterator[tuple[Violation, str]]:
     """Finds schema faults, each with how a provider's webhook, which runs before the CRD's check, may fix it."""
     if schema := files.schema(obj["apiVersion"], obj["kind"]):
-        yield from _remembered(schema, to_json(obj))
+        yield from _cached_faults(schema, to_json(obj))
 
 
 # Most objects are the same from one sample Cluster to the next.
 @functools.lru_cache(maxsize=64)
-def _remembered(schema: Schema, text: bytes) -> list[tuple[Violation, str]]:
+def _cached_faults(schema: Schema, text: bytes) -> list[tuple[Violation, str]]:
     return list(_validate(schema, from_json(text)))
 
 

@@ -122,7 +122,7 @@ def _endless_rotation(draft: Draft, drafts: Mapping[Role, Draft]) -> Iterator[Pr
             if named is draft or any(_naming(named, draft)):
                 whose = "its own name" if named is draft else f"the name of a {named.object['kind']} that names it"
                 message = f"gives {draft.object['kind']} {whose}, so it would rotate and replace machines for ever"
-                yield _problem("endless-rotation", write, message, is_error=_spells(write.value, named))
+                yield _problem("endless-rotation", write, message, is_error=_has_name_of(write.value, named))
 
 
 def _naming(draft: Draft, named: Draft) -> Iterator[Write]:
@@ -134,10 +134,10 @@ def _naming(draft: Draft, named: Draft) -> Iterator[Write]:
     for write in _patched(draft):
         reads = ("builtin", *builtin.split("."), "name") in write.source.reads
         if write.path[0] == "spec" and (
-            reads or (_spells(write.value, named) and _spells(_outcome(draft, write), named))
+            reads or (_has_name_of(write.value, named) and _has_name_of(_outcome(draft, write), named))
         ):
             yield write
 
 
-def _spells(value: Json, named: Draft) -> bool:
+def _has_name_of(value: Json, named: Draft) -> bool:
     return _holds(value, lambda part: isinstance(part, str) and name_of(named.object) in part)

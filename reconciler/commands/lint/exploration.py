@@ -32,7 +32,7 @@ _MOST_WORK = 6 * LIMIT
 
 
 class _Exhausted(Exception):
-    """The class has had its share of samples or of work."""
+    """The limit on samples or on work for one class was reached."""
 
 
 class Exploration:
@@ -77,8 +77,8 @@ class Exploration:
                     *singles, everything = _variations(base, self._settings.choices([expression]))
                     # A real Cluster's values satisfy the CEL rules, which made-up ones may not.
                     samples = everything, _joined(base, self._settings.as_given(expression)), *singles
-                    cure = next(filter(works, samples), None)
-                    base = base if cure is None else _shrunk(cure, works, keeping=base)
+                    working = next(filter(works, samples), None)
+                    base = base if working is None else _shrunk(working, works, keeping=base)
         return base
 
     def _evaluates(self, expression: Expression, sample: Sample) -> bool:
@@ -127,9 +127,9 @@ class Exploration:
     def _try(self, sample: Sample) -> None:
         for key, problem in (self._outcome(sample) or {}).items():
             if key not in self._found:
-                self._found[key] = _blamed(problem, sample)  # This stands if the samples run out.
+                self._found[key] = _with_sample(problem, sample)  # This stands if the samples run out.
                 least = _shrunk(sample, partial(self._shows, key))
-                self._found[key] = _blamed((self._outcome(least) or {})[key], least)
+                self._found[key] = _with_sample((self._outcome(least) or {})[key], least)
 
     def _shows(self, key: object, sample: Sample) -> bool:
         return key in (self._outcome(sample) or {})
@@ -158,7 +158,7 @@ class Exploration:
             raise _Exhausted
 
 
-def _blamed(problem: Problem, sample: Sample) -> Problem:
+def _with_sample(problem: Problem, sample: Sample) -> Problem:
     settings = ", ".join(map(str, sample)) or "no optional variable set"
     return replace(problem, message=f"{problem.message} (on a sample Cluster with {settings})", is_error=False)
 

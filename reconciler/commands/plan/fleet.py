@@ -29,7 +29,9 @@ from reconciler.sources.rollouts import load_rollouts
 from reconciler.sources.snapshot import Classes, Snapshot
 
 _CONCURRENCY = 8
-_WHO = "these credentials may not list Deployments, so it is assumed that topologist is in charge, and not Cluster API"
+_CONTROLLER_UNKNOWN = (
+    "these credentials may not list Deployments, so it is assumed that topologist is in charge, and not Cluster API"
+)
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,17 @@ async def plan_live(snapshot: Snapshot, files: FileSet, options: Options) -> Rep
     rollouts = rollouts.under(await load_handover(snapshot.client, managers or (), snapshot.all(CLUSTER)))
     report = await _FleetPlan(snapshot, files, given, pruned, namespaces, rollouts, options).run()
     relies_on_us = report.schedules or any(effect.held for each in report.clusters for effect in each.effects)
-    return replace(report, unconfirmed=[*report.unconfirmed, _WHO]) if managers is None and relies_on_us else report
+    return (
+        replace(report, unconfirmed=[*report.unconfirmed, _CONTROLLER_UNKNOWN])
+        if managers is None and relies_on_us
+        else report
+    )
 
 
 async def _read(
     snapshot: Snapshot, given: dict[Ref, Object], removed: Collection[Ref], rules: list[Object]
 ) -> list[str | None]:
-    """Gives the namespaces that could be read, or None for all: a class may have Clusters in any."""
+    """Loads Clusters, classes and the given kinds. Returns the namespaces that could be read, or [None] for all."""
     snapshot.keep_whole({*given, *removed})
     await snapshot.read_crds(rules)
     namespaces: list[str | None] = [None]

@@ -11,7 +11,7 @@ from reconciler.core.simulate.machines import Machines
 
 _ANY_CLUSTER, _ANY_WORKER = "<cluster>", "<worker>"
 _OWN_INDEX = re.compile(r"(topology\.variables|overrides|topology\.workers\.\w+)\[\d+\]")
-_GRAVITY = {action: rank for rank, action in enumerate(Action)}
+_SEVERITY = {action: rank for rank, action in enumerate(Action)}
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def _entries(alike: Iterable[list[tuple[Effect, Effect]]]) -> list[Entry]:
 
 
 def _rank(entry: Entry) -> tuple[bool, int]:
-    return bool(entry.effect.held), _GRAVITY[entry.effect.action]
+    return bool(entry.effect.held), _SEVERITY[entry.effect.action]
 
 
 def _word(text: str) -> str:

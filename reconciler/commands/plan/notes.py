@@ -55,7 +55,7 @@ def old_defaults(pairs: Iterable[Pair], given: Mapping[Ref, Object]) -> Iterator
 
 
 def new_rules(old: Iterable[Object], new: Iterable[Object]) -> Iterator[str]:
-    """Names the ReplacementRules that the change brings, since its own verdicts rest on them."""
+    """Names the ReplacementRules that the change brings, since the plan's impacts depend on them."""
     known = {name_of(each): each["spec"] for each in old}
     for rule in (each for each in new if not same(known.get(name_of(each)), each["spec"])):
         name = f"ReplacementRule {name_of(rule)}"

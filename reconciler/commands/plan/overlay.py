@@ -46,7 +46,7 @@ class FileOverlay:
         self.errors: list[str] = []
         self.unconfirmed: list[str] = []
         self.notes: list[str] = []
-        self._takers: list[Object] = []  # The Clusters that lose a stored default.
+        self._defaults_lost: list[Object] = []  # The Clusters that lose a stored default.
         classes = {Ref.of(each): each for each in snapshot.all(CLUSTER_CLASS)}
         classes |= {ref: obj for ref, obj in given.items() if ref[:2] == inputs.CLASS_KIND}
         edited = {*given, *pruned}
@@ -69,9 +69,9 @@ class FileOverlay:
                 self.edits.append(Edit(ref, "changed" if stored else "added"))
                 self.reader.add(trim.in_detail(result["apiVersion"], ref.kind)(result))
         self.notes += self._unused()
-        if self._takers:
+        if self._defaults_lost:
             cause = "client-side apply replaces the list of variables, so the class's present defaults are taken by"
-            self.notes.append(f"{cause} {clusters_named(self._takers)}")
+            self.notes.append(f"{cause} {clusters_named(self._defaults_lost)}")
 
     def changes_class(self, ref: Ref | None) -> bool:
         return any(map(self.reader.has_changed, self.classes.get(ref, ()) if ref else ()))
@@ -102,7 +102,7 @@ class FileOverlay:
         fresh = with_marker_kept(with_fresh_defaults(stored, given, definitions), stored)
         if same(*(by_name(variables.with_defaults(each, definitions)) for each in (fresh, kept))):
             return kept
-        self._takers.append(stored)
+        self._defaults_lost.append(stored)
         return fresh
 
     async def _admitted(self, result: Object, stored: Object | None) -> Object:

@@ -42,7 +42,7 @@ def pace(
 
 
 def _edited(before: Subject, after: Subject) -> list[str]:
-    """Returns whether the change is to the `Class`, to the `Cluster`, or to both. A rebase counts as the former."""
+    """Returns what was edited: `Class`, `Cluster` or both. A rebase counts as an edit to the class."""
     was, blueprint = before.blueprint, after.blueprint
     if not isinstance(was, Blueprint) or not isinstance(blueprint, Blueprint):
         return list(_EDITS)

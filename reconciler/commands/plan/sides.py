@@ -53,7 +53,7 @@ class Paths:
     @contextmanager
     def _read(self, namespace: str) -> Iterator[Sides]:
         def read(paths: Sequence[str], folders: Sequence[str], base: history.Base | None = None) -> list[Document]:
-            # What is to be said of the earlier commit is said of the work tree too, or has been put right since.
+            # A warning about the earlier commit is either repeated for the work tree, or out of date.
             return files.read(
                 paths, kustomize=folders, namespace=namespace, substitute=self.substitute, quiet=bool(base)
             )

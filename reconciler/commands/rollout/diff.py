@@ -94,12 +94,12 @@ def differences(before: Revision, after: Revision, *, show_values: bool) -> Iter
     old, new = _Content(before, blueprints[0], rules), _Content(after, blueprints[1], rules)
     sections = {f"ClusterClass {after.cls.name}": list(_of_class(old, new, show_values))}
     for was, now in _template_pairs(old, new):
-        if now and was:
+        if was:
             sides = (drop(each.templates[key], ("metadata", "name")) for each, key in ((old, was), (new, now)))
             masks = old.mask_in_template(was), new.mask_in_template(now)
             renamed = f" (in place of {' '.join(was)})" if was != now else ""
             sections[" ".join(now) + renamed] = list(_fields(tuple(sides), masks, show_values))
-        elif now:
+        else:
             template, mask = drop(new.templates[now], ("metadata", "name")), new.mask_in_template(now)
             sections[f"{' '.join(now)} (new)"] = list(_fields(({}, template), (mask, mask), show_values))
     yield Text()
@@ -118,7 +118,7 @@ def _of_class(old: _Content, new: _Content, show_values: bool) -> Iterator[Field
         yield Field(("spec", "patches"), old.patch_order, new.patch_order, "")
 
 
-def _template_pairs(old: _Content, new: _Content) -> list[tuple[tuple[str, str] | None, tuple[str, str] | None]]:
+def _template_pairs(old: _Content, new: _Content) -> list[tuple[tuple[str, str] | None, tuple[str, str]]]:
     """Pairs each template with the one that had its role, since a new version of one usually has a new name."""
 
     def predecessor(role: Role, key: tuple[str, str]) -> tuple[str, str] | None:

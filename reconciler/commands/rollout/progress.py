@@ -35,13 +35,13 @@ Row = tuple[str, str, str]
 @dataclass(frozen=True)
 class Progress:
     rollout: Rollout
-    is_current: bool  # The policy's status allows for every edit so far.
+    is_current: bool  # The policy's status reflects every edit so far.
     waiting: Sequence[Row] = ()
     unread: str = ""
 
 
 async def read(client: Client, current: Rollout, last: Progress | None) -> Progress:
-    """Reads the Clusters, if the policy has changed. It never takes the policy's word that nothing is pending."""
+    """Reads the Clusters if the policy has changed, or if it reports Complete, which may be out of date."""
     is_complete = current.state[0] == COMPLETE
     if last and last.rollout.policy.object == current.policy.object and not is_complete:
         return Progress(current, current.is_current, last.waiting, last.unread)

@@ -52,7 +52,7 @@ class Rollout:
 
     @property
     def is_current(self) -> bool:
-        """Returns whether the policy's status speaks of the policy, the class and any undo as they are now."""
+        """Returns whether the policy's status reflects the current policy, class and undo."""
         if self.policy.status.observed_generation != self.policy.object["metadata"]["generation"]:
             return False
         status = self.policy.class_status(self.cls)
@@ -131,7 +131,7 @@ async def record(client: Client, current: Rollout, kind: str, subject: str, cont
 
 
 async def dismiss(client: Client, current: Rollout, cluster: str) -> StoredApproval:
-    """Sets aside the failure of a Cluster that no longer shows it."""
+    """Records that a Cluster's earlier failure no longer halts the rollout."""
     name = cluster if "/" in cluster else f"{current.cls.namespace}/{cluster}"
     kept = {each.name: each for each in current.policy.trials if each.is_kept}
     if name not in kept:

@@ -91,11 +91,15 @@ class _View:
         answers = [(each, filters.matches(each)) for each in entries]
         matching, undecided = ([each for each, answer in answers if answer is wanted] for wanted in (True, None))
         listed = [each for each in matching if every or each.row.state is not State.RECONCILED]
-        silent = [each for each in matching if each.row.state is State.RECONCILED and _is_silent(each)]
+        unreported = [each for each in matching if each.row.state is State.RECONCILED and _lacks_availability(each)]
         notes = [
             *unread,
             *([f"cannot tell whether the filters match {_named(undecided)}"] if undecided else []),
-            *([f"Cluster API has not reported whether these are Available: {_named(silent)}"] if silent else []),
+            *(
+                [f"Cluster API has not reported whether these are Available: {_named(unreported)}"]
+                if unreported
+                else []
+            ),
         ]
         return cls(entries, matching, listed, undecided, notes)
 
@@ -104,7 +108,7 @@ class _View:
         return dict(Counter(each.row.state.value for each in self.matching))
 
 
-def _is_silent(entry: Entry) -> bool:
+def _lacks_availability(entry: Entry) -> bool:
     return find(entry.cluster, states.AVAILABLE) is None
 
 

@@ -61,21 +61,21 @@ class FleetReader:
         if not clusters:
             return Fleet(clusters, Rollouts())
         # A Cluster's class, and so its policy, may be in another namespace.
-        homes = {cls.namespace for cls in map(class_of, clusters) if cls}
-        home = min(homes) if len(homes) == 1 else None
+        class_namespaces = {cls.namespace for cls in map(class_of, clusters) if cls}
+        class_namespace = min(class_namespaces) if len(class_namespaces) == 1 else None
         managers = await list_managers(self._client)
         handover = await load_handover(self._client, managers or (), clusters)
-        rollouts = (await load_rollouts(self._client, home)).under(handover)
+        rollouts = (await load_rollouts(self._client, class_namespace)).under(handover)
         fleet = Fleet(clusters, rollouts, knows_controllers=managers is not None or handover.upstream_active)
         if self._in_detail:
-            await self._read_details(fleet, home)
+            await self._read_details(fleet, class_namespace)
         return fleet
 
-    async def _read_details(self, fleet: Fleet, home: str | None) -> None:
+    async def _read_details(self, fleet: Fleet, class_namespace: str | None) -> None:
         planes = {ref[:2] for ref in map(control_plane_of, fleet.clusters) if ref}
         workers = {(keys.GROUP, kind) for cluster in fleet.clusters for kind in worker_kinds(cluster)}
         classes, *lists = await asyncio.gather(
-            self._list(fleet, keys.GROUP, _CLASSES.kind, home),
+            self._list(fleet, keys.GROUP, _CLASSES.kind, class_namespace),
             *(self._list(fleet, *key, self._namespace) for key in (*planes, *workers)),
         )
         fleet.schemas = {Ref.of(each): schemas_of(each) for each in classes}

@@ -82,14 +82,14 @@ class Entry:
         """Returns how many machines are up to date and how many there are, or None unless all have been counted."""
         plane = [self._plane] if dig(self._plane, "spec", "replicas") is not None else []  # A hosted one has none.
         statuses = []
-        for part, holders in zip(_PARTS, (plane, self._workers), strict=True):
+        for part, owners in zip(_PARTS, (plane, self._workers), strict=True):
             # Cluster API sums them up in the Cluster's status, whatever a provider calls them.
             if "replicas" in (summed := dig(self.cluster, "status", part) or {}):
                 statuses.append(summed)
             elif self.has_unread_machines:
                 return None
             else:
-                statuses += [dig(each, "status") for each in holders]
+                statuses += [dig(each, "status") for each in owners]
         return _counted(statuses) if statuses else None
 
     @property
@@ -127,7 +127,7 @@ class Entry:
         return causes if causes or (defaults is not None and (target or not self.revision)) else None
 
     @property
-    def gravity(self) -> tuple[int, bool, Ref]:
+    def sort_key(self) -> tuple[int, bool, Ref]:
         return list(State).index(self.row.state), self.available == "True", self.ref
 
     def as_json(self) -> Object:
@@ -166,8 +166,8 @@ class Entry:
 
 
 def entries_of(fleet: Fleet) -> list[Entry]:
-    """Returns the gravest first."""
-    return sorted((Entry(each, fleet) for each in fleet.clusters), key=lambda each: each.gravity)
+    """Returns an entry for each Cluster, the most severe state first."""
+    return sorted((Entry(each, fleet) for each in fleet.clusters), key=lambda each: each.sort_key)
 
 
 def _counted(statuses: Iterable[Json]) -> tuple[int, int] | None:

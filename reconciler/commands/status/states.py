@@ -13,7 +13,7 @@ AVAILABLE = "Available"
 
 
 class State(StrEnum):
-    """The gravest comes first."""
+    """A Cluster's state, the most severe first."""
 
     FAILING = "failing"
     UNAVAILABLE = "unavailable"

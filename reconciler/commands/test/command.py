@@ -78,7 +78,9 @@ def run_tests(
         subjects = Subjects(FileSet(documents, answerer))
         for file, tests in suites.items():
             by_file[file] = [_run(each, subjects, snapshots[file], feature_gates) for each in tests]
-            screen.show([*results.as_text(file, by_file[file]), *_settle(snapshots[file], update=update_snapshots)])
+            screen.show(
+                [*results.as_text(file, by_file[file]), *_save_snapshots(snapshots[file], update=update_snapshots)]
+            )
         for ref in subjects.classes if coverage else ():
             screen.show([screen.text(), *results.coverage_as_text(subjects, ref)])
     everything = [each for some in by_file.values() for each in some]
@@ -100,7 +102,7 @@ def _run(test: Test, subjects: Subjects, snapshots: Snapshots, gates: Gates) -> 
     return Result(test, time.monotonic() - start, failures)
 
 
-def _settle(snapshots: Snapshots, *, update: bool) -> list[Text]:
+def _save_snapshots(snapshots: Snapshots, *, update: bool) -> list[Text]:
     """Saves the snapshots if asked to, and says what that changed."""
     if update and (snapshots.changed or snapshots.obsolete):
         snapshots.save()
