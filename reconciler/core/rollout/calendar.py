@@ -35,10 +35,6 @@ class Calendar:
     freezes: Sequence[Freeze] = ()
     fault: str = ""  # Why its windows are unknown. Then it never opens.
 
-    @property
-    def restricts(self) -> bool:
-        return bool(self.windows or self.freezes or self.fault)
-
     @functools.lru_cache(maxsize=256)  # noqa: B019 (a whole wave asks the same, and the cache is small)
     def opening(self, now: float) -> Opening:
         """Returns the period that is open at `now`, or else the next one."""
