@@ -15,6 +15,7 @@ from reconciler.core import references
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import Blueprint, template_refs
 from reconciler.core.desired.draft import Draft, Layer
+from reconciler.core.desired.normalise import VERSION
 from reconciler.core.desired.variables import TOPOLOGY, VARIABLES
 from reconciler.core.history.disruptions import Disruption, disruptive_changes
 from reconciler.core.plan.changes import ABSENT, differences, value_differences
@@ -22,7 +23,6 @@ from reconciler.core.plan.provenance import chain, in_force
 from reconciler.core.plan.steps import Create, Plan, Repair, Update
 from reconciler.core.roles import CONTROL_PLANE, INFRASTRUCTURE, LIST_FIELDS, Role
 
-_VERSION = (*TOPOLOGY, "version")
 # The references to templates, each with the part that it names.
 _REFERENCES = {path: part for part, path in references.WORKER_PATHS.items()} | dict.fromkeys(
     references.CONTROL_PLANE_PATHS.values(), INFRASTRUCTURE
@@ -205,12 +205,12 @@ def _behind_builtin(read: tuple[str, ...], member: Role) -> Iterator[FieldPath]:
     """Yields the fields of the Cluster that a built-in variable is made from."""
     own = {"ControlPlane": "controlPlane", "MachineDeployment": "machineDeployment", "MachinePool": "machinePool"}
     fields: dict[tuple[str, ...], FieldPath] = {
-        ("cluster", "topology", "version"): _VERSION,
+        ("cluster", "topology", "version"): VERSION,
         ("cluster", "network"): ("spec", "clusterNetwork"),
         **{("cluster", "metadata", each): ("metadata", each, *read[3:4]) for each in ("labels", "annotations")},
     }
     if name := own.get(member.kind):
-        fields |= {(name, "version"): _VERSION}
+        fields |= {(name, "version"): VERSION}
         fields |= {(name, each): (*_entry_path(member), each) for each in ("replicas", "metadata")}
     return (path for builtin, path in fields.items() if overlap(builtin, read))
 

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 from api import keys, rollout
 from api.base import parse
 from api.history import MOST_ENTRIES, UNFINISHED, ClusterHistory, ClusterHistorySpec, Entry, Part
-from api.objects import Object, dig, labels_of, name_of, without
+from api.objects import Object, dig, is_deleting, labels_of, name_of, without
 from reconciler.core.history.causes import distinct
 from reconciler.core.identity import owners
 from reconciler.core.roles import CONTROL_PLANE, Role
@@ -78,10 +78,7 @@ def has_finished(
     """Returns whether the change is complete, by a rollout's measure. `members` are the control plane and workers."""
     by_name = {str(role): role for role in members}
     changed = {by_name[part.role]: part for part in entry.parts if part.role in by_name}
-    if any(
-        part.action == "Delete" and dig(members[role], "metadata", "deletionTimestamp")
-        for role, part in changed.items()
-    ):
+    if any(part.action == "Delete" and is_deleting(members[role]) for role, part in changed.items()):
         return False
     plane, upgrades = members.get(CONTROL_PLANE), CONTROL_PLANE in changed and changed[CONTROL_PLANE].to_version
     if upgrades and dig(plane, "status", "version") != dig(plane, "spec", "version"):  # It may count no machines.

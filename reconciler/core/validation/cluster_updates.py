@@ -1,6 +1,6 @@
 """The rules for an edit to a Cluster."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from api import keys
@@ -9,7 +9,7 @@ from api.clusterclass import ClusterClass
 from api.errors import UserError
 from api.objects import Object, Ref, dig, name_of
 from reconciler.compat.schema.violation import FORBIDDEN
-from reconciler.core.desired.hooks import AFTER_UPGRADE
+from reconciler.core.desired.hooks import AFTER_UPGRADE, pending_hooks
 from reconciler.core.desired.normalise import VERSION
 from reconciler.core.desired.stuck_upgrades import way_out_of_upgrade
 from reconciler.core.desired.upgrade_state import WORKER_VERSION, control_plane_state, deployment_rolls, pool_rolls
@@ -60,7 +60,7 @@ def check_version_step(old: Cluster, new: Cluster, cls: ClusterClass) -> Iterato
     elif not has_plan and (after.major, after.minor) > (before.major, before.minor + 1):
         cause = f"cannot skip a minor version from {before} to {after}, unless the class lists kubernetesVersions"
         yield Finding("version-skipped", VERSION, cause)
-    elif AFTER_UPGRADE in _pending(new.metadata.annotations):
+    elif AFTER_UPGRADE in pending_hooks({"metadata": new.metadata.wire()}):
         # Cluster API's end-to-end specs look for the words from the hook's name on.
         cause = f'cannot be changed while the "{AFTER_UPGRADE}" hook is still blocking'
         yield Finding("upgrade-under-way", VERSION, cause)
@@ -107,10 +107,6 @@ def _version(cluster: Cluster) -> Version | None:
         return parse_version(cluster.spec.topology.version) if cluster.spec.topology else None
     except VersionError:
         return None
-
-
-def _pending(annotations: Mapping[str, str]) -> list[str]:
-    return annotations.get(keys.PENDING_HOOKS, "").split(",")
 
 
 def _control_plane_causes(plane: Object | None, version: Version) -> Iterator[str]:
