@@ -84,7 +84,7 @@ class Rollouts:
 
     def policy_of(self, cluster: Object) -> Policy | None:
         """Returns a policy that names the class of a Cluster of ours. It may be invalid, or one of several."""
-        cls = class_of(cluster) if self.handover.is_ours(cluster) else None
+        cls = self._class_if_ours(cluster)
         return next(iter(self.index(cls.namespace).policies_for(cls)), None) if cls else None
 
     def roster(self, policy: Policy) -> Roster:
@@ -102,7 +102,7 @@ class Rollouts:
 
         With the `others` of its fleet, the earliest start allows for the waves ahead of it.
         """
-        if not (cls := class_of(cluster)) or not self.handover.is_ours(cluster):
+        if not (cls := self._class_if_ours(cluster)):
             return None
         index = self.index(cls.namespace)
         pin = index.binding_pin(cluster)
@@ -131,8 +131,11 @@ class Rollouts:
         """Finds the held Clusters, going by what the controller last recorded of each class."""
         return sorted(filter(None, map(self._held, clusters)), key=lambda each: each.cluster)
 
+    def _class_if_ours(self, cluster: Object) -> Ref | None:
+        return class_of(cluster) if self.handover.is_ours(cluster) else None
+
     def _held(self, cluster: Object) -> Held | None:
-        if not (cls := class_of(cluster)) or not self.handover.is_ours(cluster):
+        if not (cls := self._class_if_ours(cluster)):
             return None
         index = self.index(cls.namespace)
         pin, policies = index.binding_pin(cluster), index.policies_for(cls)

@@ -95,10 +95,11 @@ def crd_schema(model: type[Resource], api_version: str) -> Object:
 
 
 def _at_v1beta1(newer: _Fields, kind: str) -> _Fields:
-    moved = {source_path({"apiVersion": V1BETA1, "kind": kind}, path): node for path, node in newer.items()}
+    old_paths = {path: source_path({"apiVersion": V1BETA1, "kind": kind}, path) for path in newer}
+    moved = {old_paths[path]: node for path, node in newer.items()}
     # A section whose fields have all moved out of it does not exist, and one that only v1beta1 has is implied.
     sections = {path[:-1] for path in newer}
-    leaves = [source_path({"apiVersion": V1BETA1, "kind": kind}, path) for path in newer if path not in sections]
+    leaves = [old_paths[path] for path in newer if path not in sections]
     paths = dict.fromkeys(leaf[:length] for leaf in leaves for length in range(1, len(leaf) + 1))
     fields: _Fields = {}
     for path in paths:

@@ -65,12 +65,12 @@ def check_limits(written: Object) -> list[Finding]:
     """
     if written["apiVersion"] not in (keys.API_VERSION, V1BETA1):
         return [Finding("schema", ("apiVersion",), f"must be {keys.API_VERSION} or {V1BETA1}")]
-    faults = [each for each in _violations(written) if not each.unknown_field]
+    findings = list(from_violations("schema", (each for each in _violations(written) if not each.unknown_field)))
     try:
         parse(MODELS[written["kind"]], to_v1beta2(written))
     except InvalidObject as error:
-        return list(from_violations("schema", faults)) or [unparsable(error)]
-    return list(from_violations("schema", faults))
+        return findings or [unparsable(error)]
+    return findings
 
 
 def check_own_metadata(obj: Object) -> Iterator[Finding]:

@@ -31,7 +31,7 @@ def check_own_kind(obj: Object) -> Iterator[Finding]:
     elif (schema := versions.get(obj["apiVersion"])) is None:
         yield Finding("schema", ("apiVersion",), f"must be {' or '.join(versions)}")
     else:
-        faults = list(violations(schema, obj))
+        faults = violations(schema, obj)
         for fault in faults:
             yield from from_violations("unknown-field" if fault.unknown_field else "schema", [fault])
         try:
