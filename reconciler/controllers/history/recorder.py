@@ -26,26 +26,26 @@ from reconciler.kube.wire import now
 from reconciler.sources.caches import Caches
 
 PATIENCE_SECONDS = 5
-_REST_SECONDS = 60  # After a timeout, changes are recorded only after they are written, for this long.
-_SHARED_HOLDERS = 256
+_BACKOFF_SECONDS = 60  # After a timeout, changes are recorded only after they are written, for this long.
+_MOST_CACHED = 256
 log = structlog.get_logger()
 
 
 class Recorder:
     def __init__(self, store: HistoryStore, history: HistoryReconciler, caches: Caches, rollouts: Store) -> None:
         self._store, self._history, self._caches, self._rollouts = store, history, caches, rollouts
-        self._shared: dict[Ref, Object] = {}  # Classes and templates with their managedFields, for a whole fleet.
-        self._rests_until = 0.0
+        self._cached_inputs: dict[Ref, Object] = {}  # Classes and templates, with their managedFields.
+        self._backoff_until = 0.0
 
     @asynccontextmanager
     async def recording(self, executor: Executor, memory: Memory) -> AsyncIterator[None]:
-        """Surrounds the executor's run. A plan that reaches no machine costs no request."""
+        """Records what the executor does inside this block. A plan that affects no machine costs no request."""
         if not memory.blueprint or not self._store.is_installed:
             yield
             return
         state, attempt, refused = State(executor.cluster, memory.blueprint), None, False
         found: list[Disruption] = []
-        with _never_failing():
+        with _logging_errors():
             if found := disruptions(state.cluster, executor.plan, self._caches):
                 attempt = self._begin(found, executor.plan, state, memory)
                 await self._write_ahead(attempt, found, executor.plan, state, memory)
@@ -100,10 +100,10 @@ class Recorder:
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await self._read_holders(fields, live)
-                if time.monotonic() >= self._rests_until:
+                if time.monotonic() >= self._backoff_until:
                     await self._store.edit(state.cluster, edit)
         except TimeoutError:
-            self._rests_until = time.monotonic() + _REST_SECONDS
+            self._backoff_until = time.monotonic() + _BACKOFF_SECONDS
             raise Transient(f"no answer within {PATIENCE_SECONDS} seconds") from None
         finally:
             if not attempt.pending.entry.causes:
@@ -121,13 +121,13 @@ class Recorder:
         if each.type == "Edit" or ref.kind == "Cluster":
             return await self._caches.read(*address)
         await self._caches.load([address[:2]], ref.namespace)
-        cached, known = self._caches.get(*address), self._shared.get(ref)
+        cached, known = self._caches.get(*address), self._cached_inputs.get(ref)
         if known and cached and known["metadata"]["resourceVersion"] == cached["metadata"]["resourceVersion"]:
             return known
         if holder := await self._caches.read(*address):
-            if len(self._shared) >= _SHARED_HOLDERS:
-                self._shared.clear()
-            self._shared[ref] = holder
+            if len(self._cached_inputs) >= _MOST_CACHED:
+                self._cached_inputs.clear()
+            self._cached_inputs[ref] = holder
         return holder
 
 
@@ -143,7 +143,7 @@ def _written(found: Sequence[Disruption], executor: Executor, *, is_known: bool)
 
 
 @contextmanager
-def _never_failing() -> Iterator[None]:
+def _logging_errors() -> Iterator[None]:
     try:
         yield
     except UserError as error:

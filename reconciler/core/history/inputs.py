@@ -54,7 +54,7 @@ class Baselines:
         return State(json.loads(found[0]), *found[1:]) if found else None
 
     def advance(self, plan: Plan, now: State) -> None:
-        """Notes that the whole plan was taken. A member with a change that is held keeps its baseline."""
+        """Records that the whole plan was applied. A member with a change that is held keeps its baseline."""
         if not plan.desired or any(isinstance(step, Repair) for step in plan.steps):
             return
         held = {hold.step.role.parent for hold in plan.holds}

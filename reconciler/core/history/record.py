@@ -17,7 +17,7 @@ MOST_BYTES = 32 * 1024
 
 
 def is_of(stored: Object, cluster: Object) -> bool:
-    """Returns whether it is this Cluster's, and not an earlier namesake's. A restore may leave it with no owner."""
+    """Returns whether the history is this Cluster's, not a deleted one's of that name. A restored one has no owner."""
     return all(owner["uid"] == cluster["metadata"]["uid"] for owner in owners(stored, "Cluster"))
 
 

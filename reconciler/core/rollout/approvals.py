@@ -10,12 +10,12 @@ from api.objects import Object, annotations_of
 from api.rollout import StoredApproval
 
 APPROVAL, PROMOTION, DISMISSAL = "Approval", "Promotion", "Dismissal"
-_MOST_SPENT = 20  # Those that allow nothing any more are kept as a record.
+_MOST_EXPIRED = 20  # Approvals that no longer allow anything are kept as a record.
 _STORED = TypeAdapter(list[StoredApproval])
 
 
 def approvals_of(revision: Object) -> list[StoredApproval]:
-    """Returns them, oldest first. An annotation that cannot be read allows nothing."""
+    """Returns the approvals, oldest first. An annotation that cannot be read allows nothing."""
     try:
         return _STORED.validate_json(annotations_of(revision).get(rollout.APPROVALS, "[]"))
     except ValidationError:
@@ -23,7 +23,7 @@ def approvals_of(revision: Object) -> list[StoredApproval]:
 
 
 def adding(revision: Object, new: StoredApproval) -> Object:
-    """Returns the patch that records `new`. It takes over from any earlier one that allows nothing else."""
+    """Returns the patch that records `new`. An earlier approval of the same kind expires if `new` covers it."""
     covers = set(new.contents).issuperset
     earlier = [
         _narrowed(each) if each.kind == new.kind and covers(each.contents) else each for each in approvals_of(revision)
@@ -32,7 +32,7 @@ def adding(revision: Object, new: StoredApproval) -> Object:
 
 
 def lapsing(revision: Object, pending: Set[str]) -> Object | None:
-    """Returns the patch that leaves them only the `pending` contents. Any other needs a new one if it returns."""
+    """Returns the patch that limits approvals to the `pending` changes. One that comes back needs a new approval."""
     before = approvals_of(revision)
     after = [_narrowed(each, pending) for each in before]
     return None if after == before else _patch(after)
@@ -43,6 +43,6 @@ def _narrowed(approval: StoredApproval, to: Set[str] = frozenset()) -> StoredApp
 
 
 def _patch(approvals: Sequence[StoredApproval]) -> Object:
-    dropped = [each for each in approvals if not each.contents][:-_MOST_SPENT]
+    dropped = [each for each in approvals if not each.contents][:-_MOST_EXPIRED]
     kept = [each.wire() for each in approvals if each not in dropped]
     return {"metadata": {"annotations": {rollout.APPROVALS: to_json(kept).decode()}}}

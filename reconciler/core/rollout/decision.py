@@ -47,7 +47,7 @@ class Decision:
     standings: Mapping[str, Standing]
     wave: int | None  # The first that has not finished.
     failures: Mapping[str, str]  # How each Cluster that halts the rollout has failed.
-    kept: Sequence[Trial]  # Those of them that the Cluster itself no longer shows.
+    kept: Sequence[Trial]  # The failures that the Cluster itself no longer shows.
     due: float | None  # When time alone changes the decision.
 
     @property
@@ -67,7 +67,7 @@ class Gate:
     settled_at: tuple[float, float] = (0, 0)  # For the first wave, and for the others.
 
     def waits(self, member: Member, *, failed: bool = False, halts: bool = False) -> Iterator[Wait]:
-        """Yields what a change that replaces machines waits for. One that `halts` may be well by now."""
+        """Yields what a change that replaces machines waits for. `halts`: its failure, past or present, halts all."""
         if member.promoted:
             return
         # Going back to a revision that completed, or on with a change that had its turn, risks nothing new.
@@ -150,7 +150,7 @@ def _failure(member: Member, pace: Pace, wave: int | None, now: float) -> str:
 
 
 def _is_superseded(failed: Member) -> bool:
-    """Returns whether it is about to try something else. A change that keeps its machines keeps their fault."""
+    """Returns whether an undo or new machines may fix a failed Cluster. A change in place would not."""
     is_undo = failed.returning and failed.pin.revision != failed.target
     return failed.has_change and (is_undo or failed.effect is Effect.REPLACES)
 

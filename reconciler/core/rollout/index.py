@@ -168,7 +168,7 @@ class RevisionIndex:
             return Subject(cluster, edited)
         if isinstance(left := current.blueprint, UserError):
             given = frozenset(each["name"] for *_, values in value_lists(cluster) for each in values)
-            # The cautious reading: it takes the whole edit.
+            # Its revision cannot be read, so assume that it takes the whole edit.
             return Subject(cluster, _ignoring(edited, given), has_policy=True)
         cls = edited.cls.ref
         if target := self.target(revision_name(edited)):
@@ -201,7 +201,7 @@ class RevisionIndex:
         return frozenset(defined)
 
 
-# A fleet asks both of these of the same blueprint, once for each Cluster.
+# Both are cached, since every Cluster of a class calls them with the same blueprint.
 @functools.lru_cache(maxsize=64)
 def revision_name(blueprint: Blueprint) -> str:
     return name_for(content_of(blueprint))

@@ -39,7 +39,7 @@ class Member:
     pin: Pin
     target: str | None  # None while its class has no revision to give.
     returning: bool = False  # The target is a revision that once completed, to which an undo leads.
-    promised: bool = False  # A write that gives it a slot was begun, and may yet land.
+    promised: bool = False  # The status gives it a slot, but its pin may not be written yet.
     frozen: str = ""  # Why its pin must stay as it is.
 
     release: frozenset[str] = frozenset()  # What `pin.released` becomes with the target.
@@ -80,8 +80,8 @@ class Member:
 
     @property
     def has_revision(self) -> bool:
-        """Returns whether it is known to be well on its target revision, whatever edit of its own waits."""
-        return self.pin.revision == self.target and not (self.pin.progress or self._is_unproved)
+        """Returns whether it has completed its target revision, even if an edit of its own still waits."""
+        return self.pin.revision == self.target and not (self.pin.progress or self._may_lag_pin)
 
     @property
     def wants(self) -> Set[str]:
@@ -96,9 +96,9 @@ class Member:
     @property
     def pending(self) -> Set[str]:
         """Returns those of `wants` that may yet replace its machines, once it has a slot."""
-        return self.wants if self._is_unproved else self.wants - self.given
+        return self.wants if self._may_lag_pin else self.wants - self.given
 
     @property
-    def _is_unproved(self) -> bool:
+    def _may_lag_pin(self) -> bool:
         """Returns whether its objects may lack something that its pin has."""
         return bool(self.pin.released & {STOPPED, UNVERIFIED})

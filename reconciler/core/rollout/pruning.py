@@ -1,4 +1,4 @@
-"""Which revisions may go."""
+"""Finds the revisions that may be deleted."""
 
 from collections.abc import Iterable
 
@@ -13,13 +13,13 @@ from reconciler.core.rollout.revisions import Revision
 
 def prunable(policy: Policy, index: RevisionIndex, clusters: Iterable[Object]) -> list[Revision]:
     """Returns the unused revisions beyond the policy's limit, and any kept for a class that it no longer names."""
-    used, doomed = _in_use(policy, index, clusters), []
+    used, surplus = _in_use(policy, index, clusters), []
     for cls in policy.classes:
         unused = [each for each in reversed(index.history(cls)) if each.name not in used]
-        doomed += unused[policy.spec.revision_history_limit :]
+        surplus += unused[policy.spec.revision_history_limit :]
     names = {cls.name for cls in policy.classes}
     inherited = (each for each in index.revisions.values() if each.owners & names)
-    return [*doomed, *(each for each in inherited if each.name not in used and not index.policies_for(each.cls))]
+    return [*surplus, *(each for each in inherited if each.name not in used and not index.policies_for(each.cls))]
 
 
 def _in_use(policy: Policy, index: RevisionIndex, clusters: Iterable[Object]) -> set[str]:

@@ -1,4 +1,4 @@
-"""What a policy's status says."""
+"""Builds a RolloutPolicy's status."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ from reconciler.core.rollout.roster import Roster
 
 READY, PROGRESSING, HALTED = "Ready", "Progressing", "Halted"
 COMPLETE = "Complete"
-# An object may take 1.5 MB, and a fault that a whole fleet shares needs telling only so often.
+# These limits keep the policy under the 1.5 MB that an object may have, even if the whole fleet fails.
 _MOST_WITHOUT_PROGRESS = 100
 _LONGEST_MESSAGE = 300
 _NAMES_SHOWN = 5
