@@ -19,7 +19,6 @@ from api.fields import (
     Text,
     Text1024,
     Time,
-    cel_rule,
     items,
     text,
 )
@@ -130,19 +129,17 @@ class UnhealthyNodeCondition(Model):
 
 # A health check sets these, or they follow from one that it sets.
 _DERIVED = ["Ready", "Available", "HealthCheckSucceeded", "OwnerRemediated", "ExternallyRemediated"]
-_NOT_DERIVED = f"must not be one of {', '.join(_DERIVED)}"
+_NOT_DERIVED = {"rule": f"!(self in {_DERIVED})", "message": f"must not be one of {', '.join(_DERIVED)}"}
 
 
 def _not_derived(condition_type: str) -> str:
     if condition_type in _DERIVED:
-        raise ValueError(_NOT_DERIVED)
+        raise ValueError(_NOT_DERIVED["message"])
     return condition_type
 
 
 class UnhealthyMachineCondition(Model):
-    type: Annotated[
-        ConditionType, AfterValidator(_not_derived), InCrd(cel_rule(f"!(self in {_DERIVED})", _NOT_DERIVED))
-    ]
+    type: Annotated[ConditionType, AfterValidator(_not_derived), InCrd({"x-kubernetes-validations": [_NOT_DERIVED]})]
     status: ConditionStatus
     timeout_seconds: Seconds
 

@@ -6,11 +6,9 @@ from dataclasses import replace
 from pydantic_core import to_json
 
 from api import keys
-from api.objects import FieldPath, Object, dig, same
+from api.objects import FieldPath, Json, Object, dig, same
 from reconciler.compat.jsonpatch import format_pointer
 from reconciler.core.desired.variables import VARIABLES
-from reconciler.core.plan.changes import ABSENT
-from reconciler.core.plan.provenance import value_at
 from reconciler.core.validation.clusters import CLASS_REF
 from reconciler.core.validation.finding import Finding
 
@@ -37,18 +35,14 @@ def _stored_at(path: FieldPath, cluster: Object, old: Object) -> FieldPath | Non
     entry_path, below = path[: len(VARIABLES) + 1], path[len(VARIABLES) + 1 :]
     if entry_path[:-1] != VARIABLES:
         return None
-    entry = value_at(cluster, entry_path)
+    entry = _value_at(cluster, entry_path)
     index = next((i for i, each in enumerate(dig(old, *VARIABLES) or []) if each["name"] == entry["name"]), None)
     if index is None:
         return None
     # The whole variable is a default, or else a property of an object that a user gave.
     for part in (), below if len(below) > 1 else ():
-        before = value_at(old, (*VARIABLES, index, *part))
-        if (
-            before not in (None, ABSENT)
-            and same(before, value_at(entry, part))
-            and not _is_managed(cluster, entry, part)
-        ):
+        before = _value_at(old, (*VARIABLES, index, *part))
+        if before is not None and same(before, _value_at(entry, part)) and not _is_managed(cluster, entry, part):
             return (*VARIABLES, index, *part)
     return None
 
@@ -69,14 +63,21 @@ def _command(paths: Sequence[FieldPath], cluster: Object, old: Object) -> str:
     operations: list[Object] = []
     for path in sorted(set(paths), key=lambda path: (-int(path[len(VARIABLES)]), -len(path), str(path))):
         name = (*path[: len(VARIABLES) + 1], "name")
-        operations.append({"op": "test", "path": _pointer(name), "value": value_at(old, name)})
+        operations.append({"op": "test", "path": _pointer(name), "value": _value_at(old, name)})
         operations.append({"op": "remove", "path": _pointer(path)})
     lead = "Remove it with"
     if not same(dig(cluster, *CLASS_REF), dig(old, *CLASS_REF)):
         lead = "The present class would fill it in again, so remove it and change the class in one request"
-        operations.append({"op": "replace", "path": _pointer(CLASS_REF), "value": value_at(cluster, CLASS_REF)})
+        operations.append({"op": "replace", "path": _pointer(CLASS_REF), "value": _value_at(cluster, CLASS_REF)})
     meta, patch = cluster["metadata"], to_json(operations).decode().replace("'", r"\u0027")
     return f"{lead}: kubectl patch cluster {meta['name']} -n {meta['namespace']} --type=json -p '{patch}'"
+
+
+def _value_at(value: Json, path: FieldPath) -> Json:
+    for step in path:
+        is_item = isinstance(step, int) and isinstance(value, list) and step < len(value)
+        value = value[step] if is_item else dig(value, str(step))
+    return value
 
 
 def _pointer(path: FieldPath) -> str:
