@@ -7,6 +7,7 @@ from pydantic_core import to_json
 
 from api import keys
 from api.objects import FieldPath, Json, Object, dig, same
+from reconciler.compat.jsonpatch import format_pointer
 from reconciler.core.desired.variables import VARIABLES
 from reconciler.core.validation.clusters import CLASS_REF
 from reconciler.core.validation.finding import Finding
@@ -80,4 +81,4 @@ def _value_at(value: Json, path: FieldPath) -> Json:
 
 
 def _pointer(path: FieldPath) -> str:
-    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+    return format_pointer(tuple(map(str, path)))
