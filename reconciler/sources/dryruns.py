@@ -39,14 +39,14 @@ class DryRuns:
         self._snapshot, self._sent = snapshot, 0
         self._replies: dict[Hashable, asyncio.Task[_Reply]] = {}
         self._forbidden: set[tuple[str, str, str]] = set()
-        self._doubts: set[str] = set()
+        self._unconfirmed: set[str] = set()
 
     def unconfirmed(self) -> list[str]:
-        return sorted(self._doubts)
+        return sorted(self._unconfirmed)
 
     def answerer(self, cluster: Object, *, past_refusals: bool = False) -> Answerer:
         """Returns the answerer for the questions about one Cluster. With `past_refusals`, a refusal is no error."""
-        return _ClusterAnswerer(self, self._snapshot, cluster, past_refusals)
+        return _ClusterAnswerer(self._snapshot, self, cluster, past_refusals)
 
     async def admit(self, result: Object, stored: Object | None) -> Object:
         """Returns a class, template or Cluster as the server would store it. Raises UserError if it would refuse it."""
@@ -112,7 +112,7 @@ class DryRuns:
         if reply.refusal:
             raise Refused(f"the API server would refuse the {local['kind']}: {reply.refusal}")
         if reply.unconfirmed:
-            self._doubts.add(reply.unconfirmed.format(kind=local["kind"]))
+            self._unconfirmed.add(reply.unconfirmed.format(kind=local["kind"]))
             return None
         if not is_first and not all(same(dig(local, *c.path, default=ABSENT), c.before) for c in reply.additions):
             return await self._ask((key, repr(local.get("spec"))), verb, local, cluster, send)
@@ -140,16 +140,10 @@ class DryRuns:
 
 
 @dataclass
-class _ClusterAnswerer(Answerer):
-    dry_runs: DryRuns
-    snapshot: Snapshot
-    cluster: Object
-    past_refusals: bool
+class SnapshotAnswerer(Answerer):
+    """Answers a simulation's questions from a management cluster. A subclass adds dry runs."""
 
-    async def dry_run(self, question: DryRun) -> Object | None:
-        with suppress(*([Refused] if self.past_refusals else [])):
-            return await self.dry_runs.apply(question, self.cluster)
-        return None
+    snapshot: Snapshot
 
     async def machine_configs(self, question: MachineConfigs) -> Mapping[str, Object]:
         return await self.snapshot.machine_configs(question)
@@ -159,6 +153,18 @@ class _ClusterAnswerer(Answerer):
 
     async def call_extension(self, question: CallExtension) -> Object:
         return await self.snapshot.answerer.call_extension(question)
+
+
+@dataclass
+class _ClusterAnswerer(SnapshotAnswerer):
+    dry_runs: DryRuns
+    cluster: Object
+    past_refusals: bool
+
+    async def dry_run(self, question: DryRun) -> Object | None:
+        with suppress(*([Refused] if self.past_refusals else [])):
+            return await self.dry_runs.apply(question, self.cluster)
+        return None
 
 
 def _alterations(sent: Json, stored: Json, path: tuple[str, ...]) -> Iterator[Change]:

@@ -1,8 +1,8 @@
 """`adopt` against a management cluster: reads the Clusters' namespaces, and has the API server confirm the proof."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from api import keys, rollout
 from api.base import parse
@@ -20,13 +20,12 @@ from reconciler.core.desired.compiler import compile_class
 from reconciler.core.desired.variables import TOPOLOGY
 from reconciler.core.plan.changes import ABSENT, value_differences
 from reconciler.core.plan.refused import Refused
-from reconciler.core.questions import Answerer, CallExtension, DryRun, KubeletVersions, MachineConfigs, drive
+from reconciler.core.questions import DryRun, drive
 from reconciler.core.reader import ObjectSet
 from reconciler.core.rollout.revisions import content_of
 from reconciler.core.simulate.overlay import applied
-from reconciler.sources import workload
 from reconciler.sources.caches import CHILD_KINDS, CLUSTER, CLUSTER_CLASS
-from reconciler.sources.dryruns import DryRuns
+from reconciler.sources.dryruns import DryRuns, SnapshotAnswerer
 from reconciler.sources.managers import gates_beside, list_managers
 from reconciler.sources.rollouts import load_rollouts
 from reconciler.sources.snapshot import Classes, Snapshot
@@ -44,7 +43,7 @@ async def propose(snapshot: Snapshot, request: Request) -> Proposal:
         raise UserError(f"{request.cls} not found; --new-class writes one")
     namespaces = {ref.namespace for ref in (*request.clusters, *([request.cls] if request.is_new else []))}
     fleet = await _read(snapshot, namespaces, stored.kinds if stored else ())
-    surveys, generated, doubts = request.surveys(fleet), [], set[str]()
+    surveys, generated, unconfirmed = request.surveys(fleet), [], set[str]()
     if request.is_new:
         if obstructed := Proposal.obstructed(surveys):
             return obstructed
@@ -52,15 +51,15 @@ async def propose(snapshot: Snapshot, request: Request) -> Proposal:
         # An interrupted run has left the same class.
         if stored and not same(stored.cls.spec.wire(), parse(ClusterClass, generated[-1]).spec.wire()):
             raise InvalidObject(request.cls, (), f"exists, with other content; use --class, or {_OTHER_NAME}")
-    blueprint = stored or await _as_admitted(snapshot, fleet, generated, request, doubts)
+    blueprint = stored or await _as_admitted(snapshot, fleet, generated, request, unconfirmed)
     blueprints = await _revisions(snapshot, blueprint) if stored else [blueprint]
     adoptions = []
     for survey in surveys:
-        adoption = await _prove(_Answerer(snapshot, fleet.reader, survey, doubts), blueprints, request)
+        adoption = await _prove(_Answerer(snapshot, fleet.reader, survey, unconfirmed), blueprints, request)
         if stored and adoption.steps and not adoption.refusals:
-            adoption = replace(adoption, refusals=await check_admission(snapshot, adoption, doubts))
+            adoption = replace(adoption, refusals=await check_admission(snapshot, adoption, unconfirmed))
         adoptions.append(adoption)
-    return Proposal(adoptions, generated, sorted(doubts))
+    return Proposal(adoptions, generated, sorted(unconfirmed))
 
 
 async def _read(snapshot: Snapshot, namespaces: Collection[str], versions: Collection[tuple[str, str]]) -> Fleet:
@@ -88,7 +87,7 @@ def _followed(obj: Object) -> Iterable[Ref]:
 
 
 async def _as_admitted(
-    snapshot: Snapshot, fleet: Fleet, generated: Sequence[Object], request: Request, doubts: set[str]
+    snapshot: Snapshot, fleet: Fleet, generated: Sequence[Object], request: Request, unconfirmed: set[str]
 ) -> Blueprint:
     """Compiles the new class as the server would store it, with whatever it adds to the templates or drops."""
     dry_runs, objects = DryRuns(snapshot), []
@@ -102,7 +101,7 @@ async def _as_admitted(
             if differs or fleet.users[ref]:
                 raise InvalidObject(ref, (), f"exists, and is not the template that the class needs; {_OTHER_NAME}")
         objects.append(existing or await dry_runs.admit(obj, None))
-    doubts.update(dry_runs.unconfirmed())
+    unconfirmed.update(dry_runs.unconfirmed())
     compiling = compile_class(objects[-1], ObjectSet(objects, snapshot.crd_index), request.gates)
     if isinstance(result := (await drive(compiling, snapshot.answerer)).result, UserError):
         raise result
@@ -142,22 +141,24 @@ async def _prove(answerer: "_Answerer", blueprints: Sequence[Blueprint], request
     return replace(adoption, simulation=(await attempt()).simulation)
 
 
-class _Answerer(Answerer):
+@dataclass
+class _Answerer(SnapshotAnswerer):
     """Answers for objects that are yet to be handed over.
 
     A dry run of an apply would keep whatever their former managers own. So the apply is worked out here, and the
     server is asked what it would make of the result.
     """
 
-    def __init__(self, snapshot: Snapshot, stored: ObjectSet, survey: Survey, doubts: set[str]) -> None:
-        self._snapshot, self.stored, self.survey, self._doubts = snapshot, stored, survey, doubts
-        self.past_refusals = False
+    stored: ObjectSet
+    survey: Survey
+    unconfirmed: set[str]
+    past_refusals: bool = False
 
     async def dry_run(self, question: DryRun) -> Object | None:
-        dry_runs = DryRuns(self._snapshot)
+        dry_runs = DryRuns(self.snapshot)
         with suppress(*([Refused] if self.past_refusals else [])):
             answer = await self._dry_run(dry_runs, question)
-            self._doubts.update(dry_runs.unconfirmed())
+            self.unconfirmed.update(dry_runs.unconfirmed())
             return answer
         return None
 
@@ -174,12 +175,3 @@ class _Answerer(Answerer):
         metadata = {**stored["metadata"], "labels": labels_of(result), "annotations": annotations_of(result)}
         answer = await dry_runs.admit({**stored, "metadata": metadata, "spec": result.get("spec", {})}, stored)
         return drop({**result, "spec": answer.get("spec", {})}, ("metadata", "annotations", keys.DRY_RUN))
-
-    async def machine_configs(self, question: MachineConfigs) -> Mapping[str, Object]:
-        return await self._snapshot.machine_configs(question)
-
-    async def kubelet_versions(self, question: KubeletVersions) -> set[str]:
-        return await workload.kubelet_versions(self._snapshot.client, question)
-
-    async def call_extension(self, question: CallExtension) -> Object:
-        return await self._snapshot.answerer.call_extension(question)

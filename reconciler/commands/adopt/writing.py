@@ -29,7 +29,7 @@ _ATTEMPTS = 10
 _VERSION = ("metadata", "resourceVersion")
 
 
-async def check_admission(snapshot: Snapshot, adoption: Adoption, doubts: set[str]) -> list[UserError]:
+async def check_admission(snapshot: Snapshot, adoption: Adoption, unconfirmed: set[str]) -> list[UserError]:
     """Dry-runs the write that sets the topology, so that its refusal comes before any other write."""
     assert adoption.topology
     dry_runs, cluster = DryRuns(snapshot), adoption.survey.cluster
@@ -37,7 +37,7 @@ async def check_admission(snapshot: Snapshot, adoption: Adoption, doubts: set[st
         await dry_runs.admit(handover.with_topology(adoption.topology, cluster), cluster)
     except Refused as error:
         return [InvalidObject(adoption.survey.ref, (), str(error))]
-    doubts.update(dry_runs.unconfirmed())
+    unconfirmed.update(dry_runs.unconfirmed())
     return []
 
 
