@@ -12,6 +12,7 @@ from reconciler.core.desired.hooks import BEFORE_DELETE, SKIP_DELETE_HOOK, await
 from reconciler.core.handover import InCharge, is_marked
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+from reconciler.core.rollout.pins import key_of
 from reconciler.sources.fence import HANDED_OVER, NOT_HANDED_OVER
 from reconciler.sources.managers import CORE, TOPOLOGY_GATE, ManagerProcess
 from reconciler.webhooks import teardown
@@ -258,7 +259,7 @@ def _with_reason(clusters: Iterable[Object], reason: str) -> list[Object]:
 
 
 def _clusters(clusters: Sequence[Object]) -> str:
-    names = _some(f"{each['metadata']['namespace']}/{each['metadata']['name']}" for each in clusters)
+    names = _some(map(key_of, clusters))
     return f"Clusters {names}" if clusters[1:] else f"Cluster {names}"
 
 

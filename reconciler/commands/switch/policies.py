@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 
 from api import keys
-from api.objects import Object, present
+from api.objects import Object, present, version_of
 from reconciler.core.handover import InCharge
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED
 from reconciler.sources import fence
@@ -80,7 +80,7 @@ def _on_clusters(users: Mapping[str, str]) -> Object:
         f"{{}}.?status.?conditions.orValue([]).filter(each, each.type == '{TOPOLOGY_RECONCILED}')",
         *(f"{{}}.metadata.?annotations[?'{key}'].orValue('')" for key in (keys.PENDING_HOOKS, keys.UPGRADE_STEP)),
     )
-    rule = {"apiGroups": [keys.GROUP], "apiVersions": [keys.API_VERSION.partition("/")[2]]}
+    rule = {"apiGroups": [keys.GROUP], "apiVersions": [version_of(keys.API_VERSION)]}
     return {
         "matchConstraints": {
             "resourceRules": [

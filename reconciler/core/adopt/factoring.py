@@ -47,8 +47,13 @@ def factor(values: Sequence[Json], path: tuple[str, ...] = ("spec",)) -> tuple[J
     return _arguments(values, path) or (commonest(values), [Field(path, values)])
 
 
+def canonical(value: Json) -> str:
+    """Returns JSON text that is equal for equal values, for use as a key."""
+    return json.dumps(value, sort_keys=True)
+
+
 def commonest(values: Sequence[Json]) -> Json:
-    texts = [json.dumps(each, sort_keys=True) for each in values]
+    texts = list(map(canonical, values))
     return values[texts.index(Counter(texts).most_common(1)[0][0])]
 
 

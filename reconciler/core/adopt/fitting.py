@@ -4,7 +4,6 @@ Each part of the Cluster is fitted by itself, with overrides, by rendering the c
 What the parts then agree on becomes the Cluster's own variables.
 """
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +14,7 @@ from api.objects import Json, Object, Ref, dig, name_of, present, put, same, wit
 from reconciler.compat import jsonpatch
 from reconciler.compat.schema.keywords import read_keywords
 from reconciler.core.adopt.authorship import class_part, template_spec
-from reconciler.core.adopt.factoring import commonest
+from reconciler.core.adopt.factoring import canonical, commonest
 from reconciler.core.adopt.readback import read_back
 from reconciler.core.adopt.settings import topology_entry
 from reconciler.core.adopt.survey import Survey
@@ -148,7 +147,7 @@ class Fitter:
         return options
 
     def _valid(self, name: str, values: Sequence[Json]) -> list[Json]:
-        schema, distinct = self._definitions[name].schema, {_key(value): value for value in values}
+        schema, distinct = self._definitions[name].schema, {canonical(value): value for value in values}
         return [each for each in distinct.values() if each is not None and not schema.validate(schema.default(each))]
 
     def _descend(self, trial: _Trial, part: Role, options: Object) -> Asking[tuple[_Trial, Distance]]:
@@ -181,7 +180,7 @@ class Fitter:
                 result = result.setting(part, name, overrides.get(part, ABSENT))
             return result.setting(INFRASTRUCTURE_CLUSTER, name, value)
 
-        if own and own.keys() == readers and len(set(map(_key, own.values()))) == 1:
+        if own and own.keys() == readers and len(set(map(canonical, own.values()))) == 1:
             return having(next(iter(own.values())), {})
         limit, fitting = (yield from self._distance(trial, parts))[:3], []
         if not own:  # Nothing shows it, so it is known only if one choice alone changes nothing.
@@ -296,8 +295,4 @@ def _leaves(value: Json, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
     elif isinstance(value, list):
         yield from (leaf for each in value for leaf in _leaves(each, path))
     elif value is not ABSENT:
-        yield path, _key(value)
-
-
-def _key(value: Json) -> str:
-    return json.dumps(value, sort_keys=True)
+        yield path, canonical(value)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from api.objects import Json, Object, Ref, format_path, present, same
 from reconciler.compat import goyaml
+from reconciler.compat.jsonpatch import format_pointer
 from reconciler.core.adopt.factoring import Field, commonest, schema_for
 from reconciler.core.plan.changes import ABSENT
 
@@ -155,7 +156,7 @@ def _is_set(name: str, given: Sequence[Json]) -> str:
 
 
 def _operation(field: Field, name: str, source: Json) -> Object:
-    pointer = "".join("/" + step.replace("~", "~0").replace("/", "~1") for step in field.path)
+    pointer = format_pointer(field.path)
     if not field.argument:
         return {"op": "add", "path": pointer, "valueFrom": {"template": source} if source else {"variable": name}}
     operation = {"op": "add", "path": pointer if field.is_first else f"{pointer}/-"}

@@ -73,7 +73,7 @@ class FileSet:
     def schema(self, api_version: str, kind: str) -> Schema | None:
         """Returns the schema from its CRD, if that is among the files."""
         if (api_version, kind) not in self._schemas:
-            versions = dig(self.crd_index.find(api_version.rpartition("/")[0], kind), "spec", "versions") or []
+            versions = dig(self.crd_index.find(group_of(api_version), kind), "spec", "versions") or []
             found = [
                 dig(each, "schema", "openAPIV3Schema") for each in versions if each["name"] == version_of(api_version)
             ]
