@@ -1,7 +1,7 @@
 """`topologist switch`."""
 
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
@@ -9,7 +9,6 @@ from typing import Annotated
 from cyclopts import App, Parameter, validators
 
 from api.errors import UserError
-from api.objects import Ref
 from reconciler.commands import screen
 from reconciler.commands.doctor.command import who_has_which
 from reconciler.commands.doctor.diagnosis import Step as Stage
@@ -22,7 +21,7 @@ from reconciler.commands.switch import gitops, installation, preflight, steps
 from reconciler.commands.switch.policies import FIELD_MANAGER
 from reconciler.commands.switch.procedures import Differs, Procedure
 from reconciler.commands.terminal import printable
-from reconciler.core.handover import InCharge, is_marked
+from reconciler.core.handover import InCharge
 from reconciler.kube import config
 from reconciler.kube.client import Client
 from reconciler.sources.snapshot import Snapshot
@@ -142,9 +141,7 @@ async def _perform(client: Client, procedure: Procedure, found: Survey, flags: F
         for number, step in enumerate(planned, 1):
             say(f"  {number}. {step.title}{'' if step.is_due else ' (done)'}")
     if flags.dry_run:
-        screen.write(
-            gitops.as_commits(found, procedure.to, for_all=flags.all, is_last=_is_last(found, procedure.chosen))
-        )
+        screen.write(gitops.as_commits(found, procedure.to, for_all=flags.all, is_last=procedure.is_last(found)))
         return 0
     if flags.all and not flags.yes and any(step.is_due for step in planned) and not _is_confirmed():
         say("Nothing was changed.")
@@ -154,10 +151,6 @@ async def _perform(client: Client, procedure: Procedure, found: Survey, flags: F
     for line in (*who_has_which(diagnosis), *(f"fault: {each}" for each in diagnosis.faults)):
         say(line)
     return 0
-
-
-def _is_last(found: Survey, chosen: Collection[Ref] | None) -> bool:
-    return all(chosen is None or Ref.of(each) in chosen for each in filter(is_marked, found.clusters))
 
 
 def _is_confirmed() -> bool:

@@ -49,12 +49,11 @@ def _numbered(commits: Sequence[Sequence[tuple[str, Object | None]]]) -> str:
 def _core(found: Survey, condition: Object | None, *, gate: bool) -> Iterator[tuple[str, Object]]:
     """Yields what turns Cluster API's released components, with their gate on, into those of one step."""
     core, deployment = found.core[0], found.core_deployments[0]
-    patches = [
-        _patch(each.configuration, installation.entry_patch(each, [*others, condition]))
-        for each in (installation.their_entries(found, condition) if condition else ())
-        for others in [installation.other_conditions(each, TURNED_OFF, SKIPS_OURS)]
-        if condition
-    ]
+    patches = []
+    if condition:
+        for entry in installation.their_entries(found, condition):
+            conditions = [*installation.other_conditions(entry, TURNED_OFF, SKIPS_OURS), condition]
+            patches.append(_patch(entry.configuration, installation.entry_patch(entry, conditions)))
     at = f"/spec/template/spec/containers/{manager_index(deployment['spec']['template']['spec']['containers'])}/args/-"
     gate_off = (
         [] if gate else [_patch(deployment, [{"op": "add", "path": at, "value": installation.gate_argument(on=False)}])]

@@ -11,7 +11,7 @@ from importlib.resources import files
 
 from api import keys
 from api.errors import UserError
-from api.objects import Object, Ref, annotations_of, dig, labels_of, name_of, present, put
+from api.objects import Object, Ref, annotations_of, dig, labels_of, name_of, put
 from reconciler.commands.doctor.survey import CLUSTER_WEBHOOKS, CONFIGURATIONS, OFF, WEBHOOKS, Survey, Webhook
 from reconciler.commands.switch.policies import FIELD_MANAGER, fence_objects
 from reconciler.compat import goyaml
@@ -182,10 +182,9 @@ def check_gate_is_ours_to_set(found: Survey, *, on: bool) -> None:
 def _tools_of(deployment: Object) -> Iterator[str]:
     owners = deployment["metadata"].get("ownerReferences") or ()
     marks = [*labels_of(deployment), *annotations_of(deployment)]
-    yield from present(
-        **{
-            "the Cluster API Operator": [each for each in owners if each["kind"] == "CoreProvider"],
-            "Flux": [each for each in marks if ".toolkit.fluxcd.io/" in each],
-            "Argo CD": [each for each in marks if each.startswith("argocd.argoproj.io/")],
-        }
-    )
+    if any(each["kind"] == "CoreProvider" for each in owners):
+        yield "the Cluster API Operator"
+    if any(".toolkit.fluxcd.io/" in each for each in marks):
+        yield "Flux"
+    if any(each.startswith("argocd.argoproj.io/") for each in marks):
+        yield "Argo CD"

@@ -63,6 +63,10 @@ class Procedure:
             return self._over(found) if self.chosen is not None else self._all_over(found)
         return self._back(found) if self.chosen is not None else self._all_back(found)
 
+    def is_last(self, found: Survey) -> bool:
+        """Returns whether every Cluster that has a marker is among those chosen."""
+        return self.chosen is None or all(Ref.of(each) in self.chosen for each in filter(is_marked, found.clusters))
+
     def _over(self, found: Survey) -> list[Step]:
         # The fence is applied every time, so that it follows a new account or a new release of topologist.
         fencing = Step("Put up the fence", True, partial(installation.raise_fence, self._client), self._is_fenced)
@@ -76,8 +80,8 @@ class Procedure:
 
     def _back(self, found: Survey) -> list[Step]:
         title, due = f"Hand back {clusters_named(self._selected(found))}", any(map(is_marked, self._selected(found)))
-        others = [each for each in found.clusters if is_marked(each) and Ref.of(each) not in (self.chosen or ())]
-        return [Step(title, due, self._release, self._are_released), *([] if others else [self._tidy_up(found)])]
+        tidy_up = [self._tidy_up(found)] if self.is_last(found) else []
+        return [Step(title, due, self._release, self._are_released), *tidy_up]
 
     def _all_over(self, found: Survey) -> list[Step]:
         return [
