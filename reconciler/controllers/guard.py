@@ -75,13 +75,13 @@ class UpstreamGuard(Component):
     async def prepare(self) -> None:
         for informer in self._informers:
             await self._answered[informer].wait()
-        self._note_blindness()
+        self._log_if_core_is_unseen()
         self._caches.subscribe(self._on_change)
         self._review()
         for informer in self._fence if self._watches_fence else ():
             await self._answered[informer].wait()
 
-    def _note_blindness(self) -> None:
+    def _log_if_core_is_unseen(self) -> None:
         if hidden := [informer for informer in self._informers if not informer.synced]:
             cause = str(hidden[0].error)
             log.warning("Cannot tell whether Cluster API's topology controller is active; going on", cause=cause)

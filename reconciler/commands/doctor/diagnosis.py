@@ -86,7 +86,7 @@ def diagnose(found: Survey) -> Diagnosis:
 
 def controller_faults(found: Survey) -> list[str]:
     """Lists what keeps topologist's controller from taking any Cluster."""
-    return [*_controller_faults(found), *_gate_faults(found)]
+    return [*_deployment_faults(found), *_gate_faults(found)]
 
 
 def _who_has(found: Survey, cluster: Object) -> InCharge:
@@ -162,7 +162,7 @@ def _calls_hooks(found: Survey) -> bool:
     return any(controller.manager.has_gate("RuntimeSDK") for controller in found.controllers)
 
 
-def _controller_faults(found: Survey) -> Iterator[str]:
+def _deployment_faults(found: Survey) -> Iterator[str]:
     for controller in found.controllers:
         ref, elects = controller.manager.ref, controller.manager.has_switch("leader-elect")
         if not controller.ready:
@@ -171,11 +171,11 @@ def _controller_faults(found: Survey) -> Iterator[str]:
             yield f"{ref} has no leader: read its log"
         if controller.replicas > 1 and not elects:
             yield f"{ref} has {controller.replicas} replicas that would all write: add --leader-elect"
-        if remedy := _blindness(controller, found.core):
+        if remedy := _remedy_for_unseen_core(controller, found.core):
             yield f"{ref} cannot see the core manager, so it would write beside its topology controller: {remedy}"
 
 
-def _blindness(controller: Controller, core: Sequence[ManagerProcess]) -> str | None:
+def _remedy_for_unseen_core(controller: Controller, core: Sequence[ManagerProcess]) -> str | None:
     if not any(manager.ref.namespace == controller.core_namespace for manager in core):
         return f"set --core-namespace={core[0].ref.namespace}"
     if controller.may_watch_core is False:
@@ -203,7 +203,7 @@ def orphans(found: Survey, clusters: Sequence[Object]) -> Iterator[str]:
 
 
 def covering(found: Survey, cluster: Object) -> ManagerProcess | None:
-    """Returns the controller of topologist's whose share of the fleet has the Cluster."""
+    """Returns the topologist controller whose namespaces, selector and watch filter match the Cluster."""
     return next((each.manager for each in found.controllers if _covers(each.manager, cluster)), None)
 
 

@@ -70,7 +70,7 @@ class Procedure:
     def _over(self, found: Survey) -> list[Step]:
         # The fence is applied every time, so that it follows a new account or a new release of topologist.
         fencing = Step("Put up the fence", True, partial(installation.raise_fence, self._client), self._is_fenced)
-        unmarked = [each for each in self._selected(found) if not _is_whole(each)]
+        unmarked = [each for each in self._selected(found) if not _has_label_and_variable(each)]
         return [
             fencing,
             self._register(found, "Register topologist's webhooks for the Clusters that it has", for_all=False),
@@ -218,18 +218,18 @@ class Procedure:
             await self._write(cluster, with_pin(released, None) if pin_of(cluster) else released)
 
     async def _are_released(self, found: Survey) -> None:
-        """Waits for topologist to show that no reconcile of its is under way. One that is down or stopped has none."""
+        """Waits until topologist removes the label, to show that it has finished. Skipped if it is down or stopped."""
         for cluster in self._selected(found) if not found.handover.fence_fault else ():
             is_watched = any(each.ready and each.manager == covering(found, cluster) for each in found.controllers)
             if is_watched and label_of(cluster) == InCharge.CLUSTER_API:
                 raise NotYet(f"topologist has not let go of {Ref.of(cluster)}: read its log")
 
-    async def _dry_run(self, cluster: Object, patch: Object, passes: Callable[[ApiError], bool]) -> None:
-        """Raises NotYet if the API server refuses the patch for a reason that `passes`."""
+    async def _dry_run(self, cluster: Object, patch: Object, is_transient: Callable[[ApiError], bool]) -> None:
+        """Raises NotYet if the API server refuses the patch with an error that `is_transient` accepts."""
         try:
             await self._client.merge_patch(CLUSTERS, *Ref.of(cluster)[2:], patch, dry_run=True)
         except ApiError as error:
-            if passes(error):
+            if is_transient(error):
                 raise NotYet(f"{error}: {refusals.cause(error, cluster, cluster)}") from None
 
     async def _write(self, cluster: Object, after: Object) -> None:
@@ -245,7 +245,7 @@ class Procedure:
                 raise (NotYet(str(cause)) if error.status >= 500 else cause) from None
 
 
-def _is_whole(cluster: Object) -> bool:
+def _has_label_and_variable(cluster: Object) -> bool:
     return has_variable(cluster) and label_of(cluster) == InCharge.TOPOLOGIST
 
 

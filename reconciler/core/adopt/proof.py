@@ -57,10 +57,10 @@ def adopt(
     except UserError as error:
         return Adoption(survey, refusals=[error])
     adopted = put(cluster, TOPOLOGY, topology)
-    found: list[UserError] = [*_not_at_rest(survey, reader), *_invalid(adopted, blueprint, gates)]
+    found: list[UserError] = [*_unfinished_rollouts(survey, reader), *_invalid(adopted, blueprint, gates)]
     for each in blueprints:
         result = yield from simulate(Subject(adopted, lenient(each)), reader, gates)
-        if cause := _harm(result):
+        if cause := _why_refused(result):
             later = "" if each is blueprint else "once the pending rollout of its class reaches it, "
             found.append(result.error or InvalidObject(survey.ref, (), later + cause))
             break
@@ -69,8 +69,8 @@ def adopt(
     return Adoption(survey, topology, steps, result, distinct, list(_kept(survey, result)), stored)
 
 
-def _harm(result: Simulation) -> str:
-    """Goes by the cautious reading, and counts what is held: a hold only puts it off."""
+def _why_refused(result: Simulation) -> str:
+    """Says why the result rules out adoption, or returns "". Possible and held replacements count too."""
     if result.error:
         return str(result.error)
     operations = [*result.caused, *result.pending]
@@ -89,7 +89,7 @@ def _invalid(cluster: Object, blueprint: Blueprint, gates: Gates) -> Iterator[In
         yield InvalidObject(ref, finding.path, finding.message + advice)
 
 
-def _not_at_rest(survey: Survey, reader: ObjectSet) -> Iterator[InvalidObject]:
+def _unfinished_rollouts(survey: Survey, reader: ObjectSet) -> Iterator[InvalidObject]:
     """Finds rollouts under way. An earlier MachineSet would take its templates with it, whoever else uses them."""
     inventory = Inventory(reader, survey.ref)
     for role in survey.members:

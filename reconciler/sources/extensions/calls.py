@@ -44,7 +44,7 @@ class Reply:
 class Caller:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
-        self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CALLS_AT_ONCE))
+        self._slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CALLS_AT_ONCE))
 
     async def discover(self, extension: Extension) -> Extension:
         """Returns the extension with the handlers that it says it has."""
@@ -58,7 +58,7 @@ class Caller:
         """Calls a handler. Raises unless the status is Success, with the handler's name in the error."""
         hook = handler.request_hook.hook
         try:
-            async with self._turn(handler):
+            async with self._slot(handler):
                 with CALL_DURATION.labels(extension.name, hook).time():
                     return await self._call(extension, handler, extension.envelop(hook, request, settings))
         except UserError as error:
@@ -81,18 +81,18 @@ class Caller:
         return Reply(response, common.retry_after_seconds, message)
 
     @asynccontextmanager
-    async def _turn(self, handler: Handler) -> AsyncIterator[None]:
+    async def _slot(self, handler: Handler) -> AsyncIterator[None]:
         """Waits for a slot, outside the handler's timeout, or under `Ignore` our own queue would skip a call."""
-        turns = self._turns[handler.name]
+        slots = self._slots[handler.name]
         try:
             async with asyncio.timeout(LONGEST_WAIT):
-                await turns.acquire()
+                await slots.acquire()
         except TimeoutError:
             raise Unavailable(f"it has been busy with earlier calls for {LONGEST_WAIT}s") from None
         try:
             yield
         finally:
-            turns.release()
+            slots.release()
 
 
 def _common(response: Object) -> CommonResponse:
