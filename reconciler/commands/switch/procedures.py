@@ -165,7 +165,9 @@ class Procedure:
             for cluster in found.clusters:
                 await self._write(cluster, marked(cluster, None))
             await installation.set_condition(self._client, found, SKIPS_OURS, wanted=False)
-            await installation.remove(self._client, leftovers(found))
+            # While Cluster API's entries are off, as after an unfinished --all, only our webhooks validate Clusters.
+            theirs_are_off = installation.lacking(found, TURNED_OFF, wanted=False)
+            await installation.remove(self._client, found.fence if theirs_are_off else leftovers(found))
 
         marks = any(is_marked(each) or label_of(each) for each in found.clusters)
         due = bool(marks or leftovers(found) or installation.lacking(found, SKIPS_OURS, wanted=False))
