@@ -63,10 +63,14 @@ class Procedure:
             return self._over(found) if self.chosen is not None else self._all_over(found)
         return self._back(found) if self.chosen is not None else self._all_back(found)
 
+    def is_last(self, found: Survey) -> bool:
+        """Returns whether every Cluster that has a marker is among those chosen."""
+        return self.chosen is None or all(Ref.of(each) in self.chosen for each in filter(is_marked, found.clusters))
+
     def _over(self, found: Survey) -> list[Step]:
         # The fence is applied every time, so that it follows a new account or a new release of topologist.
         fencing = Step("Put up the fence", True, partial(installation.raise_fence, self._client), self._is_fenced)
-        unmarked = [each for each in self._selected(found) if not _is_whole(each)]
+        unmarked = [each for each in self._selected(found) if not _has_label_and_variable(each)]
         return [
             fencing,
             self._register(found, "Register topologist's webhooks for the Clusters that it has", for_all=False),
@@ -76,8 +80,8 @@ class Procedure:
 
     def _back(self, found: Survey) -> list[Step]:
         title, due = f"Hand back {clusters_named(self._selected(found))}", any(map(is_marked, self._selected(found)))
-        others = [each for each in found.clusters if is_marked(each) and Ref.of(each) not in (self.chosen or ())]
-        return [Step(title, due, self._release, self._are_released), *([] if others else [self._tidy_up(found)])]
+        tidy_up = [self._tidy_up(found)] if self.is_last(found) else []
+        return [Step(title, due, self._release, self._are_released), *tidy_up]
 
     def _all_over(self, found: Survey) -> list[Step]:
         return [
@@ -161,7 +165,9 @@ class Procedure:
             for cluster in found.clusters:
                 await self._write(cluster, marked(cluster, None))
             await installation.set_condition(self._client, found, SKIPS_OURS, wanted=False)
-            await installation.remove(self._client, leftovers(found))
+            # While Cluster API's entries are off, as after an unfinished --all, only our webhooks validate Clusters.
+            theirs_are_off = installation.lacking(found, TURNED_OFF, wanted=False)
+            await installation.remove(self._client, found.fence if theirs_are_off else leftovers(found))
 
         marks = any(is_marked(each) or label_of(each) for each in found.clusters)
         due = bool(marks or leftovers(found) or installation.lacking(found, SKIPS_OURS, wanted=False))
@@ -214,18 +220,18 @@ class Procedure:
             await self._write(cluster, with_pin(released, None) if pin_of(cluster) else released)
 
     async def _are_released(self, found: Survey) -> None:
-        """Waits for topologist to show that no reconcile of its is under way. One that is down or stopped has none."""
+        """Waits until topologist removes the label, to show that it has finished. Skipped if it is down or stopped."""
         for cluster in self._selected(found) if not found.handover.fence_fault else ():
             is_watched = any(each.ready and each.manager == covering(found, cluster) for each in found.controllers)
             if is_watched and label_of(cluster) == InCharge.CLUSTER_API:
                 raise NotYet(f"topologist has not let go of {Ref.of(cluster)}: read its log")
 
-    async def _dry_run(self, cluster: Object, patch: Object, passes: Callable[[ApiError], bool]) -> None:
-        """Raises NotYet if the API server refuses the patch for a reason that `passes`."""
+    async def _dry_run(self, cluster: Object, patch: Object, is_transient: Callable[[ApiError], bool]) -> None:
+        """Raises NotYet if the API server refuses the patch with an error that `is_transient` accepts."""
         try:
             await self._client.merge_patch(CLUSTERS, *Ref.of(cluster)[2:], patch, dry_run=True)
         except ApiError as error:
-            if passes(error):
+            if is_transient(error):
                 raise NotYet(f"{error}: {refusals.cause(error, cluster, cluster)}") from None
 
     async def _write(self, cluster: Object, after: Object) -> None:
@@ -241,7 +247,7 @@ class Procedure:
                 raise (NotYet(str(cause)) if error.status >= 500 else cause) from None
 
 
-def _is_whole(cluster: Object) -> bool:
+def _has_label_and_variable(cluster: Object) -> bool:
     return has_variable(cluster) and label_of(cluster) == InCharge.TOPOLOGIST
 
 
