@@ -7,7 +7,7 @@ from datetime import datetime
 from api.objects import Object, same
 from hack.edits.catalog import FAMILIES, Context
 from hack.edits.manifests import manifests
-from hack.edits.settings import WORKERS, Changes, changed, is_three_plane, read
+from hack.edits.settings import WORKERS, Changes, changed, has_ha_control_plane, read
 
 _WEIGHTS = dict.fromkeys(FAMILIES, 2) | {"rebase": 1, "failure domains": 1, "control plane replicas": 0, "backlog": 0}
 _BY_LANE = (  # In the order of the lanes' initial settings.
@@ -30,7 +30,7 @@ class Edit:
 
 def shares(edits: int, lanes: int) -> list[int]:
     """Divides the edits among the lanes. One with three control plane Machines is slower, and gets half as many."""
-    turns = [*range(lanes), *(lane for lane in range(lanes) if not is_three_plane(lane))]
+    turns = [*range(lanes), *(lane for lane in range(lanes) if not has_ha_control_plane(lane))]
     dealt = [turns[index % len(turns)] for index in range(edits)]
     return [dealt.count(lane) for lane in range(lanes)]
 

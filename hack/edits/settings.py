@@ -41,7 +41,7 @@ def node_check(seconds: int) -> list[Object]:
     return [{"type": "Ready", "status": "Unknown", "timeoutSeconds": seconds}]
 
 
-def is_three_plane(lane: int) -> bool:
+def has_ha_control_plane(lane: int) -> bool:
     return lane % 4 == 3
 
 
@@ -95,7 +95,7 @@ def initial(lane: int) -> Object:
             "spec": {
                 "topology": {
                     "version": f"v1.{33 + lane % 3}.1",
-                    "controlPlane": {"replicas": 3 if is_three_plane(lane) else 1},
+                    "controlPlane": {"replicas": 3 if has_ha_control_plane(lane) else 1},
                     "workers": {"machineDeployments": {"a": {"class": "general", "replicas": 1}}},
                 }
             }

@@ -40,7 +40,7 @@ class _Tombstone(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """An object's cached version, and the version up to which the cache has had every change. 0 is none."""
+    """An object's cached version, and the version up to which the cache has seen every change. 0 is unknown."""
 
     version: int
     position: int
@@ -119,21 +119,21 @@ class Cache:
     def record(self, obj: Object) -> Object:
         """Stores the server's response to a write or a read, unless it is stale. Returns the newest known version."""
         key, version, uid = _identify(obj)
-        if version > self._position and self._is_news(key, version, uid):
+        if version > self._position and self._is_newer(key, version, uid):
             if self._selects(obj):
                 self._change(key, _Entry(self._trimmed(key, obj), version, uid))
             elif key in self._table.entries:
-                self._delete_orphans(key, _Tombstone(version, None))
+                self._add_tombstone(key, _Tombstone(version, None))
         return self._table.object(key) or self._trimmed(key, obj)
 
     def mark(self, namespace: str, name: str) -> Mark:
-        """Notes how far the cache has come with one object. Call it before a request, to `check` the response."""
+        """Returns what the cache knows of one object's version. Call it before a request, to `check` the response."""
         key = (namespace if self.resource.namespaced else "", name)
         entry = self._table.entries.get(key)
         return Mark(entry.version if entry else 0, 0 if key in self._tombstones else self._position)
 
     def check(self, obj: Object, mark: Mark) -> None:
-        """Notices a response that only a server whose history was rewritten could give."""
+        """Detects a response that only a server restored from a backup could give."""
         _, version, _ = _identify(obj)
         if version < mark.version or (mark.version < version <= mark.position and self._selects(obj)):
             self._went_back()
@@ -146,9 +146,9 @@ class Cache:
         key, version, uid = _identify(obj)
         if entry := self._table.entries.get(key):
             if entry.uid == uid or entry.version < version:
-                self._delete_orphans(key, _Tombstone(max(version, entry.version), uid))
-        elif version > self._position and self._is_news(key, version, uid):
-            self._delete_orphans(key, _Tombstone(version, uid))
+                self._add_tombstone(key, _Tombstone(max(version, entry.version), uid))
+        elif version > self._position and self._is_newer(key, version, uid):
+            self._add_tombstone(key, _Tombstone(version, uid))
 
     def deliver(self, event: WatchEvent) -> None:
         """Applies the watch's next event."""
@@ -158,7 +158,7 @@ class Cache:
         key, version, uid = _identify(event.object)
         self._position = version
         if event.type != "DELETED":
-            if self._is_news(key, version, uid):
+            if self._is_newer(key, version, uid):
                 self._change(key, _Entry(self._trimmed(key, event.object), version, uid))
         elif (entry := self._table.entries.get(key)) and entry.version <= version:
             self._change(key, None)
@@ -216,7 +216,7 @@ class Cache:
             self._went_back()
         self._table, self._position, self._tombstones, self.synced = table, position, tombstones, True
 
-    def _is_news(self, key: Key, version: int, uid: str) -> bool:
+    def _is_newer(self, key: Key, version: int, uid: str) -> bool:
         if entry := self._table.entries.get(key):
             return version > entry.version
         tombstone = self._tombstones.get(key)
@@ -227,7 +227,7 @@ class Cache:
             return False
         return all(requirement.holds(labels_of(obj)) for requirement in self._requirements)
 
-    def _delete_orphans(self, key: Key, tombstone: _Tombstone) -> None:
+    def _add_tombstone(self, key: Key, tombstone: _Tombstone) -> None:
         self._tombstones[key] = tombstone
         self._change(key, None)
 

@@ -176,7 +176,7 @@ class Informer(Cache):
             await self.replace(
                 self._client.pages(self.resource, self.namespace, selector=self.selector, size=self._page_size)
             )
-            self._is_good()
+            self._record_success()
             if invalidations == self._invalidations:
                 self.up_to_date.set()
         except Exception as error:
@@ -205,7 +205,7 @@ class Informer(Cache):
                 idle_timeout=self._idle_timeout,
             ) as events:
                 opened = time.monotonic()
-                self._is_good()
+                self._record_success()
                 async for event in events:
                     self.deliver(event)
                     self._last_good = time.monotonic()
@@ -215,7 +215,7 @@ class Informer(Cache):
             ending = self._failed(error, streaming=opened is not None)
         else:
             ending = Ending.CLOSED
-            self._is_good()
+            self._record_success()
         finally:
             lasted = time.monotonic() - opened if opened else 0
             if lasted >= HEALTHY_SECONDS:
@@ -253,7 +253,7 @@ class Informer(Cache):
         finally:
             self._interruption = None
 
-    def _is_good(self) -> None:
+    def _record_success(self) -> None:
         self.error, self._last_good = None, time.monotonic()
 
     def _failed(self, error: Exception, streaming: bool) -> Ending:

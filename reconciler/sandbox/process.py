@@ -98,9 +98,9 @@ class Process:
     def check(self) -> None:
         """Raises if the program has ended, quoting the last lines of its output."""
         if self.returncode is not None:
-            last_words = "\n".join(self.logs.splitlines()[-15:])
+            last_lines = "\n".join(self.logs.splitlines()[-15:])
             error = UserError(f"{self.name} ended with status {self.returncode}")
-            error.add_note(last_words)
+            error.add_note(last_lines)
             raise error
 
     def wait(self, timeout: float = 30) -> int:

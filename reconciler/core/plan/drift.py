@@ -83,16 +83,16 @@ def claims(obj: Object, entries: Sequence[Object]) -> Iterator[Claim]:
 
 
 def drift_of(cluster: Object, role: Role, obj: Object) -> list[Claim]:
-    """Returns the fields that someone else owns, less those that a controller or an autoscaler rightly sets."""
+    """Returns the fields that someone else owns, less those that a controller or an autoscaler should set."""
 
-    def is_rightful(claim: Claim) -> bool:
+    def is_expected(claim: Claim) -> bool:
         if claim.path[:2] in _LIFECYCLE:
             return not _is_by_hand(claim.entry)
         if claim.path != REPLICAS or not role.is_worker or _has_replicas(cluster, role):
             return False
         return claim.manager == _AUTOSCALER or any(key in annotations_of(obj) for key in _AUTOSCALED)
 
-    return [claim for claim in claims(obj, foreign_entries(obj)) if not is_rightful(claim)]
+    return [claim for claim in claims(obj, foreign_entries(obj)) if not is_expected(claim)]
 
 
 def overwritten(stored: Object, desired: Object) -> Iterator[Claim]:

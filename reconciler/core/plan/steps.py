@@ -65,7 +65,7 @@ def rulings_of(step: Step) -> list[Ruling]:
 
 
 def impact_of(step: Step) -> Impact:
-    """Returns the cautious reading of what a step does to machines."""
+    """Returns the worst that a step may do to machines."""
     return max((ruling.impact for ruling in rulings_of(step)), default=Impact.IN_PLACE)
 
 

@@ -41,7 +41,7 @@ class Owner:
         fate = self._by_trigger(group, ruling)
         if fate.impact and (waits := self._waits(ruling.trigger)):
             return Fate(Impact.REPLACES_LATER, waits)
-        return Fate(Impact.MAY_REPLACE, ruling.reason) if ruling.doubt and fate == _GOES else fate
+        return Fate(Impact.MAY_REPLACE, ruling.reason) if ruling.may_stay and fate == _GOES else fate
 
     def _by_trigger(self, group: Group, ruling: Ruling) -> Fate:
         match ruling.trigger:
@@ -85,7 +85,7 @@ class Owner:
         return found.pop() if len(found) == 1 else None
 
     def _current_set(self, deployment: Object) -> str | None:
-        """Names the MachineSet that it keeps: the largest that matches, unless `rollout.after` has passed it by."""
+        """Names the MachineSet that it keeps: the largest that matches, unless it predates a past `rollout.after`."""
         deadline = time_of(_first(deployment, DEADLINES))
         return next(
             (

@@ -20,7 +20,7 @@ _TEMPLATE_NAMES = {
     **{(*path, "name"): part for part, path in references.WORKER_PATHS.items()},
     **{(*path, "name"): INFRASTRUCTURE for path in references.CONTROL_PLANE_PATHS.values()},
 }
-_UPGRADE_ENDS = ("metadata", "annotations", keys.UPGRADE_STEP), ABSENT  # It goes without saying.
+_UPGRADE_ENDS = ("metadata", "annotations", keys.UPGRADE_STEP), ABSENT  # Implied by the upgrade, so not shown.
 _REPAIR = Change(("metadata", "managedFields"), ABSENT, ABSENT)
 
 

@@ -41,7 +41,7 @@ def is_kubeadm(plane: Object) -> bool:
     return (group_of(plane["apiVersion"]), plane["kind"]) == ("controlplane.cluster.x-k8s.io", "KubeadmControlPlane")
 
 
-def is_void_in_template(obj: Object, change: Change) -> bool:
+def is_no_op_in_template(obj: Object, change: Change) -> bool:
     """Returns whether a dry run of a bootstrap template would drop the field, or add the same value as a default."""
     if (group_of(obj["apiVersion"]), obj["kind"]) != ("bootstrap.cluster.x-k8s.io", "KubeadmConfigTemplate"):
         return False

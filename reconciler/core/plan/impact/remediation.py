@@ -28,11 +28,11 @@ def of_parent(change: Change, parent: Object, check: Object | None) -> Ruling | 
         if change.path[-1] == keys.REMEDIATE and change.before is ABSENT:
             return _may(_annotated(parent))  # Someone's own health check may select them, if the topology has none.
         if change.path[-1] in _SKIPS and change.after is ABSENT:
-            return _may(_standing(parent, check)) or _UNHEALTHY
+            return _may(_existing_cause(parent, check)) or _UNHEALTHY
     elif change.path == ("spec", "replicas") and change.before == 1 and dig(parent, "spec", "machineTemplate"):
-        return _may(_standing(parent, check))  # A control plane's only Machine is never remediated.
+        return _may(_existing_cause(parent, check))  # A control plane's only Machine is never remediated.
     elif change.path[1:2] and change.path[1] in _LIMITS:
-        return _may(_standing(parent, check)) or _UNHEALTHY
+        return _may(_existing_cause(parent, check)) or _UNHEALTHY
     return None
 
 
@@ -46,10 +46,10 @@ def of_check(change: Change | None, parent: Object, check: Object) -> Ruling:
             for kind, status in _entries(dig(check, *path)):
                 if (kind, status) not in known and _matches_working(path, kind, status) is not False:
                     return _may(_matching(kind, status)) or _UNHEALTHY
-    return _may(_standing(parent, check)) or _UNHEALTHY
+    return _may(_existing_cause(parent, check)) or _UNHEALTHY
 
 
-def _standing(parent: Object, check: Object | None) -> str:
+def _existing_cause(parent: Object, check: Object | None) -> str:
     """Says why the health check would remediate working Machines as soon as nothing else keeps it from that."""
     for path in NODE_CONDITIONS, MACHINE_CONDITIONS:
         for kind, status in _entries(dig(check, *path)):

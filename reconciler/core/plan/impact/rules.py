@@ -41,7 +41,7 @@ _CONTRACT: Mapping[tuple[str, ...], Ruling] = {
 _UNCONVERTED = "the apiVersion changes, and only the API server can tell what its conversion keeps"
 _OLDER = "the apiVersion is an older one, whose dry run cannot show all that is lost, such as the order of arguments"
 _WITHHELD = "the first write at the new apiVersion does not store all that it asks for, such as the order of arguments"
-_VOID = "the kubeadm provider's webhook takes that value for unset, which only a dry run confirms"
+_SAME_AS_UNSET = "the kubeadm provider's webhook takes that value for unset, which only a dry run confirms"
 _IN_PLACE_UPDATES = "with gate InPlaceUpdates, an extension decides whether a Machine is updated or replaced"
 
 
@@ -76,7 +76,9 @@ class Rules:
         ruling = self._by_role(role, change) if change.alters_value else IN_PLACE
         can_update = role.kind != POOL and ruling.trigger in (Trigger.TEMPLATE, Trigger.KUBEADM, Trigger.BACKLOG)
         return (
-            ruling.doubted(_IN_PLACE_UPDATES) if can_update and self._observed.scope.gates.in_place_updates else ruling
+            ruling.uncertain(_IN_PLACE_UPDATES)
+            if can_update and self._observed.scope.gates.in_place_updates
+            else ruling
         )
 
     def _by_role(self, role: Role, change: Change) -> Ruling:
@@ -101,15 +103,15 @@ class Rules:
 
     def _unconfirmed(self, role: Role, change: Change) -> Ruling:
         ruling, obj = self._of(role, change), self._desired[role].object
-        return ruling.doubted(_VOID) if kubeadm.is_void_in_template(obj, change) else ruling
+        return ruling.uncertain(_SAME_AS_UNSET) if kubeadm.is_no_op_in_template(obj, change) else ruling
 
     def _of_move(self, role: Role, move: Change, withheld: Sequence[Change]) -> Ruling:
         """Rules on what the dry run of a move to another apiVersion does not show."""
         # No controller compares a template's content, so what it loses unseen replaces nothing.
         if not role.is_copy and precedence(version_of(move.after)) < precedence(version_of(move.before)):
-            return self._unconverted(role, move).doubted(_OLDER)
+            return self._unconverted(role, move).uncertain(_OLDER)
         rulings = (self._of(role, each) for each in withheld)
-        return _of_any_machine(max(rulings, key=lambda each: each.impact, default=IN_PLACE).doubted(_WITHHELD))
+        return _of_any_machine(max(rulings, key=lambda each: each.impact, default=IN_PLACE).uncertain(_WITHHELD))
 
     def _unconverted(self, role: Role, change: Change) -> Ruling:
         """Rules on a move to another apiVersion from a local comparison, in which a field may only have moved."""
@@ -119,7 +121,7 @@ class Rules:
             change = Change(("spec", "*"), ABSENT, None)  # Stands for whatever the conversion may lose.
             if role == CONTROL_PLANE and kubeadm.is_kubeadm(self._desired[role].object):
                 return Ruling(Impact.MAY_REPLACE, Trigger.ALL, _UNCONVERTED)
-        return _of_any_machine(self._of(role, change).doubted(_UNCONVERTED))
+        return _of_any_machine(self._of(role, change).uncertain(_UNCONVERTED))
 
     def _of_provider(self, role: Role, change: Change, obj: Object) -> Ruling:
         kind, declared = obj["kind"], self._observed.reader.crd_index.rules

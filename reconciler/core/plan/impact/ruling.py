@@ -28,15 +28,16 @@ class Trigger(Enum):
 
 
 class Ruling(NamedTuple):
-    """The cautious reading, by which the brake holds a change and a rollout gives it a slot."""
+    """The worst that a change may do. The brake uses it to hold the change, and a rollout to give it a slot."""
 
     impact: Impact = Impact.IN_PLACE
     trigger: Trigger = Trigger.NONE
     reason: str = ""  # Why it is not certain.
-    doubt: bool = False  # Even a Machine that is known to be out of date may stay.
+    may_stay: bool = False  # Even a Machine that is known to be out of date may stay.
 
-    def doubted(self, reason: str) -> "Ruling":
-        return Ruling(Impact.MAY_REPLACE, self.trigger, reason, doubt=True) if self.impact else self
+    def uncertain(self, reason: str) -> "Ruling":
+        """Turns a replacement into a possible one. An in-place ruling is unchanged."""
+        return Ruling(Impact.MAY_REPLACE, self.trigger, reason, may_stay=True) if self.impact else self
 
 
 IN_PLACE = Ruling()
