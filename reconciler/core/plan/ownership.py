@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 from pydantic_core import from_json
 
 from api.objects import FieldPath, Json, Object, dig, same
+from reconciler.compat.schema.structure import entries
 
 
 def other_entries(stored: Object, own: Object | None) -> list[Object]:
     """Returns the entries of managedFields besides `own`, less those of the status."""
-    entries = dig(stored, "metadata", "managedFields") or ()
-    return [
-        each for each in entries if each is not own and each.get("fieldsV1") and each.get("subresource") != "status"
-    ]
+    found = dig(stored, "metadata", "managedFields") or ()
+    return [each for each in found if each is not own and each.get("fieldsV1") and each.get("subresource") != "status"]
 
 
 def merged(stored: Json, asked: Json, owned: Object, others: Sequence[Object]) -> Json:
@@ -95,7 +94,7 @@ def _is_item(item: Json, key: str) -> bool:
 def _left(stored: Json, owned: Object, others: Sequence[Object]) -> Json:
     """Returns what stays of a map or a list when a manager gives up what it `owned` of it."""
     kept = {}
-    for step, value in _children(stored):
+    for step, value in entries(stored):
         own, theirs = fields_at(step, value, owned), _below(step, value, owned, others)[1]
         if own is None or (theirs and not own):
             kept[step] = value
@@ -111,12 +110,8 @@ def _below(step: str | int, value: Json, owned: Object, others: Sequence[Object]
     return fields_at(step, value, owned) or {}, [each for each in theirs if each is not None]
 
 
-def _children(value: Json) -> list[tuple[str | int, Json]]:
-    return list(value.items()) if isinstance(value, dict) else list(enumerate(value)) if isinstance(value, list) else []
-
-
 def _owned_children(value: Json, fields: Object) -> Iterator[tuple[str | int, Json, Object]]:
-    for step, each in _children(value):
+    for step, each in entries(value):
         if (below := fields_at(step, each, fields)) is not None:
             yield step, each, below
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 
 from api.objects import FieldPath, Json, Object, dig
+from reconciler.compat.schema.structure import entries
 from reconciler.core.desired import variables
 from reconciler.core.desired.blueprint import Blueprint
 from reconciler.core.desired.draft import Draft, Source
@@ -37,9 +38,9 @@ def masked_path(
     if path[0] == "spec" and (
         value_at(draft.object, path) is ABSENT or any(each.source.extension for each in draft.writes)
     ):
-        entries = (each for *_, entries in variables.value_lists(cluster) for each in entries)
-        values = [each.get("value") for each in entries if each["name"] not in shown]
-        own_keys = set(_keys(values)) - set(_property_names(list(blueprint.variables)))
+        listed = (each for *_, items in variables.value_lists(cluster) for each in items)
+        values = [each.get("value") for each in listed if each["name"] not in shown]
+        own_keys = {each[-1] for each in _paths(values)} - set(_property_names(list(blueprint.variables)))
         path = (
             *path[:2],
             *(step if isinstance(step, int) else redact(step, values, list(own_keys)) for step in path[2:]),
@@ -98,22 +99,16 @@ def _is_below(path: FieldPath, at: tuple[str, ...]) -> bool:
 def _property_names(node: Json) -> Iterator[str]:
     if isinstance(properties := dig(node, "properties"), dict):
         yield from properties
-    for each in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+    for _, each in entries(node):
         yield from _property_names(each)
 
 
 def _paths(value: Json, at: FieldPath = ()) -> Iterator[FieldPath]:
     """Yields the path of each key of a map."""
-    for step, each in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+    for step, each in entries(value):
         if isinstance(step, str):
             yield (*at, step)
         yield from _paths(each, (*at, step))
-
-
-def _keys(value: Json) -> Iterator[str]:
-    yield from value if isinstance(value, dict) else ()
-    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _keys(each)
 
 
 def _reads_values(reads: Iterable[tuple[str, ...]], shown: Collection[str]) -> bool:
