@@ -3,15 +3,9 @@
 from dataclasses import dataclass
 
 from api.objects import Object, annotations_of, dig, is_deleting, labels_of, name_of
+from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find_current
 
 _REVISION = "machinedeployment.clusters.x-k8s.io/revision"
-
-
-def condition(obj: Object, kind: str) -> Object:
-    """Returns a condition if it is about the object's present generation, and else an empty map."""
-    conditions = dig(obj, "status", "conditions", default=())
-    generation = obj["metadata"]["generation"]
-    return next((c for c in conditions if c["type"] == kind and c.get("observedGeneration") == generation), {})
 
 
 def is_observed(obj: Object) -> bool:
@@ -28,7 +22,7 @@ class Snapshot:
 
     @property
     def reconciled(self) -> Object:
-        return condition(self.cluster, "TopologyReconciled")
+        return find_current(self.cluster, TOPOLOGY_RECONCILED) or {}
 
     @property
     def failure(self) -> str:
@@ -51,7 +45,7 @@ class Snapshot:
                 "owner": next((ref["name"] for ref in machine["metadata"].get("ownerReferences", ())), None),
                 "version": machine["spec"].get("version"),
                 "created": machine["metadata"]["creationTimestamp"],
-                "upToDate": condition(machine, "UpToDate").get("status") == "True",
+                "upToDate": dig(find_current(machine, "UpToDate"), "status") == "True",
             }
             for machine in self.machines
         ]

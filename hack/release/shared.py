@@ -6,6 +6,7 @@ from pathlib import Path
 
 from api import keys
 from api.objects import Object, dig, labels_of, name_of
+from reconciler.core.plan.conditions import find_current
 from reconciler.sandbox.client import Api, ApiError
 from reconciler.sandbox.controller import http_get
 from reconciler.sandbox.crds import sandbox_crds
@@ -51,10 +52,8 @@ def stored(api: Api) -> list[Object]:
 
 def reason(obj: Object, condition: str) -> str | None:
     """Returns the reason of a condition, or None unless it is of the object's current generation."""
-    for each in dig(obj, "status", "conditions") or ():
-        if each["type"] == condition and each.get("observedGeneration") == obj["metadata"]["generation"]:
-            return str(each["reason"])
-    return None
+    found = find_current(obj, condition)
+    return str(found["reason"]) if found else None
 
 
 def report_ready(api: Api, stuck: Collection[str] = ()) -> None:

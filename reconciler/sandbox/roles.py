@@ -2,9 +2,9 @@
 
 from api import keys
 from api.objects import Object, dig, group_of, labels_of, name_of
+from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find_current
+from reconciler.core.roles import NAME_LABELS
 from reconciler.sandbox.client import Api
-
-_WORKERS = {"MachineDeployment": keys.DEPLOYMENT_NAME, "MachinePool": keys.POOL_NAME}
 
 
 def objects_by_role(api: Api, cluster: Object) -> dict[str, Object]:
@@ -32,7 +32,7 @@ def objects_by_role(api: Api, cluster: Object) -> dict[str, Object]:
         ref = dig(machines, "spec", "infrastructureRef") or dig(machines, "infrastructureRef")
         follow("ControlPlane/infrastructure", ref)
         follow_health_check("ControlPlane")
-    for kind, label in _WORKERS.items():
+    for kind, label in NAME_LABELS.items():
         for worker in api.list(kind, namespace, f"{keys.CLUSTER_NAME}={name_of(cluster)},{keys.OWNED},{label}"):
             role = f"{kind}/{labels_of(worker)[label]}"
             found[role] = worker
@@ -46,8 +46,4 @@ def objects_by_role(api: Api, cluster: Object) -> dict[str, Object]:
 
 def reconciled_condition(cluster: Object) -> Object | None:
     """Returns the Cluster's `TopologyReconciled` condition, unless it is for an older generation."""
-    for condition in dig(cluster, "status", "conditions", default=()):
-        current = condition.get("observedGeneration") == cluster["metadata"]["generation"]
-        if condition["type"] == "TopologyReconciled" and current:
-            return dict(condition)
-    return None
+    return find_current(cluster, TOPOLOGY_RECONCILED)

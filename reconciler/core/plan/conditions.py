@@ -43,6 +43,12 @@ def find(obj: Object, condition_type: str) -> Object | None:
     return _named(dig(obj, "status", *_CURRENT) or [], condition_type)
 
 
+def find_current(obj: Object, condition_type: str) -> Object | None:
+    """Returns the condition, unless it is about an older generation of the object."""
+    found = find(obj, condition_type)
+    return found if found and found.get("observedGeneration") == obj["metadata"]["generation"] else None
+
+
 def is_error(obj: Object, condition_type: str) -> bool:
     """Returns whether the condition has severity Error, which only the deprecated list records."""
     return bool(dig(_named(dig(obj, "status", *_DEPRECATED) or [], condition_type), "severity") == "Error")
