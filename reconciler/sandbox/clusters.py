@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from api import keys
-from api.objects import Object, Ref, annotations_of, dig, is_deleting, name_of, present, put
+from api.objects import Object, Ref, dig, is_deleting, name_of, present, put
 from reconciler.core import references
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, Outcome, find
+from reconciler.core.plan.outcomes import paused
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, INFRASTRUCTURE, POOL, Role
 from reconciler.core.simulate.inventory import REPLICAS, default_replicas
 from reconciler.sandbox import machines
@@ -53,7 +54,7 @@ class _Round:
         for cluster in self._clusters:
             owners = list(self._owners(cluster))
             in_use.update(_uid(each) for owner in owners for each in (owner, *self._children_of(owner)))
-            if not _is_paused(cluster):
+            if not paused(cluster):
                 with contextlib.suppress(ApiError):
                     self._tend(cluster, owners)
         for uid in self._children.keys() - in_use:
@@ -74,7 +75,7 @@ class _Round:
 
     def _tend(self, cluster: Object, owners: Sequence[Object]) -> None:
         health = {}
-        for owner in (each for each in owners if not _is_paused(each)):
+        for owner in (each for each in owners if not paused(each)):
             if owner["kind"] == POOL:
                 health[Ref.of(owner)] = self._tend_pool(owner)
             elif owner["kind"] == DEPLOYMENT:
@@ -142,10 +143,6 @@ def _availability(cluster: Object, health: dict[Ref, int]) -> Outcome:
 
 def _replicas(role: Role, owner: Object) -> int:
     return max(int(dig(owner, *REPLICAS, default=default_replicas(role, owner, 0))), 0)
-
-
-def _is_paused(obj: Object) -> bool:
-    return bool(dig(obj, "spec", "paused")) or keys.PAUSED in annotations_of(obj)
 
 
 def _uid(obj: Object) -> str:

@@ -11,6 +11,7 @@ from reconciler.core import references
 from reconciler.core.plan.conditions import Outcome, with_condition
 from reconciler.core.plan.impact.rules import DEADLINES, MACHINE_SET_FIELDS, STRATEGY
 from reconciler.core.simulate.inventory import created, time_of
+from reconciler.kube import wire
 from reconciler.sandbox.client import Api, ApiError
 from reconciler.sandbox.rolling import Host, next_step
 
@@ -89,7 +90,7 @@ def replica_counts(total: int, running: int, up_to_date: int) -> Object:
 
 def report(api: Api, obj: Object, fields: Object, **conditions: Outcome) -> Object:
     """Sets fields and conditions of the status, unless it has them. Fails if the object has changed since its read."""
-    generation, now = obj["metadata"]["generation"], f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    generation, now = obj["metadata"]["generation"], wire.now()
     status = {**obj.get("status", {}), **fields}
     for kind, outcome in conditions.items():
         status["conditions"] = with_condition(status, kind, outcome, generation, now)["conditions"]

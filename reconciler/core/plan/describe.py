@@ -16,14 +16,12 @@ def describe(step: Step) -> str:
             return f"Created {subject}"
         case Create():
             return f"Created {subject} to replace {step.predecessor}, as {fields_of(step)} changed"
-        case Update():
+        case Update() | PatchCluster():
             return f"Updated {subject} ({fields_of(step)})"
         case Delete():
             return f"Deleted {subject}"
         case Repair():
             return f"Repaired the managedFields of {subject}"
-        case PatchCluster():
-            return f"Updated {subject} ({fields_of(step)})"
 
 
 def event_for(steps: Sequence[Step]) -> tuple[str, str]:
@@ -46,7 +44,8 @@ def fields_of(step: Step) -> str:
             changes = tuple(value_differences(step.current, step.object))
         case _:
             changes = step.changes
-    paths = [change.field for change in changes]
-    return ", ".join(paths[:_FIELDS_SHOWN]) + (
-        f" and {len(paths) - _FIELDS_SHOWN} more" if paths[_FIELDS_SHOWN:] else ""
-    )
+    return first_few([change.field for change in changes], _FIELDS_SHOWN)
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -8,6 +8,7 @@ from api.objects import Object, Ref
 from reconciler.core.desired.draft import Draft, Source
 from reconciler.core.plan import provenance
 from reconciler.core.plan.changes import ABSENT, API_VERSION, Change
+from reconciler.core.plan.describe import first_few
 from reconciler.core.plan.steps import Update
 from reconciler.core.roles import Role
 
@@ -28,9 +29,8 @@ def with_fields(message: str, draft: Draft | None, changes: Sequence[Change]) ->
     if not draft or not altered:
         return message
     fields = list(dict.fromkeys(_field(draft, each) for each in sorted(altered, key=lambda each: not each.in_spec)))
-    more = f" and {len(fields) - _FIELDS_SHOWN} more" if fields[_FIELDS_SHOWN:] else ""
     return (
-        f"{message.rstrip('.')}. The request changes {', '.join(fields[:_FIELDS_SHOWN])}{more}; "
+        f"{message.rstrip('.')}. The request changes {first_few(fields, _FIELDS_SHOWN)}; "
         "correct or undo that at its source. Until then only scaling goes on"
     )
 
