@@ -3,8 +3,9 @@
 import calendar
 import re
 from collections.abc import Callable
-from fractions import Fraction
+from contextlib import suppress
 
+from api.duration import parse_duration
 from reconciler.compat.schema import patterns
 from reconciler.compat.schema.network import parse_ip, parse_request_uri, parse_sloppy_ip
 
@@ -25,9 +26,6 @@ _DISPLAY_NAME = rf'(?:(?:{_ATOM}|\.|""|{_QUOTED})[ \t]*)+(?:{_COMMENT})*'
 _MAILBOX = rf"[ \t]*(?:{_ADDRESS}|(?:{_DISPLAY_NAME})?<[ \t]*{_ADDRESS}>)[ \t]*(?:{_COMMENT})*"
 
 _SECOND = 10**9
-_GO_UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": _SECOND, "m": 60 * _SECOND}
-_GO_UNITS["h"] = 3600 * _SECOND
-_GO_TERM = r"(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|μs|ms|s|m|h)"
 _WORDY_UNITS = {
     "ns|nano.*": 1,
     "us|µs|micro.*": 10**3,
@@ -50,10 +48,8 @@ def nanoseconds(text: str) -> int | None:
     """Parses a duration into nanoseconds: Go's `1h30m`, or any text that holds terms such as `3 days`."""
     if len(text) > 1000:  # Python refuses to convert very long runs of digits.
         return None
-    if _full(rf"[-+]?(?:0|(?:{_GO_TERM})+)", text):
-        total = int(sum(Fraction(count) * _GO_UNITS[unit] for count, unit in re.findall(_GO_TERM, text)))
-        if total < 2**63:
-            return -total if text.startswith("-") else total
+    with suppress(ValueError):
+        return int(parse_duration(text) * _SECOND)
     terms = [(int(count), unit.lower()) for count, unit in re.findall(r"(\d+)\s*([A-Za-zµ]+)", text, re.ASCII)]
     known = [count * size for count, unit in terms for names, size in _WORDY_UNITS.items() if re.fullmatch(names, unit)]
     return sum(known) if known and all(count < 2**63 for count, _ in terms) else None

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from reconciler.compat.schema import Schema
+from reconciler.compat.schema.formats import nanoseconds
 
 TEXT, INT = {"type": "string"}, {"type": "integer"}
 PRESERVE = {"x-kubernetes-preserve-unknown-fields": True}
@@ -139,3 +140,8 @@ def test_the_engines_load_only_when_needed():
     script = "from reconciler.compat.schema import Schema; import sys; Schema({'type': 'string'}).validate('a');"
     script += "print({'re2', 'cel_expr_python'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(("text", "length"), [("-1.5us", -1500), ("0.5ns0.5ns", 0), ("2 days", 172800 * 10**9)])
+def test_a_duration_drops_the_fraction_of_a_nanosecond_in_each_term(text, length):
+    assert nanoseconds(text) == length

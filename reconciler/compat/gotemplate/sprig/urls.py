@@ -1,12 +1,13 @@
 """`urlParse` and `urlJoin`, to the rules of Go's net/url, which is stricter than Python's urllib."""
 
-import ipaddress
 import re
+from ipaddress import IPv6Address
 from urllib.parse import quote, unquote_to_bytes
 
 from reconciler.compat.gotemplate.errors import Fault
 from reconciler.compat.gotemplate.limits import spend
 from reconciler.compat.gotemplate.values import Function, Map, from_bytes, to_bytes
+from reconciler.compat.schema.network import parse_ip
 
 _PARTS = ("scheme", "host", "hostname", "path", "query", "opaque", "fragment", "userinfo")
 _SCHEME = re.compile(r"([A-Za-z][-+.A-Za-z0-9]*+):")
@@ -37,18 +38,10 @@ def _userinfo(text: str) -> str:
     return ":".join(_escape(_unescape(part), "$&+,;=") for part in text.split(":", 1))
 
 
-def _is_ipv6(text: str) -> bool:
-    try:
-        ipaddress.IPv6Address(text)
-    except ValueError:
-        return False
-    return True
-
-
 def _host(text: str, scheme: str) -> str:
     if "[" in text:
         bracketed = _BRACKETED.fullmatch(text)
-        _require(bracketed and _is_ipv6(bracketed[1]), "brackets must hold an IPv6 address")
+        _require(bracketed and isinstance(parse_ip(bracketed[1]), IPv6Address), "brackets must hold an IPv6 address")
     else:
         _require(_HOST.fullmatch(text), "a bad character in the host")
         _require(":" not in text or _PORT.search(text), "a bad port")
