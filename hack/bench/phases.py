@@ -29,7 +29,8 @@ def start(fleet: Fleet, subject: Subject, *flags: str) -> None:
     """Creates the class, and starts the controller."""
     fleet.create_class()
     subject.start(*flags)
-    subject.settle("the webhooks to be called", fleet.has_webhooks)
+    subject.wait_for("the webhooks to be called", fleet.has_webhooks, 0.1)
+    subject.settle("the controller to be idle", lambda: True)
 
 
 def create(fleet: Fleet, subject: Subject, *flags: str) -> None:

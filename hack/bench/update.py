@@ -22,7 +22,7 @@ def run(fleet: Fleet, subject: Subject, runs: int) -> None:
         _add_replica(subject, service)
         webhooks.register(subject.server, service.port)
         for _ in range(runs):
-            subject.settle("the replicas to be idle", fleet.has_webhooks)
+            subject.settle("the replicas to be idle", lambda: True)
             _measure(fleet, subject, service)
 
 

@@ -42,7 +42,7 @@ class ClusterWebhooks:
         if review.deletes or not class_of(cluster) or _same_topology(review.subject, old) or _is_misshapen(cluster):
             return Response()
         cluster = with_marker_kept(cluster, old)
-        basis, budget = await self._lookups.basis(cluster), Budget()
+        basis, budget = await self._lookups.basis_to_default(cluster), Budget()
         checking = metered(budget, lambda: _defaulted(cluster, old, basis, budget))
         cluster, findings = await drive(checking, LiveAnswerer(self._lookups.servers))
         return Response(findings, topology=None if cluster is review.subject else dig(cluster, *TOPOLOGY))
@@ -56,7 +56,7 @@ class ClusterWebhooks:
             is_inherited = review.old and same(review.old.get("spec"), review.subject.get("spec"))
             return Response([] if is_inherited else [unparsable(error)])
         needs_class = cluster.spec.topology and not _same_topology(review.subject, review.old)
-        basis = await self._lookups.basis(review.subject) if needs_class else None
+        basis = await self._lookups.basis_to_validate(review.subject) if needs_class else None
         findings = list(check_cluster(cluster, basis.cls if basis else None, self._gates))
         warnings = _class_warnings(review, basis) if needs_class else []
         if review.old:

@@ -1,6 +1,7 @@
 """What the webhooks read. They answer for every Cluster, also those that a sharded process does not cache."""
 
 import asyncio
+import math
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -28,6 +29,8 @@ from reconciler.sources.settings import Settings
 
 _CLASS_WAIT_SECONDS = 2
 _POLL_SECONDS = 0.05
+_SAME_REQUEST_SECONDS = 1
+_MOST_DEFAULTED = 1024
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Lookups:
         self.servers, self.gates, self.prepared = servers, settings.gates, asyncio.Event()
         self._client, self._caches, self._settings = servers.client, servers.caches, settings
         self._blueprints, self._store = blueprints, store
+        self._defaulted: dict[tuple[Ref, Ref | None], float] = {}  # When each Cluster's class was read for it.
 
     async def read_class(self, ref: Ref) -> Object | None:
         """Reads the class from the server: one `kubectl apply` may edit it and then a Cluster, faster than a watch."""
@@ -53,7 +57,24 @@ class Lookups:
             return await self._caches.informer(*CLUSTER_CLASS, ref.namespace).refresh(ref.namespace, ref.name)
         return await self._caches.read(*CLUSTER_CLASS, ref.namespace, ref.name)
 
-    async def basis(self, cluster: Object) -> Basis | None:
+    async def basis_to_default(self, cluster: Object) -> Basis | None:
+        """Returns the Cluster's class as the server has it now, and notes that for the validation that comes next."""
+        basis = await self._basis(cluster)
+        if len(self._defaulted) > _MOST_DEFAULTED:
+            self._defaulted.clear()
+        self._defaulted[Ref.of(cluster), class_of(cluster)] = time.monotonic()
+        return basis
+
+    async def basis_to_validate(self, cluster: Object) -> Basis | None:
+        """Returns the Cluster's class, from the cache if this process has just read it to default the Cluster."""
+        ref = class_of(cluster)
+        assert ref
+        defaulted_at = self._defaulted.pop((Ref.of(cluster), ref), -math.inf)
+        is_fresh = time.monotonic() - defaulted_at < _SAME_REQUEST_SECONDS and self._watches(ref.namespace)
+        cached = self._caches.get(*CLUSTER_CLASS, ref.namespace, ref.name) if is_fresh else None
+        return (cached and await self._ready_basis(cluster, cached)) or await self._basis(cluster)
+
+    async def _basis(self, cluster: Object) -> Basis | None:
         """Returns the class to validate against, or None if it does not exist. Waits briefly for one just written."""
         ref, deadline = class_of(cluster), time.monotonic() + _CLASS_WAIT_SECONDS
         assert ref
