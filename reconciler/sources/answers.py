@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeAlias, TypeVar
 
 from pydantic_core import to_json
@@ -79,12 +80,19 @@ class LiveAnswerer(Answerer):
     _slices: int = 0
 
     async def simulate(
-        self, subject: Subject, reader: Reader, gates: Gates, before: Subject | None = None
+        self,
+        subject: Subject,
+        reader: Reader,
+        gates: Gates,
+        before: Subject | None = None,
+        *,
+        attribute_in_place: bool = True,
     ) -> Simulation:
         """Runs a simulation. As in a reconcile, an object that the caches lack is first looked for on the server."""
-        result, sought = await drive(simulate(subject, reader, gates, before), self), set[Ref]()
+        simulating = partial(simulate, subject, reader, gates, before, attribute_in_place=attribute_in_place)
+        result, sought = await drive(simulating(), self), set[Ref]()
         while reader is self.servers.caches and await self.servers.caches.look_for(result.error, sought):
-            result = await drive(simulate(subject, reader, gates, before), self)
+            result = await drive(simulating(), self)
         if result.error:
             self.note_failure()
         return result

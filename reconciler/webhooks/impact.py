@@ -24,9 +24,11 @@ from reconciler.core.simulate.simulation import Simulation, Subject
 from reconciler.core.validation.class_updates import clusters_named
 from reconciler.kube.errors import redacted
 from reconciler.sources.answers import LiveAnswerer
+from reconciler.webhooks.dry_runs import SharingAnswerer
 from reconciler.webhooks.lookups import Lookups
 
 BUDGET_SECONDS = 3
+SHARE_DRY_RUNS_ABOVE = 20  # Up to this many Clusters, each has dry runs of its own.
 # Each may have a dry run in flight, and takes a turn of the event loop for a few milliseconds.
 _WORKERS = 4
 # What an edit may do to a Cluster, the most severe first: the verb, and what follows the count.
@@ -110,14 +112,16 @@ class ClassEdit:
 
     async def _fill(self, tally: _Tally, users: Sequence[Object]) -> None:
         edited, index = await self._compile(self._new), await self._lookups.revisions(self._namespace)
-        waiting = iter(users)
+        waiting, servers = iter(users), self._lookups.servers
+        accepted, shares = set[bytes](), len(users) > SHARE_DRY_RUNS_ABOVE
 
         async def work() -> None:
             for cluster in waiting:
                 before, reader = await self._current(cluster, index), await self._reader(cluster, edited)
-                answerer = LiveAnswerer(self._lookups.servers, cluster)
+                answerer = SharingAnswerer(servers, cluster, accepted=accepted if shares else set())
                 gates = index.handover.gates_for(cluster, self._lookups.gates)
-                tally.add(await answerer.simulate(index.after_edit(cluster, edited), reader, gates, before))
+                after = index.after_edit(cluster, edited)
+                tally.add(await answerer.simulate(after, reader, gates, before, attribute_in_place=False))
                 await asyncio.sleep(0)
 
         async with asyncio.TaskGroup() as workers:

@@ -9,7 +9,7 @@ from reconciler.core import references
 from reconciler.core.desired import variables
 from reconciler.core.desired.draft import Draft
 from reconciler.core.plan.changes import ABSENT, Change, value_differences
-from reconciler.core.plan.impact.ruling import Impact, Ruling
+from reconciler.core.plan.impact.ruling import IN_PLACE, Impact, Ruling
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Plan, Repair, Update, rulings_of
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE_MACHINES, INFRASTRUCTURE, LIST_FIELDS, Role
 from reconciler.core.simulate.fates import Fate
@@ -45,6 +45,11 @@ class Operation:
     @property
     def impact(self) -> Impact:
         return max((self.fate(each).impact for each in rulings_of(self.step)), default=Impact.IN_PLACE)
+
+    @property
+    def is_in_place(self) -> bool:
+        """Returns whether it is an update that nothing holds, and that no rule about Machines applies to."""
+        return isinstance(self.step, Update) and not self.held and all(each.ruling == IN_PLACE for each in self.changes)
 
     def only(self, changes: Sequence[Change]) -> "Operation":
         assert not isinstance(self.step, Delete)

@@ -106,11 +106,16 @@ class Simulation:
         ]
 
 
-def simulate(subject: Subject, reader: Reader, gates: Gates, before: Subject | None = None) -> Asking[Simulation]:
-    """Compares the Cluster's future as `subject` with its future as `before`. With no `before`, all is caused."""
+def simulate(
+    subject: Subject, reader: Reader, gates: Gates, before: Subject | None = None, *, attribute_in_place: bool = True
+) -> Asking[Simulation]:
+    """Compares the Cluster's future as `subject` with its future as `before`. With no `before`, all is caused.
+
+    Without `attribute_in_place`, a future with nothing but updates in place is not compared, and all counts as caused.
+    """
     if is_deleting(subject.cluster):
         return Simulation(subject, Replay((), subject.cluster, Overlay(reader)))
-    result = yield from _compare(subject, reader, gates, before)
+    result = yield from _compare(subject, reader, gates, before, attribute_in_place)
     if result.error:
         return result
     caused = list(result.caused)
@@ -128,14 +133,17 @@ def simulate(subject: Subject, reader: Reader, gates: Gates, before: Subject | N
     )
 
 
-def _compare(subject: Subject, reader: Reader, gates: Gates, before: Subject | None) -> Asking[Simulation]:
+def _compare(
+    subject: Subject, reader: Reader, gates: Gates, before: Subject | None, attribute_in_place: bool
+) -> Asking[Simulation]:
     cluster = subject.resumed
     future = yield from replay(cluster, subject.blueprint, reader, gates, {})
     found = [] if future.error else list(operations(cluster, future, subject.held))
     if (later := subject.held_back) and not future.error:
         released = yield from replay(later.resumed, later.blueprint, reader, gates, {})
         found += [] if released.error else split(list(operations(later.resumed, released, _NO_POLICY)), found)[0]
-    if before is None or not (found or future.error):
+    attributable = found if attribute_in_place else [each for each in found if not each.is_in_place]
+    if before is None or not (attributable or future.error):
         return Simulation(subject, future, found)
 
     if before.at_rest and not future.error:
