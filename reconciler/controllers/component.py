@@ -38,6 +38,9 @@ class Component:
     def resync(self) -> None:
         """Is called at each sync period, and when writes may go on after a stop."""
 
+    async def drain(self) -> None:
+        """Is awaited when the process is asked to stop, in a standby too, while the caches still run."""
+
     def readiness_fault(self) -> str | None:
         return None
 

@@ -65,8 +65,8 @@ class Manager:
                 self._tasks.spawn(self.caches.relists.run(self._resume))
                 main = self._tasks.spawn(self._main())
                 await self._stopping.wait()
-                if self._writer.leading:
-                    await main
+                draining = [self._tasks.spawn(each.drain()) for each in self._components]
+                await asyncio.gather(*draining, *([main] if self._writer.leading else []))
         except* UserError as failures:
             raise failures.exceptions[0] from None
 

@@ -1,10 +1,14 @@
 """Serves the webhooks over TLS."""
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import structlog
 from aiohttp import web
+from aiohttp.typedefs import Handler as HttpHandler
 from prometheus_client import Counter
 
 from api.errors import UserError
@@ -24,7 +28,7 @@ Handler = Callable[[Review], Awaitable[Response]]
 MAX_REVIEW_BYTES = 7 << 20
 # The API server gives up after 10 seconds by default, and then cannot say why.
 _DEADLINE_SECONDS = 9
-_SHUTDOWN_SECONDS = 3
+_DRAIN_SECONDS, _QUIET_SECONDS, _SHUTDOWN_SECONDS = 10, 1, 3
 REVIEWS = Counter("topologist_admission_reviews_total", "Requests to the webhooks.", ["webhook", "result"])
 log = structlog.get_logger()
 
@@ -33,6 +37,7 @@ class WebhookServer(Component):
     def __init__(self, lookups: Lookups, host: str, port: int, certificate: Certificate) -> None:
         self._host, self._port, self._certificate = host, port, certificate
         self._lookups, self._listening = lookups, False
+        self._draining, self._under_way, self._last_answer = False, 0, -math.inf
         clusters, classes = ClusterWebhooks(lookups), ClassWebhook(lookups)
         self._routes = [
             _kind_route("mutate", "Cluster", clusters.mutate),
@@ -47,8 +52,30 @@ class WebhookServer(Component):
     async def start(self) -> None:
         self._lookups.prepared.set()
 
+    async def drain(self) -> None:
+        """Ends each connection with its next answer, until no more reviews come.
+
+        The API server keeps its connections to a Pod that has left the Service, and repeats no review that it has sent.
+        """
+        self._draining = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                while self._under_way or time.monotonic() - self._last_answer < _QUIET_SECONDS:  # noqa: ASYNC110
+                    await asyncio.sleep(_QUIET_SECONDS / 10)
+
+    @web.middleware
+    async def _tracking(self, request: web.Request, handler: HttpHandler) -> web.StreamResponse:
+        self._under_way += 1
+        try:
+            response = await handler(request)
+        finally:
+            self._under_way, self._last_answer = self._under_way - 1, time.monotonic()
+        if self._draining:
+            response.force_close()
+        return response
+
     async def serve(self) -> None:
-        app = web.Application(client_max_size=MAX_REVIEW_BYTES)
+        app = web.Application(client_max_size=MAX_REVIEW_BYTES, middlewares=[self._tracking])
         app.add_routes(self._routes)
         runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=_SHUTDOWN_SECONDS)
         await runner.setup()

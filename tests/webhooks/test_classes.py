@@ -6,9 +6,12 @@ import threading
 import pytest
 
 from api import rollout
+from api.objects import name_of
+from reconciler.webhooks.impact import SHARE_DRY_RUNS_ABOVE
 from tests.support import example
 from tests.support.admission import kubectl, refusal
 from tests.support.waiting import eventually
+from tests.support.webhook import Deny
 
 WORKER = "/spec/workers/machineDeployments/0"
 ROLL = {"op": "add", "path": f"{WORKER}/infrastructure/templateRef/name", "value": "control-plane"}
@@ -75,6 +78,27 @@ def test_an_edit_is_refused_or_warned_of_by_what_it_does_to_its_clusters(api, ad
         api.delete("Cluster", name)
     api.delete("ClusterClass", "example")
     assert not api.find("ClusterClass", "example")
+
+
+def test_a_large_fleet_shares_dry_runs_among_objects_with_the_same_labels(api, admitted, topology, webhook, edit):
+    def guard(deployment):
+        if {"guarded", "team"} <= deployment["metadata"]["labels"].keys():
+            raise Deny("no team here")
+
+    clusters = [example.cluster(f"c{number}", pools=()) for number in range(SHARE_DRY_RUNS_ABOVE + 1)]
+    clusters[-1]["spec"]["topology"]["workers"]["machineDeployments"][0]["metadata"] = {"labels": {"guarded": ""}}
+    api.create_all(clusters)
+    for each in clusters:
+        topology(name_of(each)).reconciled()
+    admitted.settle()
+    hook = webhook(guard, "machinedeployments")
+
+    broken, fault = edit({"op": "add", "path": f"{WORKER}/metadata/labels/team", "value": "blue"})
+    assert broken == f"Warning: this edit would break 1 of {len(clusters)} Clusters: Cluster {name_of(clusters[-1])}"
+    assert "no team here" in fault
+    assert len(hook.requests) < len(clusters) / 2
+    rolled = f"would roll {len(clusters)} of {len(clusters)} Clusters, replacing {2 * len(clusters)} machine(s)"
+    assert rolled in edit(ROLL)[0]
 
 
 def test_a_simulation_that_runs_out_of_time_says_so_and_lets_the_edit_through(api, admitted, topology, webhook, edit):

@@ -3,6 +3,8 @@
 import contextlib
 import http.client
 import json
+import os
+import signal
 import ssl
 
 import pytest
@@ -10,6 +12,7 @@ import pytest
 from api.errors import UserError
 from reconciler.commands.run.flags import lease_name
 from reconciler.sandbox.certs import Authority
+from reconciler.sandbox.process import wait_for
 from reconciler.sources.settings import Settings
 from reconciler.webhooks.certificates import Certificate
 from reconciler.webhooks.server import MAX_REVIEW_BYTES
@@ -66,6 +69,23 @@ def test_a_standby_admits_refuses_bad_reviews_and_follows_its_certificate(server
     assert post(hooks.port, successor, "")[0] == 400
     with pytest.raises(ssl.SSLCertVerificationError):
         post(hooks.port, server.authority, "")
+
+
+def test_a_replica_that_stops_answers_a_kept_connection_before_it_closes_it(server, controller, hooks):
+    running, body = controller(*hooks.flags), review(operation="DELETE", oldObject=example.cluster())
+    connection = http.client.HTTPSConnection("127.0.0.1", hooks.port, context=server.authority.client_context())
+
+    def is_closed_after_an_answer():
+        connection.request("POST", PATH, body)
+        response = connection.getresponse()
+        assert json.loads(response.read())["response"]["allowed"]
+        return response.will_close
+
+    with contextlib.closing(connection):
+        assert not is_closed_after_an_answer()
+        os.kill(running.pid, signal.SIGTERM)
+        wait_for("the connection to be closed", is_closed_after_an_answer, timeout=30)
+    assert running.wait() == 0
 
 
 def test_a_certificate_that_cannot_be_loaded_is_named(tmp_path):
