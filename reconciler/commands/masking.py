@@ -96,6 +96,10 @@ class Masking:
         values = _scalars([each.get("value") for each in entries if each["name"] in names])
         return Mask(self._everything, frozenset(names), frozenset(values))
 
+    def note_variables(self, blueprint: Blueprint) -> None:
+        """Notes the variables of a class that needs no mask, so that --unmask does not call them unknown."""
+        self._defined |= {each["name"] for each in blueprint.variables}
+
     def idle_flags(self) -> Iterator[tuple[str, str]]:
         """Yields each use of --unmask that has had no effect, with the cause."""
         for name in sorted(self._asked if self._everything else self._asked - self._defined):

@@ -81,8 +81,8 @@ def test_the_demo_runs_the_tutorial_and_gets_the_output_that_it_shows():
 def test_the_benchmark_counts_the_writes_of_each_phase():
     lines = run_hack("bench", "--clusters=2", "--workers=2", "--quiet=0.15", "--timeout=60").splitlines()
     phases = {figures["phase"]: figures for figures in map(json.loads, lines)}
-    assert len(phases) == 6
+    assert len(phases) == 7
     assert phases["create"]["writes"] >= 2 * 12
     assert phases["label change"]["writes"] >= 2 * 2
-    assert phases["restart"]["writes"] >= 1
-    assert phases["restart"]["peak_mib"] > 0
+    assert phases["cold start"]["writes"] >= 1
+    assert phases["cold start"]["peak_mib"] > 0

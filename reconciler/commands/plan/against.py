@@ -92,6 +92,8 @@ class _Pair:
         subject = subject_in(self._before, old)
         if new and same(old, new) and self._is_untouched(subject, after := subject_in(self._after, new)):
             self.subjects.append((subject, after))
+            assert isinstance(after.blueprint, Blueprint)
+            self._narrator.masking.note_variables(after.blueprint)
             return ClusterReport(ref)
         creation = resolve(simulate(subject, self._base, inputs.gates_of(self._gates, subject)), self._before.answerer)
         if creation.error:

@@ -201,7 +201,8 @@ class ClusterReconciler(Reconciler[Key]):
         if not dig(cluster, "spec", "controlPlaneRef"):
             return False  # A new Cluster has no workers, and a fleet's creation must not pay for a list each.
         key, known = Key.of(cluster), set(map(Ref.of, plan.observed.values()))
-        kinds = {step.role.kind for step in plan.steps if isinstance(step, Create) and step.role.is_worker}
+        created = (step.role for step in plan.steps if isinstance(step, Create) and step.role.is_worker)
+        kinds = {role.kind for role in (*created, *plan.awaited)}
         for kind in kinds:
             await self._writer.refresh_all(keys.API_VERSION, kind, key.namespace, f"{keys.CLUSTER_NAME}={key.name}")
         workers = (each for kind in kinds for each in self._caches.of_cluster(keys.API_VERSION, kind, *key))

@@ -45,6 +45,7 @@ from reconciler.sources.trim import identity_inputs
 
 CONCURRENCY = 4
 _WRITES_AT_ONCE = 8
+_START_SECONDS = 5  # How long a new leader waits for its classes to be compiled.
 _GATHER_SECONDS = 0.1  # A reconcile looks at every Cluster of a policy, so changes that come together share one.
 log = structlog.get_logger()
 
@@ -67,12 +68,13 @@ class RolloutReconciler(Reconciler[Ref]):
         self._caches, self._writer, self._events, self._store = servers.caches, writer, events, store
         self._revisions = RevisionManager(servers.client, self._caches, writer, classes, store, settings)
         self._verdicts = Verdicts(servers, settings.gates, self.queue.release_slot)
-        self._edits, self._settings = Edits(), settings
+        self._edits, self._settings, self._started_by = Edits(), settings, 0.0
         self._orphans = Orphans(self._caches, writer, events, store, self._revisions)
         self._caches.subscribe(self._on_change)
         classes.subscribe(self._add_class)
 
     async def lead(self) -> None:
+        self._started_by = time.monotonic() + _START_SECONDS
         self._add_all()
         await self.queue.run(self.process)
 
@@ -107,6 +109,9 @@ class RolloutReconciler(Reconciler[Ref]):
             await self._record(policy, report.held_status(policy, error, now()))
             return
         states = {cls: await self._revisions.state(policy, cls) for cls in policy.classes}
+        if any(each.is_compiling for each in states.values()) and (wait := self._started_by - time.monotonic()) > 0:
+            self.queue.add(ref, after=wait)  # Or each restart would report an edit. The compiled class ends the wait.
+            return
         await self._revisions.share_ownership(
             policy, [state.live for state in states.values() if state.is_active and state.live]
         )

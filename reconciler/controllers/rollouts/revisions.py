@@ -79,7 +79,7 @@ class RevisionManager:
         followed = self._followed.get(cls) if not status and not (pins and all(pins)) else None
         try:
             if not (candidate := followed or self._candidate(cls)):
-                return replace(state, settling=True)
+                return replace(state, settling=True, is_compiling=True)
             if status and (unsettled := self._unsettled(state, candidate)):
                 return unsettled
             await self._take(live, candidate, _undo_of(status, candidate.name))

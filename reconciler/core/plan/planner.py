@@ -121,6 +121,7 @@ def plan_cluster(
         steps=tuple(repairs or writes.steps),
         holds=holds,
         deferred=frozenset(role for role, mark in decision.marks.items() if mark is Mark.DEFERRED),
+        awaited=frozenset(awaited),
         upgrade_plans=state.plans,
         recheck_after=_retry_after(hooks, *waits, *([_NODE_POLL_SECONDS] if polls else [])),
         desired=desired.drafts,

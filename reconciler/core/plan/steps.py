@@ -84,6 +84,7 @@ class Plan:
     steps: tuple[Step, ...] = ()
     holds: tuple[Hold, ...] = ()
     deferred: frozenset[Role] = frozenset()  # Workers whose upgrade an annotation defers.
+    awaited: frozenset[Role] = frozenset()  # Missing workers that a restore may yet bring back.
     is_final: bool = False  # Once the steps are taken, another reconcile would find nothing to do.
     upgrade_plans: UpgradePlans | None = None  # None where the reconcile did not get as far.
     recheck_after: float | None = None  # Seconds, if it waits on something that sends no event.

@@ -14,6 +14,7 @@ class ClassState:
     latest: str | None
     settling: bool = False
     settles_in: float = 0  # Seconds, if nothing but time is awaited.
+    is_compiling: bool = False  # It may yet turn out to be unchanged.
     problem: str = ""
     is_followed: bool = False  # The policy takes the class on now, and its Clusters were last reconciled from `latest`.
 

@@ -12,6 +12,7 @@ from prometheus_client import REGISTRY
 from api import keys
 from api.objects import name_of
 from reconciler.controllers.diagnostics.endpoints import Address, serve_probes
+from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find_current
 from reconciler.sandbox.controller import http_get
 from reconciler.sandbox.process import free_port
 from reconciler.sandbox.provider import INFRASTRUCTURE
@@ -130,6 +131,10 @@ def test_objects_that_are_moved_in_ahead_of_the_caches_are_not_made_again(api, p
     running, demo = controller(proxy=proxy), topology()
     demo.reconciled()
     models = [demo[f"{WORKER}{part}"] for part in ("/infrastructure", "/bootstrap", "")]
+
+    def current_condition():
+        return find_current(demo.cluster, TOPOLOGY_RECONCILED)
+
     # First only the templates lag, and then only the MachineDeployments.
     workers = []
     for name, lagging in (
@@ -151,7 +156,7 @@ def test_objects_that_are_moved_in_ahead_of_the_caches_are_not_made_again(api, p
         moved = example.cluster(deployments=["general", *workers])["spec"]["topology"]["workers"]
         demo.report_control_plane()
         api.merge("Cluster", "demo", {"spec": {"paused": False, "topology": {"workers": moved}}})
-        demo.reconciled()
+        assert eventually(current_condition)["reason"] == "ReconcileSucceeded", lagging
         proxy.release()
         running.settle()
         assert created(proxy)["machinedeployments"] == 1, lagging
