@@ -46,7 +46,8 @@ from reconciler.sources.trim import identity_inputs
 CONCURRENCY = 4
 _WRITES_AT_ONCE = 8
 _START_SECONDS = 5  # How long a new leader waits for its classes to be compiled.
-_GATHER_SECONDS = 0.1  # A reconcile looks at every Cluster of a policy, so changes that come together share one.
+# A reconcile looks at every Cluster of a policy, so changes that come together share one, and more so in a large fleet.
+_GATHER_SECONDS, _GATHER_SECONDS_PER_CLUSTER = 0.1, 0.0005
 log = structlog.get_logger()
 
 
@@ -259,7 +260,9 @@ class RolloutReconciler(Reconciler[Ref]):
 
     def _add(self, *refs: Ref) -> None:
         for ref in refs:
-            self.queue.add(ref, after=_GATHER_SECONDS)
+            policies = (each for each in self._store.index(ref.namespace).policies if each.ref == ref)
+            clusters = dig(next((each.object for each in policies), None), "status", "clusters", default=0)
+            self.queue.add(ref, after=max(_GATHER_SECONDS, clusters * _GATHER_SECONDS_PER_CLUSTER))
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
         obj = new or old

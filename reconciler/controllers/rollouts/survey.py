@@ -21,7 +21,7 @@ from reconciler.sources.caches import Caches
 
 # A reconcile that planned a whole fleet, or waited on a slow extension for each Cluster, would delay a halt, a pause or
 # a new Cluster.
-VERDICTS_PER_RECONCILE = 50
+VERDICTS_PER_RECONCILE = 50  # Or a tenth of the Clusters, if that is more: each reconcile looks at them all.
 SECONDS_PER_RECONCILE = 5.0
 _UNAPPLIED = "the change has not been applied yet"
 _PENDING = Verdict(Effect.UNKNOWN)
@@ -30,8 +30,8 @@ _PENDING = Verdict(Effect.UNKNOWN)
 class _Budget:
     """How much planning one reconcile may still do."""
 
-    def __init__(self) -> None:
-        self._verdicts, self._seconds = VERDICTS_PER_RECONCILE, SECONDS_PER_RECONCILE
+    def __init__(self, clusters: int) -> None:
+        self._verdicts, self._seconds = max(VERDICTS_PER_RECONCILE, clusters // 10), SECONDS_PER_RECONCILE
 
     def covers(self, pin: Pin) -> bool:
         """Returns whether a Cluster may be planned. One in progress ignores the count, or it would seem unfinished."""
@@ -54,7 +54,8 @@ class Survey:
         self.is_partial = self.has_errors = False
         self._roster, self._caches, self._verdicts = roster, caches, verdicts
         # Separate, so that Clusters which keep failing cannot keep the others from their first simulation.
-        self._first_tries, self._retries = _Budget(), _Budget()
+        clusters = roster.policy.status.clusters or 0
+        self._first_tries, self._retries = _Budget(clusters), _Budget(clusters)
 
     async def members(self, clusters: Sequence[Object]) -> list[Member]:
         """Returns the policy's members, leaving out any Cluster for which there is no revision yet."""

@@ -1,6 +1,7 @@
 """Keeps a rollout halted when a Cluster that failed is paused, edited or deleted. None of those shows health."""
 
-from collections.abc import Collection, Iterator, Mapping, Set
+import functools
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from reconciler.core.desired.release import digest
@@ -32,13 +33,19 @@ def unresolved(
 ) -> Iterator[Trial]:
     """Yields the trials that halt the rollout. `failures` are those that Clusters show now, of which some `halting`."""
     pending = {change for each in members.values() for change in each.pending} if trials else set()
+
+    @functools.cache
+    def wanted_up_to(wave: int | None) -> set[str]:
+        """Returns the changes that a Cluster of this wave, or of an earlier one, has or is to get."""
+        return {change for each in members.values() if wave is None or each.wave <= wave for change in each.wants}
+
     for trial in trials:
         member, failure = members.get(trial.name), trial.failure or failures.get(trial.name, "")
         if trial.name in halting and not trial.is_kept:
             continue
         wants = member.wants if member else frozenset()
         if not failure:
-            suspects = _untried(trial, trial.changes - wants, members.values())
+            suspects = (given_up := trial.changes - wants) and given_up - wanted_up_to(trial.wave)
         elif member and trial.name not in failures and _has_recovered(member, trial):
             # Health on what it had before says nothing of a change that a sync has brought back.
             suspects = trial.changes - (member.given if trial.is_kept else wants)
@@ -56,11 +63,3 @@ def _has_recovered(member: Member, trial: Trial) -> bool:
         return False
     is_trying_again = member.phase is Phase.ROLLING and member.pin.progress != trial.progress
     return not is_trying_again and (member.available or not trial.is_kept)
-
-
-def _untried(trial: Trial, changes: Set[str], members: Collection[Member]) -> Set[str]:
-    """Returns the changes that no Cluster of the trial's wave, or of an earlier one, has or is to get."""
-    for each in members if changes else ():
-        if trial.wave is None or each.wave <= trial.wave:
-            changes -= each.wants
-    return changes
