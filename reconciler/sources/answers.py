@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref, same
+from reconciler.compat.schema.defaults import with_defaults
 from reconciler.core.gates import Gates
 from reconciler.core.questions import (
     Answerer,
@@ -28,8 +29,10 @@ from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.pacing import Background, TimeSlice
+from reconciler.kube.resource import Resource
 from reconciler.sources import refusals, workload
 from reconciler.sources.caches import Caches
+from reconciler.sources.dryruns import DryRuns
 from reconciler.sources.extensions.answers import ExtensionAnswers
 
 T = TypeVar("T")
@@ -49,8 +52,15 @@ class Servers:
         self._shared: dict[bytes, Object] = {}
         self._shared_until = 0.0
 
+    def resource(self, api_version: str, kind: str) -> Resource:
+        return self.caches.resource(api_version, kind)
+
+    def with_defaults(self, obj: Object) -> Object:
+        schema = self.caches.crd_index.spec_defaults(obj["apiVersion"], obj["kind"]) if "spec" in obj else None
+        return {**obj, "spec": with_defaults(schema, obj["spec"], prune_nulls=False)} if schema else obj
+
     async def dry_run(self, request: Object) -> Object:
-        resource = self.caches.resource(request["apiVersion"], request["kind"])
+        resource = self.resource(request["apiVersion"], request["kind"])
         return await self.client.apply(resource, request, manager=keys.FIELD_MANAGER, dry_run=True)
 
     async def shared_dry_run(self, request: Object) -> Object:
@@ -75,6 +85,7 @@ class LiveAnswerer(Answerer):
     # Only a reconcile that writes calls lifecycle hooks and honours `failurePolicy: Ignore`. A simulation without an
     # extension's patches could look like a no-op, and every machine would be replaced once the extension is back.
     writes: bool = False
+    shared: DryRuns | None = None  # For a simulation that decides no write, and shares its dry runs with others.
     _called: list[CallExtension] = field(default_factory=list)
     _time_slice: TimeSlice = field(default_factory=TimeSlice)
     _slices: int = 0
@@ -97,7 +108,9 @@ class LiveAnswerer(Answerer):
             self.note_failure()
         return result
 
-    async def dry_run(self, question: DryRun) -> Object:
+    async def dry_run(self, question: DryRun) -> Object | None:
+        if self.shared and self.cluster:
+            return await self.shared.apply(question, self.cluster)
         try:
             return await (self.servers.shared_dry_run if question.by_spec else self.servers.dry_run)(question.request)
         except ApiError as error:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from pydantic_core import to_json
 
@@ -15,7 +15,9 @@ from reconciler.core.plan.changes import ABSENT, Change, value_differences
 from reconciler.core.plan.refused import Refused
 from reconciler.core.questions import Answerer, CallExtension, DryRun, KubeletVersions, MachineConfigs
 from reconciler.core.simulate.overlay import applied
+from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Conflict, NotFound, RbacDenied, TryAgain
+from reconciler.kube.resource import Resource
 from reconciler.sources import refusals, workload
 from reconciler.sources.snapshot import Snapshot
 
@@ -32,11 +34,21 @@ class _Reply(NamedTuple):
     unconfirmed: str = ""
 
 
+class Server(Protocol):
+    """An API server, and what is known of its CRDs."""
+
+    client: Client
+
+    def resource(self, api_version: str, kind: str) -> Resource: ...
+
+    def with_defaults(self, obj: Object) -> Object: ...
+
+
 class DryRuns:
     """Runs dry runs. If the server cannot be asked, it uses the CRD's defaults, and `unconfirmed` says so."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._sent = snapshot, 0
+    def __init__(self, server: Server) -> None:
+        self._server, self._sent = server, 0
         self._replies: dict[Hashable, asyncio.Task[_Reply]] = {}
         self._forbidden: set[tuple[str, str, str]] = set()
         self._unconfirmed: set[str] = set()
@@ -44,18 +56,14 @@ class DryRuns:
     def unconfirmed(self) -> list[str]:
         return sorted(self._unconfirmed)
 
-    def answerer(self, cluster: Object, *, past_refusals: bool = False) -> Answerer:
-        """Returns the answerer for the questions about one Cluster. With `past_refusals`, a refusal is no error."""
-        return _ClusterAnswerer(self._snapshot, self, cluster, past_refusals)
-
     async def admit(self, result: Object, stored: Object | None) -> Object:
         """Returns a class, template or Cluster as the server would store it. Raises UserError if it would refuse it."""
         client, resource, ref = (
-            self._snapshot.client,
-            self._snapshot.resource(result["apiVersion"], result["kind"]),
+            self._server.client,
+            self._server.resource(result["apiVersion"], result["kind"]),
             Ref.of(result),
         )
-        local = self._snapshot.with_defaults(result)
+        local = self._server.with_defaults(result)
         if stored is None:
             return (
                 await self._ask(ref, "create", local, result, lambda: client.create(resource, result, dry_run=True))
@@ -79,16 +87,16 @@ class DryRuns:
         Raises UserError if it would refuse the request.
         """
         request, current = question.request, question.current
-        client, resource = self._snapshot.client, self._snapshot.resource(request["apiVersion"], request["kind"])
+        client, resource = self._server.client, self._server.resource(request["apiVersion"], request["kind"])
         if current is None or name_of(current) != name_of(request):
-            local = self._snapshot.with_defaults(request)
+            local = self._server.with_defaults(request)
             edits = value_differences(dig(current, "spec", default=ABSENT), local.get("spec", ABSENT))
             key = ("create", *_origin(request), _digests(edits))
             return (
                 await self._ask(key, "create", local, cluster, lambda: client.create(resource, request, dry_run=True))
                 or local
             )
-        local = self._snapshot.with_defaults(applied(drop(request, ("metadata", "annotations", keys.DRY_RUN)), current))
+        local = self._server.with_defaults(applied(drop(request, ("metadata", "annotations", keys.DRY_RUN)), current))
         digests = _digests(_edits(current, local))
         is_converted = dig(applied_entry(current), "apiVersion", default=request["apiVersion"]) != request["apiVersion"]
         if not digests and not is_converted and request.get("spec") is not current.get("spec"):
@@ -137,6 +145,16 @@ class DryRuns:
         except ApiError as error:
             return _Reply(refusal=": ".join(filter(None, (error.summary, refusals.cause(error, local, cluster)))))
         return _Reply(tuple(_alterations(local.get("spec", ABSENT), answer.get("spec", ABSENT), ("spec",))))
+
+
+class SnapshotDryRuns(DryRuns):
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self._snapshot = snapshot
+
+    def answerer(self, cluster: Object, *, past_refusals: bool = False) -> Answerer:
+        """Returns the answerer for the questions about one Cluster. With `past_refusals`, a refusal is no error."""
+        return _ClusterAnswerer(self._snapshot, self, cluster, past_refusals)
 
 
 @dataclass

@@ -24,7 +24,7 @@ from reconciler.core.simulate.simulation import Simulation, Subject
 from reconciler.core.validation.class_updates import clusters_named
 from reconciler.kube.errors import redacted
 from reconciler.sources.answers import LiveAnswerer
-from reconciler.webhooks.dry_runs import SharingAnswerer
+from reconciler.sources.dryruns import DryRuns
 from reconciler.webhooks.lookups import Lookups
 
 BUDGET_SECONDS = 3
@@ -47,7 +47,7 @@ class _Tally:
         self.total, self.checked, self.incomplete_because = total, 0, ""
         self._clusters: dict[tuple[str, str], list[Object]] = defaultdict(list)
         self._machines, self._first_fault = Machines(), ""
-        self._gates_changed = 0
+        self._gates_changed, self.unconfirmed = 0, list[str]()
 
     def add(self, result: Simulation) -> None:
         if result.is_unknown:
@@ -79,6 +79,8 @@ class _Tally:
             yield f"the first fault: {self._first_fault}"
         if pinned := sum(bool(pin_of(each)) for fate in (_BREAKS, _ROLLS, _MAY_ROLL) for each in self._clusters[fate]):
             yield f"{pinned} of these are pinned to a revision, and take the edit only as their rollout allows"
+        if self.unconfirmed:
+            yield f"not confirmed by the API server: {self.unconfirmed[0]}"
         if self.checked < self.total:
             yield (
                 f"only {self.checked} of {self.total} Clusters were checked for what this edit breaks or rolls: "
@@ -113,12 +115,12 @@ class ClassEdit:
     async def _fill(self, tally: _Tally, users: Sequence[Object]) -> None:
         edited, index = await self._compile(self._new), await self._lookups.revisions(self._namespace)
         waiting, servers = iter(users), self._lookups.servers
-        accepted, shares = set[bytes](), len(users) > SHARE_DRY_RUNS_ABOVE
+        shared = DryRuns(servers) if len(users) > SHARE_DRY_RUNS_ABOVE else None
 
         async def work() -> None:
             for cluster in waiting:
                 before, reader = await self._current(cluster, index), await self._reader(cluster, edited)
-                answerer = SharingAnswerer(servers, cluster, accepted=accepted if shares else set())
+                answerer = LiveAnswerer(servers, cluster, shared=shared)
                 gates = index.handover.gates_for(cluster, self._lookups.gates)
                 after = index.after_edit(cluster, edited)
                 tally.add(await answerer.simulate(after, reader, gates, before, attribute_in_place=False))
@@ -127,6 +129,7 @@ class ClassEdit:
         async with asyncio.TaskGroup() as workers:
             for _ in range(_WORKERS):
                 workers.create_task(work())
+        tally.unconfirmed = shared.unconfirmed() if shared else []
 
     async def _compile(self, obj: Object) -> Blueprint | UserError:
         """Compiles with templates from the server, since the same sync has often written them a moment ago."""

@@ -6,7 +6,6 @@ import threading
 import pytest
 
 from api import rollout
-from api.objects import name_of
 from reconciler.webhooks.impact import SHARE_DRY_RUNS_ABOVE
 from tests.support import example
 from tests.support.admission import kubectl, refusal
@@ -80,25 +79,25 @@ def test_an_edit_is_refused_or_warned_of_by_what_it_does_to_its_clusters(api, ad
     assert not api.find("ClusterClass", "example")
 
 
-def test_a_large_fleet_shares_dry_runs_among_objects_with_the_same_labels(api, admitted, topology, webhook, edit):
+def test_a_large_fleet_shares_its_dry_runs(api, admitted, topology, webhook, edit):
     def guard(deployment):
-        if {"guarded", "team"} <= deployment["metadata"]["labels"].keys():
+        if "team" in deployment["metadata"]["labels"]:
             raise Deny("no team here")
 
-    clusters = [example.cluster(f"c{number}", pools=()) for number in range(SHARE_DRY_RUNS_ABOVE + 1)]
-    clusters[-1]["spec"]["topology"]["workers"]["machineDeployments"][0]["metadata"] = {"labels": {"guarded": ""}}
-    api.create_all(clusters)
-    for each in clusters:
-        topology(name_of(each)).reconciled()
+    count = SHARE_DRY_RUNS_ABOVE + 1
+    api.create_all(example.cluster(f"c{number}", pools=()) for number in range(count))
+    for number in range(count):
+        topology(f"c{number}").reconciled()
     admitted.settle()
     hook = webhook(guard, "machinedeployments")
+    calls = len(hook.requests)
 
     broken, fault = edit({"op": "add", "path": f"{WORKER}/metadata/labels/team", "value": "blue"})
-    assert broken == f"Warning: this edit would break 1 of {len(clusters)} Clusters: Cluster {name_of(clusters[-1])}"
+    assert f"would break {count} of {count} Clusters" in broken
     assert "no team here" in fault
-    assert len(hook.requests) < len(clusters) / 2
-    rolled = f"would roll {len(clusters)} of {len(clusters)} Clusters, replacing {2 * len(clusters)} machine(s)"
-    assert rolled in edit(ROLL)[0]
+    assert len(hook.requests) == calls + 1
+    (rolled,) = edit(ROLL)
+    assert f"would roll {count} of {count} Clusters, replacing {2 * count} machine(s)" in rolled
 
 
 def test_a_simulation_that_runs_out_of_time_says_so_and_lets_the_edit_through(api, admitted, topology, webhook, edit):

@@ -25,7 +25,7 @@ from reconciler.core.reader import ObjectSet
 from reconciler.core.rollout.revisions import content_of
 from reconciler.core.simulate.overlay import applied
 from reconciler.sources.caches import CHILD_KINDS, CLUSTER, CLUSTER_CLASS
-from reconciler.sources.dryruns import DryRuns, SnapshotAnswerer
+from reconciler.sources.dryruns import SnapshotAnswerer, SnapshotDryRuns
 from reconciler.sources.managers import gates_beside, list_managers
 from reconciler.sources.rollouts import load_rollouts
 from reconciler.sources.snapshot import Classes, Snapshot
@@ -90,7 +90,7 @@ async def _as_admitted(
     snapshot: Snapshot, fleet: Fleet, generated: Sequence[Object], request: Request, unconfirmed: set[str]
 ) -> Blueprint:
     """Compiles the new class as the server would store it, with whatever it adds to the templates or drops."""
-    dry_runs, objects = DryRuns(snapshot), []
+    dry_runs, objects = SnapshotDryRuns(snapshot), []
     for obj in generated:
         ref, kind = Ref.of(obj), (obj["apiVersion"], obj["kind"])
         if not snapshot.crd_index.find(*ref[:2]):
@@ -155,14 +155,14 @@ class _Answerer(SnapshotAnswerer):
     past_refusals: bool = False
 
     async def dry_run(self, question: DryRun) -> Object | None:
-        dry_runs = DryRuns(self.snapshot)
+        dry_runs = SnapshotDryRuns(self.snapshot)
         with suppress(*([Refused] if self.past_refusals else [])):
             answer = await self._dry_run(dry_runs, question)
             self.unconfirmed.update(dry_runs.unconfirmed())
             return answer
         return None
 
-    async def _dry_run(self, dry_runs: DryRuns, question: DryRun) -> Object | None:
+    async def _dry_run(self, dry_runs: SnapshotDryRuns, question: DryRun) -> Object | None:
         request, current = question.request, question.current
         if current is None or name_of(current) != name_of(request):
             return await dry_runs.apply(question, self.survey.cluster)

@@ -18,7 +18,7 @@ from reconciler.core.plan.refused import Refused
 from reconciler.kube.errors import ApiError, Conflict, NotFound
 from reconciler.kube.resource import Resource
 from reconciler.sources import refusals
-from reconciler.sources.dryruns import DryRuns
+from reconciler.sources.dryruns import SnapshotDryRuns
 from reconciler.sources.snapshot import Snapshot
 
 WAIT_SECONDS = 120
@@ -32,7 +32,7 @@ _VERSION = ("metadata", "resourceVersion")
 async def check_admission(snapshot: Snapshot, adoption: Adoption, unconfirmed: set[str]) -> list[UserError]:
     """Dry-runs the write that sets the topology, so that its refusal comes before any other write."""
     assert adoption.topology
-    dry_runs, cluster = DryRuns(snapshot), adoption.survey.cluster
+    dry_runs, cluster = SnapshotDryRuns(snapshot), adoption.survey.cluster
     try:
         await dry_runs.admit(handover.with_topology(adoption.topology, cluster), cluster)
     except Refused as error:

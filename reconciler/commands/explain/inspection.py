@@ -14,7 +14,7 @@ from reconciler.core.plan.steps import Plan
 from reconciler.core.questions import drive
 from reconciler.core.simulate.simulation import simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
-from reconciler.sources.dryruns import DryRuns
+from reconciler.sources.dryruns import SnapshotDryRuns
 from reconciler.sources.fence import load_handover
 from reconciler.sources.managers import gates_beside, list_managers
 from reconciler.sources.rollouts import load_rollouts
@@ -39,7 +39,9 @@ async def from_server(snapshot: Snapshot, name: str, namespace: str, gates: Gate
     blueprint = subject.blueprint if isinstance(subject.blueprint, Blueprint) else None
     await snapshot.load_for(filter(None, [blueprint]), [namespace])
     members = snapshot.members().get((namespace, name), [])
-    result = await drive(simulate(subject, snapshot, gates_of(gates, subject)), DryRuns(snapshot).answerer(cluster))
+    result = await drive(
+        simulate(subject, snapshot, gates_of(gates, subject)), SnapshotDryRuns(snapshot).answerer(cluster)
+    )
     if isinstance(result.error, Transient):
         raise result.error
     error, plans = str(result.error or ""), result.replay.plans

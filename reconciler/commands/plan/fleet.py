@@ -21,7 +21,7 @@ from reconciler.core.rollout.index import revision_name
 from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
-from reconciler.sources.dryruns import DryRuns
+from reconciler.sources.dryruns import SnapshotDryRuns
 from reconciler.sources.fence import load_handover
 from reconciler.sources.files.fileset import FileSet
 from reconciler.sources.managers import gates_beside, list_managers
@@ -91,7 +91,7 @@ class _FleetPlan:
     ) -> None:
         self._snapshot, self._files, self._given, self._namespaces = snapshot, files, given, namespaces
         self._rollouts, self._options = rollouts, options
-        self._dry_runs = DryRuns(snapshot)
+        self._dry_runs = SnapshotDryRuns(snapshot)
         self._overlay = FileOverlay(snapshot, files, given, pruned, self._dry_runs)
         self._deleted = {ref for ref in pruned if ref[:2] == inputs.CLUSTER_KIND}
         self._before, self._after = (

@@ -27,7 +27,7 @@ from reconciler.core.simulate.simulation import Subject
 from reconciler.core.validation.class_updates import clusters_named
 from reconciler.sources import trim
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
-from reconciler.sources.dryruns import DryRuns
+from reconciler.sources.dryruns import SnapshotDryRuns
 from reconciler.sources.files.fileset import FileSet
 from reconciler.sources.snapshot import Classes, Snapshot
 
@@ -36,7 +36,12 @@ class FileOverlay:
     """Overlays files on a snapshot, which must have loaded the Clusters, the classes and the given objects' kinds."""
 
     def __init__(
-        self, snapshot: Snapshot, files: FileSet, given: dict[Ref, Object], pruned: Collection[Ref], dry_runs: DryRuns
+        self,
+        snapshot: Snapshot,
+        files: FileSet,
+        given: dict[Ref, Object],
+        pruned: Collection[Ref],
+        dry_runs: SnapshotDryRuns,
     ) -> None:
         self._snapshot, self._files, self._given, self._dry_runs = snapshot, files, given, dry_runs
         self.reader = Overlay(snapshot)

@@ -13,7 +13,7 @@ from reconciler.core.rollout.member import Member
 from reconciler.core.rollout.pins import Pin
 from reconciler.core.rollout.roster import Roster
 from reconciler.core.simulate.simulation import Subject, simulate
-from reconciler.sources.dryruns import DryRuns
+from reconciler.sources.dryruns import SnapshotDryRuns
 from reconciler.sources.files.fileset import FileSet
 from reconciler.sources.managers import gates_beside, list_managers
 from reconciler.sources.snapshot import Snapshot
@@ -22,7 +22,7 @@ from reconciler.sources.snapshot import Snapshot
 async def plan_pending(snapshot: Snapshot, roster: Roster, waiting: Sequence[tuple[Member, Object]]) -> Report:
     await snapshot.read_crds()
     gates = gates_beside(await list_managers(snapshot.client) or (), Gates())
-    narrator, dry_runs, reports = Narrator(Masking(), FileSet([])), DryRuns(snapshot), []
+    narrator, dry_runs, reports = Narrator(Masking(), FileSet([])), SnapshotDryRuns(snapshot), []
     namespaces = {Ref.of(cluster).namespace for _, cluster in waiting}
     for member, cluster in waiting:
         target = member.target or member.pin.revision

@@ -18,7 +18,7 @@ from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.rollout.pins import Pin
 from reconciler.core.simulate.simulation import Subject, simulate
 from reconciler.sources.caches import CLUSTER, CLUSTER_CLASS
-from reconciler.sources.dryruns import DryRuns
+from reconciler.sources.dryruns import SnapshotDryRuns
 from reconciler.sources.files.fileset import FileSet
 from reconciler.sources.rollouts import load_rollouts
 from reconciler.sources.snapshot import Classes, Snapshot
@@ -74,7 +74,7 @@ async def prove(snapshot: Snapshot, gates: Mapping[Ref, Gates], *, marks: bool) 
         proven[ref] = Proven(cluster, inputs, pin)
     blueprints = {each.blueprint for each in subjects.values() if isinstance(each.blueprint, Blueprint)}
     await snapshot.load_for(blueprints, [None])
-    dry_runs = DryRuns(snapshot)
+    dry_runs = SnapshotDryRuns(snapshot)
     reports: list[ClusterReport] = []
     for ref, subject in sorted(subjects.items()):
         states = _with_each_label(subject, gates[ref], marks=marks)
@@ -107,7 +107,7 @@ def _first_pin(live: Blueprint, rollouts: Rollouts) -> tuple[Pin | None, str]:
     return Pin(name), ""
 
 
-async def _report(subject: Subject, snapshot: Snapshot, gates: Gates, dry_runs: DryRuns) -> ClusterReport:
+async def _report(subject: Subject, snapshot: Snapshot, gates: Gates, dry_runs: SnapshotDryRuns) -> ClusterReport:
     result = await drive(simulate(subject, snapshot, gates_of(gates, subject)), dry_runs.answerer(subject.cluster))
     if isinstance(result.error, Transient):
         raise result.error
