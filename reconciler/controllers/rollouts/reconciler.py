@@ -254,15 +254,15 @@ class RolloutReconciler(Reconciler[Ref]):
             log.info("Pinned", cluster=key_of(cluster), revision=after.revision, progress=str(after.progress or ""))
 
     def _add_class(self, cls: Ref) -> None:
-        policies = [each.ref for each in self._store.index(cls.namespace).policies_for(cls)]
-        if policies or any(map(pin_of, self._caches.clusters_of(cls))):
-            self._add(*policies or [cls])
+        if policies := self._store.index(cls.namespace).policies_for(cls):
+            self._add_policies(policies)
+        elif any(map(pin_of, self._caches.clusters_of(cls))):
+            self.queue.add(cls, after=_GATHER_SECONDS)
 
-    def _add(self, *refs: Ref) -> None:
-        for ref in refs:
-            policies = (each for each in self._store.index(ref.namespace).policies if each.ref == ref)
-            clusters = dig(next((each.object for each in policies), None), "status", "clusters", default=0)
-            self.queue.add(ref, after=max(_GATHER_SECONDS, clusters * _GATHER_SECONDS_PER_CLUSTER))
+    def _add_policies(self, policies: Sequence[Policy]) -> None:
+        for policy in policies:
+            clusters = dig(policy.object, "status", "clusters", default=0)
+            self.queue.add(policy.ref, after=max(_GATHER_SECONDS, clusters * _GATHER_SECONDS_PER_CLUSTER))
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
         obj = new or old
@@ -280,14 +280,17 @@ class RolloutReconciler(Reconciler[Ref]):
             if cluster and (ends_verdict or _is_under_way(cluster) or _starts_or_ends_replacing(old, new)):
                 self._add_cluster(cluster)
         elif kind[0] == rollout.API_VERSION or kind == CLUSTER_CLASS or kind[1].endswith("Template"):
-            self._add(*(each.ref for each in self._store.index(namespace).policies))
+            self._add_policies(self._store.index(namespace).policies)
             for cls in Policy(old).classes if old and kind == POLICY and dig(new, "spec") != old["spec"] else ():
                 self._add_class(cls)
 
     def _add_cluster(self, cluster: Object) -> None:
-        if cls := class_of(cluster):
-            policies = [each.ref for each in self._store.index(cls.namespace).policies_for(cls)]
-            self._add(*policies or ([cls] if pin_of(cluster) else []))
+        if not (cls := class_of(cluster)):
+            return
+        if policies := self._store.index(cls.namespace).policies_for(cls):
+            self._add_policies(policies)
+        elif pin_of(cluster):
+            self.queue.add(cls, after=_GATHER_SECONDS)
 
 
 def _inputs(cluster: Object) -> object:
