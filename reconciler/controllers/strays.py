@@ -19,7 +19,7 @@ from reconciler.controllers.writer import Writer
 from reconciler.core import references
 from reconciler.core.identity import cluster_of
 from reconciler.core.plan import outcomes
-from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find_current
 from reconciler.core.plan.strays import find_strays
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
@@ -98,10 +98,7 @@ class StraySweeper(Component):
 def _is_settled(cluster: Object | None) -> bool:
     if not cluster or outcomes.paused(cluster) or is_deleting(cluster):
         return False
-    condition = find(cluster, TOPOLOGY_RECONCILED)
-    return bool(
-        dig(condition, "status") == "True" and dig(condition, "observedGeneration") == cluster["metadata"]["generation"]
-    )
+    return bool(dig(find_current(cluster, TOPOLOGY_RECONCILED), "status") == "True")
 
 
 def _age(obj: Object) -> float:
