@@ -1,7 +1,8 @@
 """The base of every model, and parsing with errors that name the field."""
 
+import functools
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
@@ -36,12 +37,17 @@ class Model(BaseModel):
     def _prune(cls, data: Json) -> Json:
         return _without_nulls(data)
 
+    @classmethod
+    @functools.cache
+    def empty(cls) -> Self:
+        """Returns the model with no field set, as a default. It is shared, since most sections are left out."""
+        return cls()
+
     def wire(self) -> Object:
         """Returns the model as JSON, without None or fields that are empty by default. Free-form values are shared."""
         fields = {}
-        for name, field in type(self).model_fields.items():
-            value = _wire(getattr(self, name))
-            if value or (value is not None and field.default_factory is None):
+        for name, field in self.__pydantic_fields__.items():
+            if (value := getattr(self, name)) is not None and ((value := _wire(value)) or not field.default_factory):
                 fields[field.alias or name] = value
         return fields
 

@@ -52,19 +52,19 @@ class MachineDeploymentTopologyHealthCheck(MachineDeploymentHealthCheck):
 class MachinesTopology(Model):
     """What the control plane and both kinds of worker have in common."""
 
-    metadata: Metadata = Field(default_factory=Metadata)
+    metadata: Metadata = Field(default_factory=Metadata.empty)
     replicas: Int32 | None = None
-    deletion: Deletion = Field(default_factory=Deletion)
+    deletion: Deletion = Field(default_factory=Deletion.empty)
     taints: Taints | None = None
-    variables: Overrides = Field(default_factory=Overrides)
+    variables: Overrides = Field(default_factory=Overrides.empty)
 
 
 class ControlPlaneTopology(MachinesTopology, Section):
     """This Cluster's control plane. What is set here wins over the class."""
 
-    health_check: ControlPlaneTopologyHealthCheck = Field(default_factory=ControlPlaneTopologyHealthCheck)
+    health_check: ControlPlaneTopologyHealthCheck = Field(default_factory=ControlPlaneTopologyHealthCheck.empty)
     readiness_gates: Gates | None = None
-    rollout: ControlPlaneRollout = Field(default_factory=ControlPlaneRollout)
+    rollout: ControlPlaneRollout = Field(default_factory=ControlPlaneRollout.empty)
 
 
 class WorkerTopology(MachinesTopology):
@@ -77,10 +77,12 @@ class MachineDeploymentTopology(WorkerTopology):
     """One MachineDeployment. What is set here wins over its class."""
 
     failure_domain: Text256 | None = None
-    deletion: MachineDeploymentDeletion = Field(default_factory=MachineDeploymentDeletion)
-    health_check: MachineDeploymentTopologyHealthCheck = Field(default_factory=MachineDeploymentTopologyHealthCheck)
+    deletion: MachineDeploymentDeletion = Field(default_factory=MachineDeploymentDeletion.empty)
+    health_check: MachineDeploymentTopologyHealthCheck = Field(
+        default_factory=MachineDeploymentTopologyHealthCheck.empty
+    )
     readiness_gates: Gates | None = None
-    rollout: Rollout = Field(default_factory=Rollout)
+    rollout: Rollout = Field(default_factory=Rollout.empty)
 
 
 class MachinePoolTopology(WorkerTopology):
@@ -108,8 +110,8 @@ class Topology(Model):
 
     class_ref: ClassRef
     version: Text256
-    control_plane: ControlPlaneTopology = Field(default_factory=ControlPlaneTopology)
-    workers: WorkersTopology = Field(default_factory=WorkersTopology)
+    control_plane: ControlPlaneTopology = Field(default_factory=ControlPlaneTopology.empty)
+    workers: WorkersTopology = Field(default_factory=WorkersTopology.empty)
     variables: Variables = Field(default_factory=list)
 
 
@@ -121,8 +123,8 @@ class NetworkRanges(Model):
 
 class ClusterNetwork(Section):
     api_server_port: Port | None = None
-    services: NetworkRanges = Field(default_factory=NetworkRanges)
-    pods: NetworkRanges = Field(default_factory=NetworkRanges)
+    services: NetworkRanges = Field(default_factory=NetworkRanges.empty)
+    pods: NetworkRanges = Field(default_factory=NetworkRanges.empty)
     service_domain: Annotated[str, text(253)] | None = None
 
 
@@ -133,8 +135,8 @@ class Endpoint(Section):
 
 class ClusterSpec(Section):
     paused: bool | None = None
-    cluster_network: ClusterNetwork = Field(default_factory=ClusterNetwork)
-    control_plane_endpoint: Endpoint = Field(default_factory=Endpoint)
+    cluster_network: ClusterNetwork = Field(default_factory=ClusterNetwork.empty)
+    control_plane_endpoint: Endpoint = Field(default_factory=Endpoint.empty)
     control_plane_ref: ObjectRef | None = None
     infrastructure_ref: ObjectRef | None = None
     topology: Topology | None = None

@@ -30,15 +30,15 @@ class ClassTemplate(Model):
 class InfrastructureClass(ClassTemplate):
     """The template of the infrastructure cluster."""
 
-    naming: Naming = Field(default_factory=Naming)
+    naming: Naming = Field(default_factory=Naming.empty)
 
 
 class MachinesClass(Model):
     """What the control plane and both kinds of worker have in common."""
 
-    metadata: Metadata = Field(default_factory=Metadata)
-    naming: Naming = Field(default_factory=Naming)
-    deletion: Deletion = Field(default_factory=Deletion)
+    metadata: Metadata = Field(default_factory=Metadata.empty)
+    naming: Naming = Field(default_factory=Naming.empty)
+    deletion: Deletion = Field(default_factory=Deletion.empty)
     taints: Taints | None = None
 
 
@@ -47,7 +47,7 @@ class ControlPlaneClass(MachinesClass):
 
     template_ref: TemplateRef
     machine_infrastructure: ClassTemplate | None = None
-    health_check: HealthCheck = Field(default_factory=HealthCheck)
+    health_check: HealthCheck = Field(default_factory=HealthCheck.empty)
     readiness_gates: Gates | None = None
 
 
@@ -62,10 +62,10 @@ class MachineDeploymentClass(WorkerClass):
     """The templates and defaults of one kind of MachineDeployment."""
 
     failure_domain: Text256 | None = None
-    deletion: MachineDeploymentDeletion = Field(default_factory=MachineDeploymentDeletion)
-    health_check: MachineDeploymentHealthCheck = Field(default_factory=MachineDeploymentHealthCheck)
+    deletion: MachineDeploymentDeletion = Field(default_factory=MachineDeploymentDeletion.empty)
+    health_check: MachineDeploymentHealthCheck = Field(default_factory=MachineDeploymentHealthCheck.empty)
     readiness_gates: Gates | None = None
-    rollout: ClassRollout = Field(default_factory=ClassRollout)
+    rollout: ClassRollout = Field(default_factory=ClassRollout.empty)
 
 
 class MachinePoolClass(WorkerClass):
@@ -88,7 +88,7 @@ class VariableSchema(Model):
 class VariableShape(Model):
     required: bool
     schema_: VariableSchema = Field(alias="schema")
-    deprecated_v1_beta1_metadata: Metadata = Field(default_factory=Metadata, alias="deprecatedV1Beta1Metadata")
+    deprecated_v1_beta1_metadata: Metadata = Field(default_factory=Metadata.empty, alias="deprecatedV1Beta1Metadata")
 
 
 class VariableDefinition(VariableShape):
@@ -106,8 +106,8 @@ class ClassNames(Model):
 class MatchResources(Section):
     control_plane: bool | None = None
     infrastructure_cluster: bool | None = None
-    machine_deployment_class: ClassNames = Field(default_factory=ClassNames)
-    machine_pool_class: ClassNames = Field(default_factory=ClassNames)
+    machine_deployment_class: ClassNames = Field(default_factory=ClassNames.empty)
+    machine_pool_class: ClassNames = Field(default_factory=ClassNames.empty)
 
 
 class PatchSelector(Model):
@@ -163,18 +163,18 @@ class ExternalUpgrade(Section):
 class Upgrade(Section):
     """The runtime extension that plans upgrades."""
 
-    external: ExternalUpgrade = Field(default_factory=ExternalUpgrade)
+    external: ExternalUpgrade = Field(default_factory=ExternalUpgrade.empty)
 
 
 class ClusterClassSpec(Model):
     infrastructure: InfrastructureClass
     control_plane: ControlPlaneClass
-    workers: WorkersClass = Field(default_factory=WorkersClass)
+    workers: WorkersClass = Field(default_factory=WorkersClass.empty)
     variables: Annotated[list[VariableDefinition], items(1000)] = Field(default_factory=list)
     patches: Annotated[list[Patch], items(1000)] = Field(default_factory=list)
     availability_gates: Gates | None = None
     kubernetes_versions: Annotated[list[Text256], items(100)] = Field(default_factory=list)
-    upgrade: Upgrade = Field(default_factory=Upgrade)
+    upgrade: Upgrade = Field(default_factory=Upgrade.empty)
 
 
 class ClusterClass(Resource):

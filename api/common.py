@@ -104,7 +104,7 @@ class Strategy(Section):
     """How old Machines are replaced."""
 
     type: Literal["RollingUpdate", "OnDelete"]
-    rolling_update: RollingUpdate = Field(default_factory=RollingUpdate)
+    rolling_update: RollingUpdate = Field(default_factory=RollingUpdate.empty)
 
 
 class ControlPlaneRollout(Section):
@@ -162,7 +162,7 @@ class TriggerIf(Section):
 class Remediation(Section):
     """What to do about unhealthy Machines."""
 
-    trigger_if: TriggerIf = Field(default_factory=TriggerIf)
+    trigger_if: TriggerIf = Field(default_factory=TriggerIf.empty)
     template_ref: TemplateRef | None = None
 
 
@@ -175,14 +175,14 @@ class MachineDeploymentRemediation(Remediation):
 class HealthCheck(Section):
     """The MachineHealthCheck to create."""
 
-    checks: Checks = Field(default_factory=Checks)
-    remediation: Remediation = Field(default_factory=Remediation)
+    checks: Checks = Field(default_factory=Checks.empty)
+    remediation: Remediation = Field(default_factory=Remediation.empty)
 
 
 class MachineDeploymentHealthCheck(HealthCheck):
     """The MachineHealthCheck to create."""
 
-    remediation: MachineDeploymentRemediation = Field(default_factory=MachineDeploymentRemediation)
+    remediation: MachineDeploymentRemediation = Field(default_factory=MachineDeploymentRemediation.empty)
 
 
 class Requirement(Model):

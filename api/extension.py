@@ -31,7 +31,7 @@ class ClientConfig(Section):
 
 class ExtensionConfigSpec(Model):
     client_config: ClientConfig
-    namespace_selector: LabelSelector = Field(default_factory=LabelSelector)
+    namespace_selector: LabelSelector = Field(default_factory=LabelSelector.empty)
     settings: StringMap = Field(default_factory=dict)
 
 

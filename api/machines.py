@@ -34,7 +34,7 @@ class MachineSpec(Model):
     failure_domain: Text256 | None = None
     min_ready_seconds: Seconds | None = None
     readiness_gates: Gates | None = None
-    deletion: Deletion = Field(default_factory=Deletion)
+    deletion: Deletion = Field(default_factory=Deletion.empty)
     taints: Taints | None = None
 
 
@@ -47,7 +47,7 @@ class Machine(Resource):
 class MachineTemplate(Model):
     """What each Machine is made from."""
 
-    metadata: Metadata = Field(default_factory=Metadata)
+    metadata: Metadata = Field(default_factory=Metadata.empty)
     spec: MachineSpec
 
 
@@ -64,8 +64,8 @@ class MachineSetSpec(Model):
     replicas: Int32 | None = None
     selector: LabelSelector
     template: MachineTemplate
-    machine_naming: MachineNaming = Field(default_factory=MachineNaming)
-    deletion: SetDeletion = Field(default_factory=SetDeletion)
+    machine_naming: MachineNaming = Field(default_factory=MachineNaming.empty)
+    deletion: SetDeletion = Field(default_factory=SetDeletion.empty)
 
 
 class MachineSet(Resource):
@@ -80,8 +80,8 @@ class RemediationLimit(Section):
 
 class MachineDeploymentSpec(MachineSetSpec):
     paused: bool | None = None
-    rollout: Rollout = Field(default_factory=Rollout)
-    remediation: RemediationLimit = Field(default_factory=RemediationLimit)
+    rollout: Rollout = Field(default_factory=Rollout.empty)
+    remediation: RemediationLimit = Field(default_factory=RemediationLimit.empty)
 
 
 class MachineDeployment(Resource):
@@ -109,8 +109,8 @@ class MachinePool(Resource):
 class MachineHealthCheckSpec(Model):
     cluster_name: Text63
     selector: LabelSelector
-    checks: Checks = Field(default_factory=Checks)
-    remediation: Remediation = Field(default_factory=Remediation)
+    checks: Checks = Field(default_factory=Checks.empty)
+    remediation: Remediation = Field(default_factory=Remediation.empty)
 
 
 class MachineHealthCheck(Resource):

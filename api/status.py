@@ -74,9 +74,9 @@ class FailureDomain(Model):
 
 class ClusterStatus(Status):
     phase: str | None = None
-    initialization: ClusterInitialization = Field(default_factory=ClusterInitialization)
-    control_plane: ClusterPartStatus = Field(default_factory=ClusterPartStatus)
-    workers: ClusterPartStatus = Field(default_factory=ClusterPartStatus)
+    initialization: ClusterInitialization = Field(default_factory=ClusterInitialization.empty)
+    control_plane: ClusterPartStatus = Field(default_factory=ClusterPartStatus.empty)
+    workers: ClusterPartStatus = Field(default_factory=ClusterPartStatus.empty)
     failure_domains: Annotated[list[FailureDomain], items(100), ListMap("name")] | None = None
 
 
@@ -94,7 +94,7 @@ class MachineDeploymentStatus(MachineSetStatus):
 
 class MachinePoolStatus(GroupStatus):
     phase: str | None = None
-    initialization: MachineInitialization = Field(default_factory=MachineInitialization)
+    initialization: MachineInitialization = Field(default_factory=MachineInitialization.empty)
     node_refs: list[Object] | None = None
 
 
@@ -104,7 +104,7 @@ class NodeRef(Model):
 
 class MachineStatus(Status):
     phase: str | None = None
-    initialization: MachineInitialization = Field(default_factory=MachineInitialization)
+    initialization: MachineInitialization = Field(default_factory=MachineInitialization.empty)
     node_ref: NodeRef | None = None
     node_info: Object | None = None
     addresses: list[Object] | None = None

@@ -29,20 +29,20 @@ _DRIFTED_SHARE = 10
 
 def run(fleet: Fleet, subject: Subject, runs: int) -> None:
     server = subject.server
-    _measure(server, "render", runs, "render", "-f", str(example.FOLDER))
+    measure(server, "render", runs, "render", "-f", str(example.FOLDER))
 
     phases.create(fleet, subject)
     report_control_planes(fleet.api)
     subject.close()
-    measure = functools.partial(_measure, server, clusters=fleet.clusters)
+    timed = functools.partial(measure, server, clusters=fleet.clusters)
     relabelled = _write(server.folder / "changed.yaml", _class_objects(tier="gold")[-1:])
-    measure("plan", runs, "plan", "-f", relabelled, status=_PLAN_HAS_CHANGES)
-    measure("status", runs, "status", "-A")
-    measure("status, in full", runs, "status", "-A", "--all", "-o", "wide")
-    measure("drift", runs, "drift", "-A")
+    timed("plan", runs, "plan", "-f", relabelled, status=_PLAN_HAS_CHANGES)
+    timed("status", runs, "status", "-A")
+    timed("status, in full", runs, "status", "-A", "--all", "-o", "wide")
+    timed("drift", runs, "drift", "-A")
     for index in range(0, fleet.clusters, _DRIFTED_SHARE):
         fleet.edit_by_hand(index)
-    measure("drift, in a tenth of the fleet", runs, "drift", "-A", status=_HAS_DRIFT)
+    timed("drift, in a tenth of the fleet", runs, "drift", "-A", status=_HAS_DRIFT)
 
 
 def run_on_files(command: Sequence[str], clusters: int, workers: int, runs: int) -> None:
@@ -68,7 +68,7 @@ def _write(path: Path, objects: Sequence[Object]) -> str:
     return str(path)
 
 
-def _measure(server: Server, phase: str, runs: int, *args: str, status: int = 0, **facts: int) -> None:
+def measure(server: Server, phase: str, runs: int, *args: str, status: int = 0, **facts: int) -> None:
     user = new_user(server, server.api)
     timings = _timings([*TOPOLOGIST, *args], environment(user.kubeconfig), status, runs)
     requests = {f"{name}_per_run": total / runs for name, total in count(user.requests()).items()}

@@ -1,12 +1,11 @@
-"""The `floor` scenario: how long the API server takes for the writes that create a fleet, with no controller."""
+"""The `floor` scenario: how long the API server takes for the writes of each phase, with no controller."""
 
 import json
 import time
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from api.objects import Object, drop
+from api.objects import Object, dig, drop, name_of
 from hack.bench import phases
 from hack.bench.fleet import Fleet, members
 from hack.bench.subject import Subject, report
@@ -16,7 +15,7 @@ from reconciler.sandbox.server import Server
 from reconciler.sandbox.users import new_user
 
 _SENDERS = 16
-_METHODS = {"create": "POST", "patch": "PATCH"}
+_PHASES = {"create": phases.create, "label change": phases.relabel, "rotation": phases.rotate}
 
 
 class Write(NamedTuple):
@@ -26,42 +25,50 @@ class Write(NamedTuple):
     content_type: str
 
 
-def record(fleet: Fleet, subject: Subject) -> list[list[Write]]:
-    """Has the controller create the fleet, and returns each Cluster's writes in order, its own creation first."""
+Writes: TypeAlias = dict[str, list[Write]]  # By the name of the Cluster, in order.
+
+
+def record(fleet: Fleet, subject: Subject) -> dict[str, Writes]:
+    """Runs each phase with the controller, and returns its writes to the Clusters and their objects."""
     server = subject.server
     rules = [*audit.POLICY["rules"][:-1], {"level": "Request"}]
     (server.folder / "audit.json").write_text(json.dumps({**audit.POLICY, "rules": rules}))
     server.restart()
-    phases.start(fleet, subject)
-    fleet.create_clusters()
-    subject.settle("the Clusters to be created", fleet.is_created)
-
-    writes = defaultdict(list)
-    for cluster in members(fleet.clusters, fleet.workers):
+    clusters = {name_of(each): each for each in members(fleet.clusters, fleet.workers)}
+    recorded: dict[str, Writes] = {phase: {name: [] for name in clusters} for phase in _PHASES}
+    for name, cluster in clusters.items():
         path = fleet.api.path("Cluster", namespace=cluster["metadata"]["namespace"])
-        writes[cluster["metadata"]["name"]].append(Write("POST", path, cluster, "application/json"))
-    for event in map(json.loads, (server.folder / "audit.log").read_text().splitlines()):
-        target = event.get("objectRef", {})
-        name = target.get("name", "").partition("-")[0]  # An object's name starts with its Cluster's.
-        if name in writes and event["verb"] in _METHODS and event["responseStatus"]["code"] < 300:
-            writes[name].append(_write(event))
-    return list(writes.values())
+        recorded["create"][name].append(Write("POST", path, cluster, "application/json"))
+    with (server.folder / "audit.log").open() as log:
+        for phase, run in _PHASES.items():
+            run(fleet, subject)
+            for event in filter(_is_patch, map(json.loads, log.readlines())):
+                # An object's name starts with its Cluster's.
+                if (name := event["objectRef"]["name"].partition("-")[0]) in clusters:
+                    recorded[phase][name].append(_write(event))
+    return recorded
 
 
-def replay(server: Server, fleet: Fleet, writes: list[list[Write]]) -> None:
+def replay(server: Server, fleet: Fleet, recorded: dict[str, Writes]) -> None:
     """Sends the writes to a server that has no webhook and no watcher, for several Clusters at a time."""
     fleet.create_class()
     api = Api(server.port, server.authority.client_context(), new_user(server, server.api).token)
-    started = time.monotonic()
     with ThreadPoolExecutor(_SENDERS) as pool:
-        sent = sum(pool.map(lambda own: len([api.request(*each) for each in own]), writes))
-    report("bare client", clusters=fleet.clusters, writes=sent, seconds=time.monotonic() - started)
+        for phase, writes in recorded.items():
+            started = time.monotonic()
+            sent = sum(pool.map(lambda own: len([api.request(*each) for each in own]), writes.values()))
+            report(f"{phase}, bare client", clusters=fleet.clusters, writes=sent, seconds=time.monotonic() - started)
     api.close()
+
+
+def _is_patch(event: Object) -> bool:
+    """Returns whether it is a patch that was stored. That leaves out dry runs, Events and histories."""
+    is_stored = "dryRun" not in event["requestURI"] and dig(event, "responseStatus", "code", default=500) < 300
+    return event["verb"] == "patch" and bool(is_stored)
 
 
 def _write(event: Object) -> Write:
     """Returns the audited request without its preconditions, which hold only on the server that recorded it."""
     body = drop(drop(event["requestObject"], ("metadata", "uid")), ("metadata", "resourceVersion"))
-    patch = "application/apply-patch+yaml" if "kind" in body else "application/merge-patch+json"
-    method = _METHODS[event["verb"]]
-    return Write(method, event["requestURI"], body, patch if method == "PATCH" else "application/json")
+    content_type = "application/apply-patch+yaml" if "kind" in body else "application/merge-patch+json"
+    return Write("PATCH", event["requestURI"], body, content_type)

@@ -1,18 +1,11 @@
 """The `history` scenario: how long `topologist history` takes for a fleet whose records are full."""
 
-import os
-import statistics
-import subprocess
-import time
-
 from api.history import MOST_ENTRIES, Cause, ClusterHistorySpec, Entry, Manager, Part
 from api.objects import Object
+from hack.bench import commands
 from hack.bench.fleet import CLASS_NAMESPACE, Fleet
-from hack.bench.subject import count, report
 from reconciler.core.history.record import to_store
-from reconciler.sandbox.controller import TOPOLOGIST, environment
 from reconciler.sandbox.server import Server
-from reconciler.sandbox.users import new_user
 
 
 def run(server: Server, fleet: Fleet, runs: int) -> None:
@@ -20,18 +13,7 @@ def run(server: Server, fleet: Fleet, runs: int) -> None:
     owners = ({"name": f"c{n}", "namespace": CLASS_NAMESPACE, "uid": f"uid-{n}"} for n in range(fleet.clusters))
     fleet.create_all([_full_history({"metadata": owner}) for owner in owners])
     for output in "text", "json":
-        user, seconds, before = new_user(server, server.api), [], os.times()
-        for _ in range(runs):
-            started, command = time.monotonic(), [*TOPOLOGIST, "history", "-o", output]
-            subprocess.run(command, env=environment(user.kubeconfig), stdout=subprocess.DEVNULL, check=True)
-            seconds.append(time.monotonic() - started)
-        report(
-            f"history as {output}",
-            clusters=fleet.clusters,
-            median_seconds=statistics.median(seconds),
-            mean_cpu_seconds=(sum(os.times()[2:4]) - sum(before[2:4])) / runs,
-            **{f"{name}_per_run": total / runs for name, total in count(user.requests()).items()},
-        )
+        commands.measure(server, f"history as {output}", runs, "history", "-o", output, clusters=fleet.clusters)
 
 
 def _full_history(cluster: Object) -> Object:

@@ -17,7 +17,7 @@ _ADMISSION_PAUSE_SECONDS = 0.01
 
 def run(fleet: Fleet, subject: Subject) -> None:
     create(fleet, subject)
-    measure("label change", fleet, subject, lambda: fleet.set_tier("gold"), lambda: fleet.has_tier("gold"))
+    relabel(fleet, subject)
     rotate(fleet, subject)
     _edit_while_idle(fleet, subject)
     _edit_during_fan_out(fleet, subject)
@@ -38,6 +38,10 @@ def create(fleet: Fleet, subject: Subject, *flags: str) -> None:
     measure("create", fleet, subject, fleet.create_clusters, fleet.is_created)
 
 
+def relabel(fleet: Fleet, subject: Subject) -> None:
+    measure("label change", fleet, subject, lambda: fleet.set_tier("gold"), lambda: fleet.has_tier("gold"))
+
+
 def rotate(fleet: Fleet, subject: Subject) -> None:
     old = fleet.machine_templates()
     measure(
@@ -47,7 +51,7 @@ def rotate(fleet: Fleet, subject: Subject) -> None:
 
 def measure(name: str, fleet: Fleet, subject: Subject, action: Callable[[], None], done: Callable[[], bool]) -> None:
     """Reports a phase. Its seconds run from the start of the action to the last write, by the API server's clock."""
-    before, started = subject.usage(), time.time()
+    before, server_cpu, started = subject.usage(), subject.server_cpu_seconds(), time.time()
     action()
     acted = time.time()
     subject.settle(f"the end of phase '{name}'", done)
@@ -60,6 +64,7 @@ def measure(name: str, fleet: Fleet, subject: Subject, action: Callable[[], None
         action_seconds=acted - started,
         **count(requests),
         cpu_seconds=after.cpu_seconds - before.cpu_seconds,
+        server_cpu_seconds=subject.server_cpu_seconds() - server_cpu,
         peak_mib=after.peak_mib,
     )
 

@@ -75,6 +75,10 @@ class Subject:
     def usage(self) -> Usage:
         return _usage(self.replicas[0].pid) if self.replicas else Usage()
 
+    def server_cpu_seconds(self) -> float:
+        """Returns what the API server and etcd have used."""
+        return sum(_usage(pid).cpu_seconds for pid in self.server.pids)
+
     def requests(self, since: float) -> list[Request]:
         """Watches and Leases aside, which go on whether or not there is work."""
         return [r for r in self._user.requests() if r.time >= since and r.verb != "watch" and r.resource != "leases"]

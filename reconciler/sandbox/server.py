@@ -49,6 +49,10 @@ class Server:
         self._processes: dict[str, Process] = {}
         self._write_files()
 
+    @property
+    def pids(self) -> list[int]:
+        return [process.pid for process in self._processes.values()]
+
     def start(self) -> None:
         """Starts whichever of the two is not running, and waits until requests are served."""
         for name, flags in ("etcd", self._etcd_flags()), ("kube-apiserver", self._apiserver_flags()):

@@ -41,8 +41,9 @@ from reconciler.sources.answers import LiveAnswerer, Servers
 from reconciler.sources.caches import CHILD_KINDS, CLUSTER, Caches
 from reconciler.sources.settings import Settings
 
-# More requests at once than this only wait in the API server, ahead of the edit that a person is waiting for.
-FAN_OUT_CONCURRENCY = 16
+# A class change takes a sixth of the workers, or this many. More requests at once only wait in the API server, ahead
+# of the edit that a person is waiting for.
+FAN_OUT_CONCURRENCY = 8
 _QUIET_FAILURES = 3
 _SCALING_RETRY_SECONDS = 5
 _MOST_SHARED_NO_OPS = 4096
@@ -64,7 +65,7 @@ class ClusterReconciler(Reconciler[Key]):
         blueprints: Blueprints,
         history: Recorder,
     ) -> None:
-        fan_out = max(1, min(FAN_OUT_CONCURRENCY, settings.concurrency - 1))
+        fan_out = max(1, min(max(FAN_OUT_CONCURRENCY, settings.concurrency // 6), settings.concurrency - 1))
         self.queue = WorkQueue("cluster", settings.concurrency, fan_out)
         self.triggers = Triggers(self.queue, caches, writer)
         self._hand_edits = HandEdits(caches, writer)

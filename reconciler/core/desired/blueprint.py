@@ -9,6 +9,7 @@ from api.clusterclass import ClusterClass, WorkerClass
 from api.common import TemplateRef
 from api.errors import InvalidObject
 from api.objects import FieldPath, Object, Ref, dig, overlap
+from reconciler.compat.budget import size_of
 from reconciler.core.desired.definitions import Definition, definition_faults
 from reconciler.core.desired.inline import InlinePatch
 from reconciler.core.roles import (
@@ -52,6 +53,12 @@ class Blueprint:
         return entries
 
     @functools.cached_property
+    def by_role(self) -> Mapping[Role, tuple[Object, int]]:
+        """Returns each role's template, and the size of its spec. A worker's role carries its class name."""
+        sizes = {ref: size_of(template.get("spec")) for ref, template in self.templates.items()}
+        return {role: (self.templates[ref], sizes[ref]) for role, _, ref in template_refs(self.cls)}
+
+    @functools.cached_property
     def reads_template_names(self) -> bool:
         """Returns whether a patch may put the name of one template into another."""
         return self.may_read(*_TEMPLATE_NAMES)
@@ -68,7 +75,7 @@ class Blueprint:
     @functools.cached_property
     def kinds(self) -> set[tuple[str, str]]:
         """Returns the apiVersion and kind of every provider object that a Cluster of this class may have."""
-        return {made_from(role, self.templates[ref]) for role, _, ref in template_refs(self.cls)}
+        return {made_from(role, template) for role, (template, _) in self.by_role.items()}
 
     def warnings(self) -> Iterator[InvalidObject]:
         """Yields the faults in its variable definitions. Admission refuses them, but a stored class works with them."""

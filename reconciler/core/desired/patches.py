@@ -15,23 +15,24 @@ from reconciler.core.desired.inline import InlinePatch, Operation, Values
 from reconciler.core.desired.patch_items import Item
 from reconciler.core.desired.scope import COPY_WEIGHT, Scope
 from reconciler.core.questions import Asking, Checkpoint, ask, metered
-from reconciler.core.roles import Role
+from reconciler.core.roles import INFRASTRUCTURE_CLUSTER, Role
 
 _SELECTED_UNITS = 30
 
 
 def apply_patches(scope: Scope, cluster: Object, drafts: Mapping[Role, Draft]) -> Asking[None]:
     builtin = builtins.of_cluster(scope, cluster)
-    by_member = {role: builtins.of_member(member, drafts) for role, member in scope.members.items()}
+    shared = {**scope.values(scope.topology.variables, INLINE), "builtin": builtin}
+    by_member, values = {}, dict[Role, Values]({INFRASTRUCTURE_CLUSTER: shared})
+    for role, member in scope.members.items():
+        yield from ask(Checkpoint())
+        by_member[role] = builtins.of_member(member, drafts)
+        overrides = scope.values(member.topology.variables.overrides, INLINE)
+        values[role] = {**shared, **overrides, "builtin": builtin | by_member[role]}
     items = [
         Item(drafts[role], template, scope.members.get(role.parent), by_member.get(role.parent, {}))
         for role, template in scope.templates.items()
     ]
-    shared = scope.values(scope.topology.variables, INLINE)
-    values = []
-    for item in items:
-        yield from ask(Checkpoint())
-        values.append(_values(scope, item, shared, builtin))
     extensions = external.Extensions(scope, builtin, drafts, items)
     for index, patch in enumerate(scope.blueprint.cls.spec.patches):
         if patch.definitions:
@@ -47,21 +48,15 @@ def apply_patches(scope: Scope, cluster: Object, drafts: Mapping[Role, Draft]) -
         item.finish()
 
 
-def _values(scope: Scope, item: Item, shared: Object, builtin: Object) -> Values:
-    overrides = scope.values(item.member.topology.variables.overrides, INLINE) if item.member else {}
-    return {**shared, **overrides, "builtin": {**builtin, **item.builtin}}
-
-
 def _apply_inline(
-    scope: Scope, name: str, patch: InlinePatch, items: Sequence[Item], values: Sequence[Values]
+    scope: Scope, name: str, patch: InlinePatch, items: Sequence[Item], values: Mapping[Role, Values]
 ) -> Asking[None]:
     cls = scope.blueprint.cls.ref
     selected = yield from metered(scope.budget, partial(_select, scope, name, patch, items))
     yield from ask(Checkpoint())
-    for index, operations in selected:
-        item = items[index]
+    for item, operations in selected:
         yield from ask(Checkpoint())
-        work = partial(_patched, scope, name, patch, operations, item, values[index])
+        work = partial(_patched, scope, name, patch, operations, item, values[item.draft.role.parent])
         if not (patched := (yield from metered(scope.budget, work))):
             continue
         for operation, value in zip(operations, patched[1], strict=True):
@@ -73,10 +68,10 @@ def _apply_inline(
             raise _failure(scope, name, operations[-1].at, item.draft.role, error) from error
 
 
-def _select(scope: Scope, name: str, patch: InlinePatch, items: Sequence[Item]) -> list[tuple[int, list[Operation]]]:
-    """Returns the index of each template that the patch selects, with the operations for it."""
+def _select(scope: Scope, name: str, patch: InlinePatch, items: Sequence[Item]) -> list[tuple[Item, list[Operation]]]:
+    """Returns each template that the patch selects, with the operations for it."""
     selected = []
-    for index, item in enumerate(items):
+    for item in items:
         document, role = item.document, item.draft.role
         worker_class = item.member.class_name if item.member else ""
         operations = list(patch.operations(role, worker_class, document["apiVersion"], document["kind"]))
@@ -85,7 +80,7 @@ def _select(scope: Scope, name: str, patch: InlinePatch, items: Sequence[Item]) 
         except OverBudget as error:
             raise _failure(scope, name, ("spec", "patches"), role, error) from None
         if operations:
-            selected.append((index, operations))
+            selected.append((item, operations))
     return selected
 
 

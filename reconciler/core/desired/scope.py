@@ -8,9 +8,9 @@ from api.cluster import Cluster, MachinesTopology, Topology, Variable, WorkerTop
 from api.clusterclass import MachinesClass, WorkerClass
 from api.errors import InvalidObject
 from api.objects import FieldPath, Object, Ref
-from reconciler.compat.budget import Budget, OverBudget, size_of
+from reconciler.compat.budget import Budget, OverBudget
 from reconciler.core.desired import variables
-from reconciler.core.desired.blueprint import Blueprint, template_refs, worker_classes
+from reconciler.core.desired.blueprint import Blueprint, worker_classes
 from reconciler.core.gates import Gates
 from reconciler.core.roles import (
     BOOTSTRAP,
@@ -87,19 +87,18 @@ def build_scope(obj: Object, blueprint: Blueprint, gates: Gates, budget: Budget 
     if not (topology := cluster.spec.topology):
         raise InvalidObject(cluster.ref, variables.TOPOLOGY, "is required")
     members = {member.role: member for member in _members(cluster.ref, topology, blueprint)}
-    by_class = {role: blueprint.templates[ref] for role, _, ref in template_refs(blueprint.cls)}
-    templates = {role: template for role, template in by_class.items() if role.kind not in WORKER_KINDS}
+    sized = {role: each for role, each in blueprint.by_role.items() if role.kind not in WORKER_KINDS}
     for member in members.values():
         if member.role.is_worker:
             for part in BOOTSTRAP, INFRASTRUCTURE:
-                templates[member.role.with_part(part)] = by_class[Role(member.role.kind, member.class_name, part)]
-    # Each copy of a template is compared and written, whether or not a patch touches it.
-    sizes = {id(template): size_of(template.get("spec")) for template in blueprint.templates.values()}
+                sized[member.role.with_part(part)] = blueprint.by_role[Role(member.role.kind, member.class_name, part)]
     try:
-        budget.spend(COPY_WEIGHT * sum(sizes[id(template)] for template in templates.values()))
+        # Each copy of a template is compared and written, whether or not a patch touches it.
+        budget.spend(COPY_WEIGHT * sum(size for _, size in sized.values()))
     except OverBudget as error:
         cause = f"{error}, in copying the class's templates; use fewer workers or smaller templates"
         raise InvalidObject(cluster.ref, (*variables.TOPOLOGY, "workers"), cause) from None
+    templates = {role: template for role, (template, _) in sized.items()}
     return Scope(defaulted, cluster, topology, blueprint, gates, members, templates, budget)
 
 

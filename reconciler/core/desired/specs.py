@@ -28,8 +28,11 @@ class Settings:
 
     def given(self, *field: str) -> list[tuple[Json, Source]]:
         """Returns the values that are set, the one that wins last."""
-        found = ((dig(entry, *field), source) for entry, source in (self.cls, self.topology))
-        return [(value, source.below(*field)) for value, source in found if value is not None]
+        return [
+            (value, source.below(*field))
+            for entry, source in (self.cls, self.topology)
+            if (value := dig(entry, *field)) is not None
+        ]
 
     def copy(self, draft: Draft, field: tuple[str, ...], to: tuple[str, ...]) -> None:
         for value, source in self.given(*field):

@@ -21,6 +21,8 @@ def merged(stored: Json, asked: Json, owned: Object, others: Sequence[Object]) -
 
     A list is merged by item if some manager owns single items of it. Otherwise it is replaced whole.
     """
+    if asked is stored or not stored:
+        return asked
     if isinstance(asked, dict) and isinstance(stored, dict):
         kept = _left({key: each for key, each in stored.items() if key not in asked}, owned, others)
         return kept | {

@@ -1,5 +1,6 @@
 """Which of a draft's writes made a field what it is."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -33,8 +34,9 @@ def value_at(value: Json, path: FieldPath) -> Json:
     return value
 
 
-def chain(draft: Draft, path: FieldPath) -> list[Link]:
-    """Returns the writes to a field, weakest first. A list item is followed through insertions and removals."""
+@functools.lru_cache(maxsize=8)  # Reporting one field asks several times: for its cause, and whether to mask it.
+def chain(draft: Draft, path: FieldPath) -> Sequence[Link]:
+    """Returns the writes to a finished draft's field, weakest first. A list item is followed as it moves."""
     writes = _touching(draft, path)
     states: list[Object] = [{}]
     for write in writes:

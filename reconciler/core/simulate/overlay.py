@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from api import keys
-from api.objects import Json, Object, Ref, dig, drop, group_of, is_deleting, put
+from api.objects import Object, Ref, dig, drop, group_of, is_deleting, put
 from reconciler.core.crd_index import CrdIndex
 from reconciler.core.identity import applied_entry
 from reconciler.core.plan import ownership
@@ -103,7 +103,7 @@ def applied(request: Object, stored: Object) -> Object:
     return put(drop(merged, ("metadata", "resourceVersion")), ("metadata", "managedFields"), [*others, entry])
 
 
-def _fields(value: Json) -> Object:
-    if not isinstance(value, dict):
-        return {}
-    return {f"f:{key}": _fields(each) for key, each in value.items() if each is not None}
+def _fields(value: Object) -> Object:
+    return {
+        "f:" + key: _fields(each) if isinstance(each, dict) else {} for key, each in value.items() if each is not None
+    }
