@@ -65,6 +65,7 @@ def measure(name: str, fleet: Fleet, subject: Subject, action: Callable[[], None
         **count(requests),
         cpu_seconds=after.cpu_seconds - before.cpu_seconds,
         server_cpu_seconds=subject.server_cpu_seconds() - server_cpu,
+        start_mib=before.memory_mib,
         peak_mib=after.peak_mib,
     )
 

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from api.errors import UserError
 from api.objects import Object, dig
+from api.text import first_few
 from reconciler.commands import screen
 from reconciler.commands.flags import DEFAULT_TARGET, Duration, Target, qualified
 from reconciler.commands.terminal import printable
@@ -82,7 +83,7 @@ async def history(
     subject = f"Cluster {namespace}/{name}" if name else f"namespace {namespace}" if namespace else "the fleet"
     summary = f"{screen.counted(len(changes), 'change') if changes else 'No change'} recorded for {subject}"
     summary += " in that time." if since else "."
-    summary += f" Older ones are no longer kept for {screen.some(cut, 3)}." if cut else ""
+    summary += f" Older ones are no longer kept for {first_few(cut, 3)}." if cut else ""
     # Plain text: styling a fleet's changes would take longer than reading them.
     screen.write("\n\n".join([*map(_paragraph, changes), printable(summary)]) + "\n")
 

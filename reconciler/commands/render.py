@@ -9,11 +9,12 @@ from cyclopts import Parameter
 
 from api.errors import UserError
 from api.objects import Object, Ref
+from api.text import first_few
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
 from reconciler.commands.flags import NO_GATES, FeatureGates, Files, Kustomize, Namespace, Substitute, require_input
 from reconciler.commands.reading import read_files
 from reconciler.commands.rendering import render_files
-from reconciler.commands.screen import some, write, write_data
+from reconciler.commands.screen import write, write_data
 from reconciler.commands.terminal import print_warning, printable
 from reconciler.compat import goyaml
 from reconciler.sources.files.fileset import FileSet
@@ -68,7 +69,7 @@ def _with_roles(clusters: dict[Ref, dict[str, Object]], patterns: Sequence[str])
     known, chosen = list(dict.fromkeys(role for by_role in clusters.values() for role in by_role)), set()
     for pattern in patterns:
         if not (found := [role for role in known if _fits(role, pattern)]):
-            raise UserError(f"--role: no Cluster has a role {pattern}; choose from {some(known, _ROLES_SHOWN)}")
+            raise UserError(f"--role: no Cluster has a role {pattern}; choose from {first_few(known, _ROLES_SHOWN)}")
         chosen.update(found)
     return {ref: {role: obj for role, obj in each.items() if role in chosen} for ref, each in clusters.items()}
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from api.errors import InvalidObject, UserError
 from api.objects import Object, Ref
+from api.text import first_few
 from reconciler.commands.samples import SAMPLED, classes_in, sample_of
-from reconciler.commands.screen import some
 from reconciler.core.desired.blueprint import TOLERATED
 from reconciler.core.gates import Gates
 from reconciler.core.plan.steps import Create, PatchCluster, Plan
@@ -47,7 +47,7 @@ def choose(refs: Sequence[Ref], name: str, kind: str, remedy: str = "write NAMES
     """Returns the one object with this NAME or NAMESPACE/NAME or, for no name, the only one. Raises UserError."""
     if len(found := [ref for ref in refs if name in ("", ref.name, f"{ref.namespace}/{ref.name}")]) == 1:
         return found[0]
-    known = some([f"{ref.namespace}/{ref.name}" for ref in found or refs], _NAMES_SHOWN) or "none"
+    known = first_few([f"{ref.namespace}/{ref.name}" for ref in found or refs], _NAMES_SHOWN) or "none"
     cause = f"more than one {kind} fits, so {remedy}" if found else f"there is no {kind} {name}"
     raise UserError(f"{cause}; the files have {known}")
 

@@ -12,8 +12,9 @@ from api.objects import Object, Ref, dig, is_deleting, name_of, present, put
 from reconciler.core import references
 from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, Outcome, find
 from reconciler.core.plan.outcomes import paused
+from reconciler.core.plan.scaling import REPLICAS
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, INFRASTRUCTURE, POOL, Role
-from reconciler.core.simulate.inventory import REPLICAS, default_replicas
+from reconciler.core.simulate.inventory import default_replicas
 from reconciler.sandbox import machines
 from reconciler.sandbox.client import Api, ApiError
 from reconciler.sandbox.machines import FAILED, MANAGED_BY, MANAGER, Group, phase, replica_counts, report

@@ -27,6 +27,7 @@ Listener: TypeAlias = Callable[[Object | None, Object | None], None]
 
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
 CLUSTERS = Resource(keys.API_VERSION, "Cluster", "clusters")
+CLASSES = Resource(keys.API_VERSION, "ClusterClass", "clusterclasses")
 CLUSTER: Kind = (keys.API_VERSION, "Cluster")
 CLUSTER_CLASS: Kind = (keys.API_VERSION, "ClusterClass")
 POOL: Kind = (keys.API_VERSION, "MachinePool")

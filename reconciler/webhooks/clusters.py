@@ -70,6 +70,8 @@ class ClusterWebhooks:
     async def _check_update(
         self, before: Object, after: Object, basis: Basis | None, standing: list[Finding]
     ) -> list[Finding]:
+        if not standing and same(before.get("spec"), after.get("spec")):
+            return []  # Most updates are of labels, annotations or finalizers.
         try:
             old, new = parse(Cluster, before), parse(Cluster, after)
         except InvalidObject:

@@ -43,11 +43,11 @@ log = structlog.get_logger()
 class _Tally:
     """Counts Clusters by what the edit does to them."""
 
-    def __init__(self, total: int) -> None:
-        self.total, self.checked, self.incomplete_because = total, 0, ""
+    def __init__(self, total: int, shared: DryRuns | None) -> None:
+        self.total, self.shared, self.checked, self.incomplete_because = total, shared, 0, ""
         self._clusters: dict[tuple[str, str], list[Object]] = defaultdict(list)
         self._machines, self._first_fault = Machines(), ""
-        self._gates_changed, self.unconfirmed = 0, list[str]()
+        self._gates_changed = 0
 
     def add(self, result: Simulation) -> None:
         if result.is_unknown:
@@ -79,8 +79,8 @@ class _Tally:
             yield f"the first fault: {self._first_fault}"
         if pinned := sum(bool(pin_of(each)) for fate in (_BREAKS, _ROLLS, _MAY_ROLL) for each in self._clusters[fate]):
             yield f"{pinned} of these are pinned to a revision, and take the edit only as their rollout allows"
-        if self.unconfirmed:
-            yield f"not confirmed by the API server: {self.unconfirmed[0]}"
+        if self.shared and (unconfirmed := self.shared.unconfirmed()):
+            yield f"not confirmed by the API server: {unconfirmed[0]}"
         if self.checked < self.total:
             yield (
                 f"only {self.checked} of {self.total} Clusters were checked for what this edit breaks or rolls: "
@@ -99,7 +99,7 @@ class ClassEdit:
         self._loading = asyncio.Lock()
 
     async def warnings(self, users: Sequence[Object]) -> list[str]:
-        tally = _Tally(len(users))
+        tally = _Tally(len(users), DryRuns(self._lookups.servers) if len(users) > SHARE_DRY_RUNS_ABOVE else None)
         try:
             async with asyncio.timeout(BUDGET_SECONDS):
                 await self._fill(tally, users)
@@ -115,12 +115,11 @@ class ClassEdit:
     async def _fill(self, tally: _Tally, users: Sequence[Object]) -> None:
         edited, index = await self._compile(self._new), await self._lookups.revisions(self._namespace)
         waiting, servers = iter(users), self._lookups.servers
-        shared = DryRuns(servers) if len(users) > SHARE_DRY_RUNS_ABOVE else None
 
         async def work() -> None:
             for cluster in waiting:
                 before, reader = await self._current(cluster, index), await self._reader(cluster, edited)
-                answerer = LiveAnswerer(servers, cluster, shared=shared)
+                answerer = LiveAnswerer(servers, cluster, shared=tally.shared)
                 gates = index.handover.gates_for(cluster, self._lookups.gates)
                 after = index.after_edit(cluster, edited)
                 tally.add(await answerer.simulate(after, reader, gates, before, attribute_in_place=False))
@@ -129,7 +128,6 @@ class ClassEdit:
         async with asyncio.TaskGroup() as workers:
             for _ in range(_WORKERS):
                 workers.create_task(work())
-        tally.unconfirmed = shared.unconfirmed() if shared else []
 
     async def _compile(self, obj: Object) -> Blueprint | UserError:
         """Compiles with templates from the server, since the same sync has often written them a moment ago."""

@@ -10,10 +10,11 @@ removing its finalizer.
 from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref, dig, group_of
+from api.text import first_few
 from reconciler.compat.schema.violation import FORBIDDEN
 from reconciler.core.desired.hooks import BEFORE_DELETE, SKIP_DELETE_HOOK, awaits_delete_hook
 from reconciler.core.identity import owners
-from reconciler.core.validation.finding import Finding, some_of
+from reconciler.core.validation.finding import Finding
 from reconciler.sources.caches import CLUSTER
 from reconciler.sources.extensions.registry import Registry
 from reconciler.webhooks.lookups import Lookups
@@ -54,4 +55,4 @@ async def _why_held(registry: Registry, cluster: Ref) -> str:
         names = [each.extension.name for each in await registry.serving(BEFORE_DELETE, cluster.namespace)]
     except UserError as error:
         return f"{cluster} may have to wait for hook {BEFORE_DELETE}: {error}"
-    return f"{cluster} waits for hook {BEFORE_DELETE} of extension {some_of(names)}" if names else ""
+    return f"{cluster} waits for hook {BEFORE_DELETE} of extension {first_few(sorted(names))}" if names else ""

@@ -30,6 +30,8 @@ from tests.support.waiting import eventually
 class Deny(Exception):
     """Refuses the request, with this message."""
 
+    code = 403
+
 
 class Webhook:
     def __init__(self, server, api, function, *resources, validating=False, operations=("CREATE", "UPDATE")):
@@ -94,7 +96,7 @@ class Webhook:
         try:
             self._function(*(after, request)[: len(inspect.signature(self._function).parameters)])
         except Deny as denial:
-            return {"allowed": False, "status": {"code": 403, "message": str(denial)}}
+            return {"allowed": False, "status": {"code": denial.code, "message": str(denial)}}
         if same(before, after):
             return {"allowed": True}
         patch = [{"op": "remove", "path": f"/{key}"} for key in before.keys() - after.keys()]

@@ -112,3 +112,28 @@ def test_a_simulation_that_runs_out_of_time_says_so_and_lets_the_edit_through(ap
         released.set()
     assert "only 0 of 1 Clusters were checked" in warning
     assert "the budget of 3 seconds ran out" in warning
+
+
+def test_a_simulation_that_runs_out_of_time_still_says_what_was_not_confirmed(api, admitted, topology, webhook, edit):
+    class Conflict(Deny):
+        code = 409
+
+    def guard(deployment):
+        if deployment["spec"]["clusterName"] == "slow":
+            released.wait(30)
+        raise Conflict("try again")
+
+    slow, released = example.cluster("slow", pools=()), threading.Event()
+    slow["spec"]["topology"]["workers"]["machineDeployments"][0]["metadata"] = {"labels": {"tier": "own"}}
+    clusters = [slow, *(example.cluster(f"c{number}", pools=()) for number in range(SHARE_DRY_RUNS_ABOVE))]
+    api.create_all(clusters)
+    for each in clusters:
+        topology(each["metadata"]["name"]).reconciled()
+    admitted.settle()
+    webhook(guard, "machinedeployments")
+    try:
+        unconfirmed, partial = edit({"op": "add", "path": f"{WORKER}/metadata/labels", "value": {"team": "blue"}})
+    finally:
+        released.set()
+    assert "not confirmed by the API server: a MachineDeployment" in unconfirmed
+    assert "the budget of 3 seconds ran out" in partial

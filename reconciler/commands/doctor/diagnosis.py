@@ -7,6 +7,7 @@ from enum import Enum
 from api import keys
 from api.objects import Object, Ref, dig, labels_of
 from api.selector import parse_selector
+from api.text import first_few
 from reconciler.commands.doctor.survey import CLUSTER_WEBHOOKS, WEBHOOKS, Controller, Survey
 from reconciler.core.desired.hooks import BEFORE_DELETE, SKIP_DELETE_HOOK, awaits_delete_hook
 from reconciler.core.handover import InCharge, is_marked
@@ -19,7 +20,6 @@ from reconciler.webhooks import teardown
 
 # Without these, we would refuse or drop what upstream's controller honours.
 _SHARED_GATES = ("MachineTaintPropagation", "RuntimeSDK")
-_NAMES_SHOWN = 5
 
 
 class Step(Enum):
@@ -133,8 +133,9 @@ def _webhook_faults(found: Survey) -> Iterator[str]:
     theirs = [each for each in found.webhooks if not each.ours]
     ours = [each for each in found.webhooks if each.ours]
     if theirs and any(manager.live and not manager.runs_topologies for manager in found.core):
+        entries = first_few(each.name for each in theirs)
         yield (
-            f"the core manager has {TOPOLOGY_GATE} off but still answers {_some(each.name for each in theirs)}, and "
+            f"the core manager has {TOPOLOGY_GATE} off but still answers {entries}, and "
             "its validation refuses every class and every change to a topology: turn those entries off, or the gate on"
         )
     for path, purpose in WEBHOOKS.items():
@@ -143,7 +144,8 @@ def _webhook_faults(found: Survey) -> Iterator[str]:
     if ours and not any(controller.ready for controller in found.controllers):
         yield "topologist's webhooks have no ready Pod, so changes to Clusters fail: start one, or remove them"
     if untrusted := [each.name for each in ours if not each.has_ca]:
-        yield f"no caBundle in {_some(untrusted)}, so the API server cannot call it: look at cert-manager's cainjector"
+        entries = first_few(untrusted)
+        yield f"no caBundle in {entries}, so the API server cannot call it: look at cert-manager's cainjector"
 
 
 def _teardown_faults(found: Survey) -> Iterator[str]:
@@ -151,7 +153,7 @@ def _teardown_faults(found: Survey) -> Iterator[str]:
     if not (found.delete_hooks and _calls_hooks(found)):
         return
     entries, namespace = [each for each in found.webhooks if each.path == teardown.PATH], found.core[0].ref.namespace
-    loss = f"with the gate off, Cluster API deletes Machines without waiting for {_some(found.delete_hooks)}"
+    loss = f"with the gate off, Cluster API deletes Machines without waiting for {first_few(found.delete_hooks)}"
     if not entries:
         yield f"{loss}: register topologist's teardown webhooks, which the chart adds with featureGates.RuntimeSDK"
     elif not all(any(f"system:serviceaccount:{namespace}:" in text for text in each.conditions) for each in entries):
@@ -230,7 +232,7 @@ def _warnings(found: Survey, step: Step) -> Iterator[str]:
     if found.old_stored_versions:
         who = "topologist" if step is Step.HANDED_OVER else "the core manager"
         yield (
-            f"ClusterClasses may still be stored as {_some(found.old_stored_versions)}: "
+            f"ClusterClasses may still be stored as {first_few(found.old_stored_versions)}: "
             f"do not upgrade Cluster API until {who} has migrated them"
         )
 
@@ -259,11 +261,5 @@ def _with_reason(clusters: Iterable[Object], reason: str) -> list[Object]:
 
 
 def _clusters(clusters: Sequence[Object]) -> str:
-    names = _some(map(key_of, clusters))
+    names = first_few(map(key_of, clusters), 5)
     return f"Clusters {names}" if clusters[1:] else f"Cluster {names}"
-
-
-def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    rest = len(listed) - _NAMES_SHOWN
-    return ", ".join(listed[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

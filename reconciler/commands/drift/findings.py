@@ -15,10 +15,11 @@ from reconciler.compat.schema.structure import entries
 from reconciler.core.desired.draft import Draft
 from reconciler.core.plan import outcomes
 from reconciler.core.plan.changes import ABSENT, value_differences
-from reconciler.core.plan.drift import REPLICAS, Claim
+from reconciler.core.plan.drift import Claim
 from reconciler.core.plan.impact.rules import Rules, worst
 from reconciler.core.plan.impact.ruling import Impact
 from reconciler.core.plan.provenance import value_at
+from reconciler.core.plan.scaling import REPLICAS
 from reconciler.core.roles import Role
 
 _LAST_APPLIED = ("metadata", "annotations", keys.LAST_APPLIED)

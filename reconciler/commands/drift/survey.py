@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref, is_deleting
+from api.text import first_few
 from reconciler.commands.drift.findings import Finding, Topology, findings_of
 from reconciler.commands.plan.inputs import gates_of
-from reconciler.commands.screen import some
 from reconciler.commands.status.fleet import worker_kinds
 from reconciler.core import members, references
 from reconciler.core.desired import state
@@ -48,7 +48,9 @@ class Survey:
     def unchecked(self) -> list[str]:
         """Says what could not be checked, and why."""
         kinds = [f"no {kind} was checked: {cause}" for (_, kind), cause in sorted(self._unread.items())]
-        objects = (f"{some(list(map(str, refs)), _OBJECTS_NAMED)}: {cause}" for cause, refs in self._skipped.items())
+        objects = (
+            f"{first_few(list(map(str, refs)), _OBJECTS_NAMED)}: {cause}" for cause, refs in self._skipped.items()
+        )
         return [*kinds, *(f"not checked: {each}" for each in objects)]
 
     async def run(self, clusters: Sequence[Object], gates: Gates) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from api.errors import UserError
 from api.objects import Object, Ref, dig, format_path, is_deleting, name_of
+from api.text import first_few
 from reconciler.commands.plan import inputs
-from reconciler.commands.screen import some
 from reconciler.core.desired.blueprint import Blueprint, class_of
 from reconciler.core.desired.normalise import as_new
 from reconciler.core.desired.upgrade_state import control_plane_state, version_in_spec
@@ -89,7 +89,7 @@ class Explanation:
             draft = self.plan.desired.get(role)
             path = masked_path(claim.path, draft, self.blueprint, self.cluster) if draft and self.blueprint else None
             fields.setdefault(owned_by(claim), []).append(format_path(path or claim.path))
-        yield from (f"drift: {some(paths, _FIELDS_SHOWN)}, {owner}" for owner, paths in fields.items())
+        yield from (f"drift: {first_few(paths, _FIELDS_SHOWN)}, {owner}" for owner, paths in fields.items())
 
     def _waiting(self, hold: Hold) -> str:
         return f"{_intent(hold.step)}; {'' if hold.by_upgrade else 'held because '}{hold.cause}"

@@ -26,12 +26,14 @@ from reconciler.core.desired.scope import build_scope
 from reconciler.core.gates import Gates
 from reconciler.core.identity import cluster_of
 from reconciler.core.plan.impact.ruling import Impact
+from reconciler.core.plan.scaling import REPLICAS
 from reconciler.core.questions import resolve
 from reconciler.core.reader import ObjectSet, Reader, pool_key
 from reconciler.core.roles import CLUSTER, CONTROL_PLANE, LIST_FIELDS, Role
 from reconciler.core.rollout.overview import Rollouts
 from reconciler.core.simulate import inventory
 from reconciler.core.simulate.machines import Machines
+from reconciler.core.simulate.replay import replay
 from reconciler.core.simulate.simulation import Simulation, Subject, simulate
 from reconciler.sources.files.fileset import FileSet
 
@@ -95,10 +97,10 @@ class _Pair:
             assert isinstance(after.blueprint, Blueprint)
             self._narrator.masking.note_variables(after.blueprint)
             return ClusterReport(ref)
-        creation = resolve(simulate(subject, self._base, inputs.gates_of(self._gates, subject)), self._before.answerer)
-        if creation.error:
-            return self._failing_before(old, new, creation)
-        built = creation.replay
+        creating = replay(subject.resumed, subject.blueprint, self._base, inputs.gates_of(self._gates, subject), {})
+        built = resolve(creating, self._before.answerer)
+        if built.error:
+            return self._failing_before(old, new, Simulation(subject, built))
         objects = built.objects.items()
         count = sum(inventory.replicas(*each) for each in objects if inventory.has_machines(each[0]))
         if new is None:
@@ -204,7 +206,7 @@ def _fixed(old: Object, new: Object, fault: str) -> ClusterReport:
             effects.append(Effect(role, role.kind, action, cause=f"it {verb} in the Cluster's topology"))
         elif before != after:
             action = Action.SCALES_DOWN if after < before else Action.SCALES_UP
-            field = Field(inventory.REPLICAS, before, after, "the Cluster's topology")
+            field = Field(REPLICAS, before, after, "the Cluster's topology")
             effects.append(Effect(role, role.kind, action, (field,)))
     return ClusterReport(Ref.of(new), tuple(effects), machines=total)
 

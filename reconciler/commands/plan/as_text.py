@@ -7,11 +7,12 @@ from typing import NamedTuple
 from rich.text import Text
 
 from api.objects import Ref
+from api.text import first_few
 from reconciler.commands.masking import MASKED
 from reconciler.commands.plan.diffs import field_lines
 from reconciler.commands.plan.groups import Entry, Group, by_fault, by_message, group
 from reconciler.commands.plan.report import Action, ClusterReport, Report
-from reconciler.commands.screen import counted, some, text
+from reconciler.commands.screen import counted, text
 from reconciler.core.roles import CLUSTER
 from reconciler.core.rollout.overview import Schedule
 from reconciler.core.simulate.machines import Machines
@@ -145,7 +146,7 @@ def _schedule(schedule: Schedule) -> Iterator[Text]:
 
 
 def _names(refs: Sequence[Ref], lead: str = "  ") -> Text:
-    return text(lead, (some([f"{ref.namespace}/{ref.name}" for ref in refs], NAMES_SHOWN), "blue"))
+    return text(lead, (first_few([f"{ref.namespace}/{ref.name}" for ref in refs], NAMES_SHOWN), "blue"))
 
 
 def _cluster_names(clusters: Sequence[ClusterReport], label: str | None) -> Iterator[Text]:
@@ -167,7 +168,7 @@ def _totals(report: Report) -> Iterator[Text]:
 
 
 def _places(places: Sequence[str], indent: str) -> list[Text]:
-    return [text((f"{indent}at {some(places, _PLACES_SHOWN)}", "dim"))] if places else []
+    return [text((f"{indent}at {first_few(places, _PLACES_SHOWN)}", "dim"))] if places else []
 
 
 def _failures(title: str, clusters: Sequence[ClusterReport], label: str | None, style: str = "bold red") -> Section:
@@ -191,7 +192,7 @@ def _group(each: Group, label: str | None, title: str) -> Section:
 
 def _entry(entry: Entry) -> Iterator[Text]:
     effect, (mark, style) = entry.effect, _MARKS[entry.effect.action]
-    workers = f"{{{some(entry.workers, 3)}}}" if entry.workers[1:] else "".join(entry.workers)
+    workers = f"{{{first_few(entry.workers, 3)}}}" if entry.workers[1:] else "".join(entry.workers)
     role = effect.role._replace(name=workers)
     kind = "" if effect.kind == role.kind else f" ({effect.kind})"
     later = f"; {effect.waits}" if effect.waits else ""

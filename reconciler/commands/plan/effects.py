@@ -19,6 +19,7 @@ from reconciler.core.plan.changes import ABSENT, Change, value_differences
 from reconciler.core.plan.impact.ruling import Impact
 from reconciler.core.plan.ownership import managers_of
 from reconciler.core.plan.provenance import Link, chain, in_force, name_source, value_at, variables_read
+from reconciler.core.plan.scaling import REPLICAS
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Repair, Step, Update
 from reconciler.core.roles import CLUSTER, DEPLOYMENT, HEALTH_CHECK, Role
 from reconciler.core.simulate import inventory
@@ -255,7 +256,7 @@ def _action(operation: Operation, change: Change) -> tuple[Action, str]:
     """Returns the action, and a remark to add to the cause."""
     step = operation.step
     scales = inventory.has_machines(step.role) and not inventory.is_hosted(step.role, step.object)
-    if change.path == inventory.REPLICAS and scales and not change.ruling.impact and isinstance(change.before, int):
+    if change.path == REPLICAS and scales and not change.ruling.impact and isinstance(change.before, int):
         after, remark = change.after, ""
         if after is ABSENT:
             after = inventory.default_replicas(step.role, step.object, change.before)

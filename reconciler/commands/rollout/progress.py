@@ -12,9 +12,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from api.text import first_few
 from reconciler.commands.rollout import steering
 from reconciler.commands.rollout.steering import Rollout
-from reconciler.commands.screen import some
 from reconciler.commands.terminal import printable
 from reconciler.core.rollout.status import COMPLETE
 from reconciler.core.rollout.timetable import turns
@@ -62,7 +62,7 @@ async def read(client: Client, current: Rollout, last: Progress | None) -> Progr
         active = current.policy.active.get(member.name)
         if (turn := by_name.get(member.name)) and (not active or active.state == "Soaking"):
             groups[f"in wave {turn.wave}, for {roster.change_of(cluster, member)}: {turn}"].append(member.name)
-    waiting = [(some(names, _NAMES_SHOWN), "Waiting", cause) for cause, names in groups.items()]
+    waiting = [(first_few(names, _NAMES_SHOWN), "Waiting", cause) for cause, names in groups.items()]
     return Progress(current, current.is_current and not is_stale, waiting)
 
 

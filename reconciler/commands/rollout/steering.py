@@ -20,10 +20,9 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, NotFound
 from reconciler.kube.resource import Resource
 from reconciler.kube.wire import now
-from reconciler.sources.caches import CLUSTERS
+from reconciler.sources.caches import CLASSES, CLUSTERS
 from reconciler.sources.rollouts import POLICIES, REVISIONS
 
-_CLASSES = Resource(keys.API_VERSION, "ClusterClass", "clusterclasses")
 _WHO = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", namespaced=False)
 _TRIES = 5
 
@@ -78,9 +77,9 @@ class Rollout:
 
 
 async def read(client: Client, namespace: str, name: str) -> Rollout:
-    cls = Ref(keys.GROUP, _CLASSES.kind, namespace, name)
+    cls = Ref(keys.GROUP, CLASSES.kind, namespace, name)
     try:
-        generation = (await client.get(_CLASSES, namespace, name))["metadata"]["generation"]
+        generation = (await client.get(CLASSES, namespace, name))["metadata"]["generation"]
     except NotFound:
         raise UserError(f"{cls} not found") from None
     try:

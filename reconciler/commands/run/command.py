@@ -59,7 +59,7 @@ def run(
     observe
         Change nothing; count each Cluster as identical, different or not evaluated.
     clustertopology_concurrency
-        How many Clusters are reconciled at a time.
+        How many Clusters are reconciled at a time. A change to a class takes a sixth of that, or 8.
     clusterclass_concurrency
         How many ClusterClasses are reconciled at a time.
     sync_period

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from api import keys
 from api.objects import Json, Ref
+from api.text import first_few
 from reconciler.commands import screen
 from reconciler.commands.flags import DEFAULT_TARGET, ClusterName, Target
 from reconciler.commands.selection import EVERY_CLUSTER, Selection
@@ -113,7 +114,7 @@ def _lacks_availability(entry: Entry) -> bool:
 
 
 def _named(entries: Sequence[Entry]) -> str:
-    return screen.some([f"{each.ref.namespace}/{each.ref.name}" for each in entries], _CLUSTERS_NAMED)
+    return first_few([f"{each.ref.namespace}/{each.ref.name}" for each in entries], _CLUSTERS_NAMED)
 
 
 def _summary(view: _View, place: str) -> str:

@@ -18,11 +18,10 @@ from reconciler.kube.client import Client
 from reconciler.kube.discovery import discover
 from reconciler.kube.errors import Forbidden, NotFound
 from reconciler.kube.resource import Resource
+from reconciler.sources.caches import CLASSES
 from reconciler.sources.fence import load_handover
 from reconciler.sources.managers import list_managers
 from reconciler.sources.rollouts import load_rollouts
-
-_CLASSES = Resource(keys.API_VERSION, "ClusterClass", "clusterclasses")
 
 
 @dataclass
@@ -55,7 +54,7 @@ class FleetReader:
         self._client, self._namespace, self._in_detail = client, namespace, in_detail
         self._resources = {
             (keys.GROUP, kind): Resource(keys.API_VERSION, kind, f"{kind.lower()}s") for kind in (DEPLOYMENT, POOL)
-        } | {(keys.GROUP, _CLASSES.kind): _CLASSES}
+        } | {(keys.GROUP, CLASSES.kind): CLASSES}
 
     async def read(self, clusters: Sequence[Object]) -> Fleet:
         if not clusters:
@@ -75,7 +74,7 @@ class FleetReader:
         planes = {ref[:2] for ref in map(control_plane_of, fleet.clusters) if ref}
         workers = {(keys.GROUP, kind) for cluster in fleet.clusters for kind in worker_kinds(cluster)}
         classes, *lists = await asyncio.gather(
-            self._list(fleet, keys.GROUP, _CLASSES.kind, class_namespace),
+            self._list(fleet, keys.GROUP, CLASSES.kind, class_namespace),
             *(self._list(fleet, *key, self._namespace) for key in (*planes, *workers)),
         )
         fleet.schemas = {Ref.of(each): schemas_of(each) for each in classes}

@@ -20,6 +20,7 @@ from reconciler.commands.plan.as_text import as_text
 from reconciler.commands.switch import gitops, installation, preflight, steps
 from reconciler.commands.switch.policies import FIELD_MANAGER
 from reconciler.commands.switch.procedures import Differs, Procedure
+from reconciler.commands.switch.proof import Proof
 from reconciler.commands.terminal import printable
 from reconciler.core.handover import InCharge
 from reconciler.kube import config
@@ -30,7 +31,8 @@ app = App(name="switch", help="Hand Clusters over from Cluster API's topology co
 
 Names = Annotated[str, Parameter(name="CLUSTER", help="The Clusters to hand over, each as NAME or NAMESPACE/NAME.")]
 _STOPPED = 1
-_ALLOW = "Nothing was handed {}. Settle these first, or accept them with --allow-changes."
+_PART_WAY = "The switch stopped part of the way, and `topologist doctor` says where"
+_ALLOW = "Settle these first, or accept them with --allow-changes."
 _PINS = 'If a RolloutPolicy is the cause, see "switch stops because of old pins" in docs/troubleshooting.md.'
 
 
@@ -108,11 +110,14 @@ async def _switch(
         procedure = Procedure(
             client, partial(Snapshot, client, answerer), to, chosen, allow_changes=flags.allow_changes
         )
+        outcome = f"Nothing was handed {'over' if to is InCharge.TOPOLOGIST else 'back'}"
         try:
-            return await _perform(client, procedure, found, flags)
+            proof = await procedure.proof(found)
+            outcome = _PART_WAY  # The steps check again, and a Cluster may have changed by then.
+            return await _perform(client, procedure, proof, found, flags)
         except Differs as differs:
             screen.show(as_text(differs.report))
-            print(f"\n{_ALLOW.format('over' if to is InCharge.TOPOLOGIST else 'back')}")
+            print(f"\n{outcome}. {_ALLOW}")
             if flags.all and to is InCharge.TOPOLOGIST and found.old_pins:
                 print(_PINS)
             return _STOPPED
@@ -127,8 +132,8 @@ def _check_flags(names: Sequence[str], flags: Flags) -> None:
         raise UserError("-A goes with -l, and not with -n; a Cluster may be named as NAMESPACE/NAME")
 
 
-async def _perform(client: Client, procedure: Procedure, found: Survey, flags: Flags) -> int:
-    say, proof = partial(_say, flags=flags), await procedure.proof(found)
+async def _perform(client: Client, procedure: Procedure, proof: Proof, found: Survey, flags: Flags) -> int:
+    say = partial(_say, flags=flags)
     who = "topologist" if procedure.to is InCharge.TOPOLOGIST else "Cluster API"
     if not proof.holds:
         for text in as_text(proof.report):

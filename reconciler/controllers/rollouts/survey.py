@@ -20,9 +20,9 @@ from reconciler.kube.pacing import TimeSlice
 from reconciler.sources.caches import Caches
 
 # A reconcile that planned a whole fleet, or waited on a slow extension for each Cluster, would delay a halt, a pause or
-# a new Cluster.
-VERDICTS_PER_RECONCILE = 50  # Or a tenth of the Clusters, if that is more: each reconcile looks at them all.
-SECONDS_PER_RECONCILE = 5.0
+# a new Cluster. Each reconcile also looks at every Cluster, so past this many the limits grow with the fleet.
+VERDICTS_PER_RECONCILE, _VERDICTS_GROW_ABOVE = 50, 500
+SECONDS_PER_RECONCILE, _SECONDS_GROW_ABOVE = 5.0, 2000
 _UNAPPLIED = "the change has not been applied yet"
 _PENDING = Verdict(Effect.UNKNOWN)
 
@@ -31,7 +31,8 @@ class _Budget:
     """How much planning one reconcile may still do."""
 
     def __init__(self, clusters: int) -> None:
-        self._verdicts, self._seconds = max(VERDICTS_PER_RECONCILE, clusters // 10), SECONDS_PER_RECONCILE
+        self._verdicts = VERDICTS_PER_RECONCILE * max(1, clusters / _VERDICTS_GROW_ABOVE)
+        self._seconds = SECONDS_PER_RECONCILE * max(1, clusters / _SECONDS_GROW_ABOVE)
 
     def covers(self, pin: Pin) -> bool:
         """Returns whether a Cluster may be planned. One in progress ignores the count, or it would seem unfinished."""

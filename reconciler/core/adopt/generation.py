@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref, name_of, present
+from api.text import first_few
 from reconciler.core.adopt.authorship import template_spec
 from reconciler.core.adopt.factoring import factor
 from reconciler.core.adopt.fitting import describe_kind, kind_of
@@ -22,7 +23,6 @@ from reconciler.core.roles import (
     LIST_FIELDS,
     Role,
 )
-from reconciler.core.validation.finding import some_of
 
 MOST_VARIABLES = 50
 _FIXED_ROLES = (INFRASTRUCTURE_CLUSTER, CONTROL_PLANE, CONTROL_PLANE_MACHINES)
@@ -55,7 +55,7 @@ def generate_class(name: str, namespace: str, surveys: Sequence[Survey]) -> list
         workers.setdefault(LIST_FIELDS[members[0][1].kind], []).append(builder.worker(class_name, members))
     variables, patches = variables_and_patches(builder.sites, len(surveys))
     if len(variables) > MOST_VARIABLES:
-        examples = some_of([each["name"] for each in variables])
+        examples = first_few(sorted(each["name"] for each in variables))
         cause = f"they would need {len(variables)} variables ({examples}), and a generated class has {MOST_VARIABLES}"
         raise TooDifferent(f"{cause} at most; adopt them in groups that are more alike")
     plane |= _settings(everyone(CONTROL_PLANE))
@@ -125,5 +125,5 @@ def _kind_conflicts(surveys: Sequence[Survey]) -> Iterator[str]:
         for survey in surveys:
             by_kind.setdefault(describe_kind(kind_of(survey, role)), []).append(survey.ref)
         if len(by_kind) > 1:
-            places = (f"{kind} in {some_of([ref.name for ref in refs])}" for kind, refs in by_kind.items())
+            places = (f"{kind} in {first_few(sorted(ref.name for ref in refs))}" for kind, refs in by_kind.items())
             yield f"{role} is {', but '.join(places)}"

@@ -10,11 +10,12 @@ from api.history import Action, Part, Write
 from api.objects import Json, Object, Ref, annotations_of, dig, is_deleting, name_of, without
 from reconciler.core.desired.upgrade_state import WORKER_VERSION
 from reconciler.core.plan.changes import ABSENT, Change
+from reconciler.core.plan.scaling import REPLICAS
 from reconciler.core.plan.steps import Create, Delete, Plan, Step, Update, impact_of
 from reconciler.core.questions import resolve
 from reconciler.core.reader import Reader
 from reconciler.core.roles import CONTROL_PLANE, WORKER_KINDS, Role
-from reconciler.core.simulate.inventory import REPLICAS, default_replicas, has_machines, is_hosted
+from reconciler.core.simulate.inventory import default_replicas, has_machines, is_hosted
 from reconciler.core.simulate.machines import Forecast
 from reconciler.core.simulate.operations import Operation
 

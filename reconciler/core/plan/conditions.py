@@ -46,7 +46,7 @@ def find(obj: Object, condition_type: str) -> Object | None:
 def find_current(obj: Object, condition_type: str) -> Object | None:
     """Returns the condition, unless it is about an older generation of the object."""
     found = find(obj, condition_type)
-    return found if found and found.get("observedGeneration") == obj["metadata"]["generation"] else None
+    return found if found and found.get("observedGeneration") == obj["metadata"].get("generation", 0) else None
 
 
 def is_error(obj: Object, condition_type: str) -> bool:

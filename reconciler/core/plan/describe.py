@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from api.objects import name_of
+from api.text import first_few
 from reconciler.core.plan.changes import value_differences
 from reconciler.core.plan.steps import Create, Delete, PatchCluster, Repair, Step, Update
 
@@ -45,7 +46,3 @@ def fields_of(step: Step) -> str:
         case _:
             changes = step.changes
     return first_few([change.field for change in changes], _FIELDS_SHOWN)
-
-
-def first_few(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

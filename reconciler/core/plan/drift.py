@@ -11,9 +11,9 @@ from reconciler.core.identity import applied_entry
 from reconciler.core.plan.changes import ABSENT
 from reconciler.core.plan.ownership import item_index, other_entries
 from reconciler.core.plan.repair import PLACEHOLDER
+from reconciler.core.plan.scaling import REPLICAS
 from reconciler.core.roles import LIST_FIELDS, Role
 
-REPLICAS = ("spec", "replicas")
 # A client that names no field manager gets its program's name, and released controllers are all called `manager`.
 _CONTROLLER = re.compile(rf"manager|topologist|(capi|cluster-api)-.+|cap[a-z0-9]+-(controller-)?manager|{PLACEHOLDER}")
 _BY_HAND = "kubectl"

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from api import keys
 from api.errors import UserError
 from api.objects import Object, Ref
+from api.text import first_few
 from reconciler.core.desired.draft import Draft, Source
 from reconciler.core.plan import provenance
 from reconciler.core.plan.changes import ABSENT, API_VERSION, Change
-from reconciler.core.plan.describe import first_few
 from reconciler.core.plan.steps import Update
 from reconciler.core.roles import Role
 

@@ -9,12 +9,12 @@ from reconciler.core.plan.changes import API_VERSION, Change, differences, with_
 from reconciler.core.plan.steps import Step, Update
 from reconciler.core.roles import Role
 
-_REPLICAS = ("spec", "replicas")
+REPLICAS = ("spec", "replicas")
 _RANGE = (keys.AUTOSCALER_MIN, keys.AUTOSCALER_MAX)
 
 
 def is_scaling(change: Change) -> bool:
-    return change.path == _REPLICAS or (change.path[-1] in _RANGE and change.path[-2] == "annotations")
+    return change.path == REPLICAS or (change.path[-1] in _RANGE and change.path[-2] == "annotations")
 
 
 def scaling_steps(
@@ -41,7 +41,7 @@ def outside_range(workers: Mapping[Role, Object], steps: Sequence[Step]) -> Iter
     changes = {step.role: step.changes for step in steps if isinstance(step, Update)}
     for role, worker in workers.items():
         low, high = (_after(worker, changes.get(role, ()), ("metadata", "annotations", key)) for key in _RANGE)
-        replicas = _after(worker, changes.get(role, ()), _REPLICAS)
+        replicas = _after(worker, changes.get(role, ()), REPLICAS)
         if not (isinstance(replicas, int) and _is_count(low) and _is_count(high)) or is_deleting(worker):
             continue
         if int(low) <= int(high) and (nearest := max(int(low), min(replicas, int(high)))) != replicas:

@@ -9,7 +9,7 @@ from api.objects import Object, dig, is_deleting, labels_of, name_of
 from reconciler.core.desired.hooks import AFTER_UPGRADE, pending_hooks
 from reconciler.core.desired.upgrade_state import control_plane_state, reported_versions
 from reconciler.core.plan import outcomes
-from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
+from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find, find_current
 from reconciler.core.plan.impact.rules import MACHINE_SET_FIELDS, STRATEGY
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, Role
 
@@ -20,12 +20,7 @@ _UP_TO_DATE = {"MachinesUpToDate": "True", "RollingOut": "False"}
 
 def _reason(cluster: Object) -> str:
     """Returns the reason of TopologyReconciled, if it is about the Cluster's current generation."""
-    condition = find(cluster, TOPOLOGY_RECONCILED) or {}
-    return (
-        str(condition["reason"])
-        if condition.get("observedGeneration") == cluster["metadata"].get("generation", 0)
-        else ""
-    )
+    return str(dig(find_current(cluster, TOPOLOGY_RECONCILED), "reason", default=""))
 
 
 def follows_inputs(cluster: Object) -> bool:

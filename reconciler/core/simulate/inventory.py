@@ -11,10 +11,10 @@ from reconciler.core import references
 from reconciler.core.identity import owners, whose
 from reconciler.core.plan.conditions import find
 from reconciler.core.plan.impact import kubeadm
+from reconciler.core.plan.scaling import REPLICAS
 from reconciler.core.reader import Reader, Unreadable
 from reconciler.core.roles import CONTROL_PLANE, DEPLOYMENT, Role
 
-REPLICAS = ("spec", "replicas")
 _INT32_DIGITS = 10
 
 

@@ -10,13 +10,13 @@ from reconciler.core.plan.changes import ABSENT, API_VERSION, with_value
 from reconciler.core.plan.impact import kubeadm
 from reconciler.core.plan.impact.rules import MACHINE_SET_FIELDS
 from reconciler.core.plan.impact.ruling import Impact, Ruling, Trigger
+from reconciler.core.plan.scaling import REPLICAS
 from reconciler.core.plan.steps import Create, Delete, Step, Update, rulings_of
 from reconciler.core.questions import Asking, CurrentTime, MachineConfigs, ask
 from reconciler.core.reader import Reader, Unreadable
 from reconciler.core.roles import POOL, Role
 from reconciler.core.simulate.fates import Fate, Owner
 from reconciler.core.simulate.inventory import (
-    REPLICAS,
     Inventory,
     default_replicas,
     has_machines,

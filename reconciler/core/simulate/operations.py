@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from api import keys
-from api.objects import Object, dig, drop, put, without
+from api.objects import Object, dig, drop, put, same, without
 from reconciler.core import references
 from reconciler.core.desired import variables
 from reconciler.core.desired.draft import Draft
@@ -111,7 +111,7 @@ def _visible_steps(plan: Plan) -> Iterator[Create | Update | Delete]:
 
 def cluster_changes(before: Object, after: Object) -> Iterator[Change]:
     """Compares workers and variables by name, which stays legible when values are masked."""
-    if before is not after:
+    if not same(before, after):
         yield from value_differences(by_name(before), by_name(after))
 
 

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from api.clusterclass import ClusterClass
 from api.common import HealthCheck
 from api.objects import FieldPath, Json, Object, dig
+from api.text import first_few
 from reconciler.compat.schema.violation import FORBIDDEN
 from reconciler.core.desired.blueprint import template_refs, worker_classes
 from reconciler.core.desired.normalise import VERSION
 from reconciler.core.desired.variables import TOPOLOGY
 from reconciler.core.roles import BOOTSTRAP, CONTROL_PLANE_MACHINES, DEPLOYMENT, LIST_FIELDS
-from reconciler.core.validation.finding import Finding, some_of
+from reconciler.core.validation.finding import Finding
 from reconciler.core.validation.machines import is_autoscaled, is_defined
 
 
@@ -54,7 +55,7 @@ def check_deletion(users: Sequence[Object]) -> Iterator[Finding]:
 
 def clusters_named(clusters: Iterable[Object]) -> str:
     names = list({f"{each['metadata']['namespace']}/{each['metadata']['name']}" for each in clusters})
-    return f"Cluster{'s' if len(names) > 1 else ''} {some_of(names)}"
+    return f"Cluster{'s' if len(names) > 1 else ''} {first_few(sorted(names))}"
 
 
 def _versions(new: ClusterClass, users: Sequence[Object]) -> Iterator[Finding]:

@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from pydantic.alias_generators import to_camel
+
 from api import keys
 from api.cluster import Cluster
 from api.clusterclass import ClusterClass
 from api.errors import UserError
 from api.objects import Object, Ref, dig, name_of
+from api.text import first_few
 from reconciler.compat.schema.violation import FORBIDDEN
 from reconciler.core.desired.hooks import AFTER_UPGRADE, pending_hooks
 from reconciler.core.desired.normalise import VERSION
@@ -15,7 +18,7 @@ from reconciler.core.desired.stuck_upgrades import way_out_of_upgrade
 from reconciler.core.desired.upgrade_state import WORKER_VERSION, control_plane_state, deployment_rolls, pool_rolls
 from reconciler.core.questions import Asking, KubeletVersions, ask
 from reconciler.core.validation.clusters import CLASS_REF
-from reconciler.core.validation.finding import Finding, some_of
+from reconciler.core.validation.finding import Finding
 from reconciler.core.versions import Version, VersionError, parse_version
 
 SKIP_CLASS_CHECK = "unsafe.topology.cluster.x-k8s.io/disable-update-class-name-check"
@@ -33,9 +36,9 @@ class Running:
 
 
 def check_fields_kept(old: Cluster, new: Cluster) -> Iterator[Finding]:
-    for field in sorted({"infrastructureRef", "controlPlaneRef", "topology"} & old.spec.wire().keys()):
-        if field not in new.spec.wire():
-            yield Finding("field-removed", ("spec", field), "cannot be removed", FORBIDDEN)
+    for field in "control_plane_ref", "infrastructure_ref", "topology":
+        if getattr(old.spec, field) and not getattr(new.spec, field):
+            yield Finding("field-removed", ("spec", to_camel(field)), "cannot be removed", FORBIDDEN)
     if new.spec.topology and not old.spec.topology and SKIP_CLASS_CHECK not in new.metadata.annotations:
         cause = f"cannot be set on an existing Cluster, unless that is annotated {SKIP_CLASS_CHECK}"
         yield Finding("topology-added", CLASS_REF, cause, FORBIDDEN)
@@ -81,7 +84,7 @@ def check_at_rest(old: Object, running: Running) -> Asking[list[Finding]]:
         return [unknown_progress(str(error))]
     if behind:
         names = [f"{each['kind']} {name_of(each)}" for each in behind]
-        causes.append(f"these have not reached {version}: {some_of(names)}")
+        causes.append(f"these have not reached {version}: {first_few(sorted(names))}")
     return [Finding("upgrade-under-way", VERSION, f"cannot be changed yet: {'; '.join(causes)}")] if causes else []
 
 

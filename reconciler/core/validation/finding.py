@@ -1,14 +1,12 @@
 """What a rule reports."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from api.errors import InvalidObject
 from api.objects import FieldPath
 from reconciler.compat.schema import Violation
 from reconciler.compat.schema.violation import INVALID
-
-_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -30,9 +28,3 @@ def from_violations(rule: str, violations: Iterable[Violation]) -> Iterator[Find
 def unparsable(error: InvalidObject) -> Finding:
     """Makes a Finding of what the models refuse: the CRDs' limits, empty or repeated names, and unknown operations."""
     return Finding("schema", error.path, error.cause)
-
-
-def some_of(names: Sequence[str]) -> str:
-    """Lists only the first few names, so that a message stays short however large the fleet."""
-    shown, more = ", ".join(sorted(names)[:_NAMES_SHOWN]), len(names) - _NAMES_SHOWN
-    return f"{shown} and {more} more" if more > 0 else shown

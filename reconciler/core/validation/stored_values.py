@@ -51,9 +51,9 @@ def _is_managed(cluster: Object, variable: Object, part: FieldPath) -> bool:
     """Returns whether a user's field manager has set this part of a variable, or a value that holds it."""
     item = f"k:{to_json({'name': variable['name']}).decode()}"
     for entry in dig(cluster, "metadata", "managedFields") or ():
-        fields = dig(entry, "fieldsV1", *(f"f:{key}" for key in VARIABLES), item)
-        for key in part:
-            fields = fields.get(f"f:{key}") if fields else fields
+        fields = dig(entry, "fieldsV1", *(f"f:{key}" for key in VARIABLES))
+        for step in item, *(f"f:{key}" for key in part):
+            fields = fields.get(step) if fields else fields
         if fields is not None and entry.get("manager") not in _CONTROLLERS:
             return True
     return False

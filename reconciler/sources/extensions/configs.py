@@ -10,7 +10,7 @@ from api.errors import InvalidObject, Unavailable, UserError
 from api.extension import API_VERSION, ExtensionConfig, ExtensionConfigStatus
 from api.objects import Object, annotations_of, dig, name_of
 from api.selector import requirements_of
-from reconciler.core.plan.conditions import find
+from reconciler.core.plan.conditions import find, find_current
 from reconciler.kube.resource import Resource
 from reconciler.sources.extensions.protocol import Extension, https_url
 
@@ -28,8 +28,7 @@ class Progress(Enum):
 
 
 def progress_of(obj: Object) -> Progress:
-    condition = find(obj, DISCOVERED) or {}
-    if condition.get("observedGeneration") == obj["metadata"]["generation"]:
+    if condition := find_current(obj, DISCOVERED):
         return Progress.DONE if condition["status"] == "True" else Progress.FAILED
     return Progress.FAILED if is_paused(obj) else Progress.DUE
 

@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from api import keys
 from reconciler.controllers.rollouts import survey, verdicts
 from reconciler.controllers.rollouts.verdicts import Verdict
@@ -54,3 +56,15 @@ async def test_a_cluster_that_finishes_after_its_window_frees_its_slot_for_the_c
         [cluster("canary", "r1"), prod]
     )
     assert decide(members, named.pace(1), 9).pins["n/prod"].phase is None
+
+
+@pytest.mark.parametrize(
+    ("clusters", "seconds_each", "planned"), [(10, 0, 50), (5000, 0, 500), (10, 1, 5), (8000, 1, 20)]
+)
+def test_a_larger_fleet_gets_more_planning_in_each_reconcile(monkeypatch, clusters, seconds_each, planned):
+    clock, budget, count = SimpleNamespace(now=0.0), survey._Budget(clusters), 0
+    monkeypatch.setattr(survey, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    while budget.covers(Pin("r1")):
+        with budget.spending():
+            clock.now, count = clock.now + seconds_each, count + 1
+    assert count == planned
