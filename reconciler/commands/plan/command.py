@@ -42,7 +42,7 @@ _FAIL_ON = {
     "delete": {Action.DELETES, Action.SCALES_DOWN},
 }
 # A fleet is many objects with no cycles. At the default, the collector would keep walking them.
-_COLLECT_EVERY = 200_000
+_COLLECT_EVERY = 1_000_000
 
 
 def plan(
