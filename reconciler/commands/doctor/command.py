@@ -48,7 +48,7 @@ def _paragraphs(diagnosis: Diagnosis) -> Iterator[list[str]]:
     yield who_has_which(diagnosis)
     yield [*(f"fault: {each}" for each in diagnosis.faults), *(f"warning: {each}" for each in diagnosis.warnings)]
     if diagnosis.faults:
-        yield ["Next: fix each fault before going on, or back. The commands are in docs/reference/handover.md."]
+        yield ["Next: fix each fault before you switch in either direction. See docs/reference/handover.md."]
     elif is_divided:
         yield [
             "Next: `topologist switch to-topologist`, with more Clusters or --all.",

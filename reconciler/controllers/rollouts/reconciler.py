@@ -272,6 +272,7 @@ class RolloutReconciler(Reconciler[Ref]):
             self._verdicts.note_change(old, new)
             if not new:
                 self._edits.forget(obj)
+                self._verdicts.forget(obj)
             if not old or not new or _inputs(old) != _inputs(new) or _is_under_way(new):
                 for version in filter(None, (old, new)):
                     self._add_cluster(version)

@@ -20,7 +20,7 @@ from reconciler.kube.pacing import TimeSlice
 from reconciler.sources.caches import Caches
 
 # A reconcile that planned a whole fleet, or waited on a slow extension for each Cluster, would delay a halt, a pause or
-# a new Cluster. Each reconcile also looks at every Cluster, so past this many the limits grow with the fleet.
+# a new Cluster. Each reconcile also looks at every Cluster, so in a large fleet the limits on first tries grow with it.
 VERDICTS_PER_RECONCILE, _VERDICTS_GROW_ABOVE = 50, 500
 SECONDS_PER_RECONCILE, _SECONDS_GROW_ABOVE = 5.0, 2000
 _UNAPPLIED = "the change has not been applied yet"
@@ -30,7 +30,7 @@ _PENDING = Verdict(Effect.UNKNOWN)
 class _Budget:
     """How much planning one reconcile may still do."""
 
-    def __init__(self, clusters: int) -> None:
+    def __init__(self, clusters: int = 0) -> None:
         self._verdicts = VERDICTS_PER_RECONCILE * max(1, clusters / _VERDICTS_GROW_ABOVE)
         self._seconds = SECONDS_PER_RECONCILE * max(1, clusters / _SECONDS_GROW_ABOVE)
 
@@ -55,8 +55,7 @@ class Survey:
         self.is_partial = self.has_errors = False
         self._roster, self._caches, self._verdicts = roster, caches, verdicts
         # Separate, so that Clusters which keep failing cannot keep the others from their first simulation.
-        clusters = roster.policy.status.clusters or 0
-        self._first_tries, self._retries = _Budget(clusters), _Budget(clusters)
+        self._first_tries, self._retries = _Budget(roster.policy.status.clusters or 0), _Budget()
 
     async def members(self, clusters: Sequence[Object]) -> list[Member]:
         """Returns the policy's members, leaving out any Cluster for which there is no revision yet."""
@@ -66,7 +65,12 @@ class Survey:
             if time_slice.spent:
                 await time_slice.renew()
         found.sort(key=lambda each: _urgency(each[0]))
-        return [member if member.frozen else await self._with_verdict(member, cluster) for member, cluster in found]
+        members = []
+        for member, cluster in found:
+            members.append(member if member.frozen else await self._with_verdict(member, cluster))
+            if time_slice.spent:
+                await time_slice.renew()
+        return members
 
     def unpaced(self, members: Sequence[Member], clusters: Mapping[str, Object]) -> dict[str, str]:
         """Says how each Cluster that holds no slot is replacing machines."""

@@ -25,6 +25,7 @@ from reconciler.sources.answers import LiveAnswerer, ReleaseSlot, Servers
 from reconciler.sources.caches import CHILD_KINDS, CLUSTER
 
 RETRY_SECONDS = 15  # For a verdict that is an error: its cause may be outside what we watch.
+_MOST_KNOWN = 4  # For one Cluster. One that waits would otherwise keep every revision that it was offered.
 log = structlog.get_logger()
 
 
@@ -87,6 +88,8 @@ class Verdicts:
             verdict = Verdict(Effect.UNKNOWN, f"unexpected {type(error).__name__}; the controller's log says where")
         if latest and trim.identity_inputs(latest) == trim.identity_inputs(cluster):
             known[blueprint] = verdict, time.monotonic()
+            if len(known) > _MOST_KNOWN:
+                del known[next(iter(known))]
         return verdict
 
     def note_refusal(self, cluster: Object) -> None:

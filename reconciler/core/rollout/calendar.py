@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -35,9 +35,12 @@ class Calendar:
     freezes: Sequence[Freeze] = ()
     fault: str = ""  # Why its windows are unknown. Then it never opens.
 
-    @functools.lru_cache(maxsize=256)  # noqa: B019 (a whole wave asks the same, and the cache is small)
-    def opening(self, now: float) -> Opening:
-        """Returns the period that is open at `now`, or else the next one."""
+    @functools.cached_property
+    def opening(self) -> Callable[[float], Opening]:
+        """Gives the period that is open at a time, or else the next one. A whole wave asks about the same few times."""
+        return functools.lru_cache(maxsize=16)(self._opening)
+
+    def _opening(self, now: float) -> Opening:
         if self.fault:
             return Opening(math.inf, math.inf, self.fault)
         time, cause = now, ""
