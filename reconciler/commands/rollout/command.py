@@ -11,8 +11,9 @@ from cyclopts import App, Parameter
 from rich.prompt import Confirm
 from rich.text import Text
 
+from api import keys
 from api.errors import UserError
-from api.objects import Object, Ref
+from api.objects import Object, Ref, annotations_of
 from reconciler.commands import screen
 from reconciler.commands.extension_flags import NO_EXTENSIONS, OfflineExtensions
 from reconciler.commands.flags import DEFAULT_TARGET, Duration, Target, qualified
@@ -246,6 +247,8 @@ async def _confirmed(
     async with extensions.live(client) as answerer:
         report = await plan_pending(Snapshot(client, answerer), current.rollouts.roster(current.policy), waiting)
     screen.show([*as_text(report), Text()])
+    if keys.BRAKE in annotations_of(current.live):
+        print(f"No machine is replaced or deleted until annotation {keys.BRAKE} is removed from {current.cls}.\n")
     sys.stdout.flush()
     return not dry_run and (yes or not sys.stdin.isatty() or Confirm.ask("Go ahead?", default=False))
 

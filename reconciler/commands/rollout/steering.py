@@ -32,10 +32,14 @@ class Rollout:
     """One class under its policy, at one moment."""
 
     cls: Ref
-    generation: int
+    live: Object  # The class.
     policy: Policy
     index: RevisionIndex
     rollouts: Rollouts
+
+    @property
+    def generation(self) -> int:
+        return int(self.live["metadata"]["generation"])
 
     @property
     def latest(self) -> Revision:
@@ -79,7 +83,7 @@ class Rollout:
 async def read(client: Client, namespace: str, name: str) -> Rollout:
     cls = Ref(keys.GROUP, CLASSES.kind, namespace, name)
     try:
-        generation = (await client.get(CLASSES, namespace, name))["metadata"]["generation"]
+        live = await client.get(CLASSES, namespace, name)
     except NotFound:
         raise UserError(f"{cls} not found") from None
     try:
@@ -89,7 +93,7 @@ async def read(client: Client, namespace: str, name: str) -> Rollout:
     index = (rollouts := Rollouts(policies, revisions)).index(namespace)
     if not (named_by := index.policies_for(cls)):
         raise UserError(f"no RolloutPolicy names {cls}")
-    return Rollout(cls, generation, named_by[0], index, rollouts)
+    return Rollout(cls, live, named_by[0], index, rollouts)
 
 
 async def read_members(client: Client, current: Rollout) -> list[tuple[Member, Object]]:

@@ -89,7 +89,11 @@ def test_a_version_bump_goes_through_three_waves_with_a_window_and_an_approval(a
     running.settle()
     assert (fleet.running()["prod1"], fleet.running()["prod2"]) == ((NEW, OLD), (OLD, OLD))
 
+    api.merge("ClusterClass", "example", {"metadata": {"annotations": {keys.BRAKE: ""}}})
     promoted = fleet.cli("rollout", "promote", f"{api.namespace}/prod2")
+    assert f"until annotation {keys.BRAKE} is removed" in promoted.stdout
+    assert keys.BRAKE not in approved.stdout
+    api.merge("ClusterClass", "example", {"metadata": {"annotations": {keys.BRAKE: None}}})
     assert f"Cluster {api.namespace}/prod2 was promoted by" in promoted.stdout, promoted.stderr
     fleet.play_until(lambda: fleet.running()["prod2"] == (NEW, NEW) and fleet.images()["prod2"] == "unseen")
     api.merge("Cluster", "prod1", {"metadata": {"annotations": {rollout.WINDOWS: json.dumps([ALWAYS])}}})
