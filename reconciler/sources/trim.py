@@ -1,9 +1,6 @@
 """What the caches keep of each kind, and which changes to that are inputs of a Cluster."""
 
-import functools
 from collections.abc import Callable, Mapping
-
-from pydantic_core import from_json, to_json
 
 from api import keys, rollout
 from api.objects import Json, Object, annotations_of, dig, labels_of, present, put, without
@@ -13,11 +10,9 @@ from reconciler.core.plan.conditions import TOPOLOGY_RECONCILED, find
 from reconciler.core.plan.drift import foreign_entries
 from reconciler.core.plan.impact.rules import MACHINE_SET_FIELDS
 from reconciler.core.plan.repair import PLACEHOLDER
+from reconciler.sources.sharing import shared
 
-_METADATA = (
-    *("name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp"),
-    *("labels", "ownerReferences", "finalizers"),
-)
+_METADATA = ("name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp")
 _SPEC_SCHEMA = ("schema", "openAPIV3Schema", "properties", "spec")
 _OTHER_MANAGERS = [{"manager": "others"}]
 _MACHINE_LABELS = (keys.CLUSTER_NAME, keys.OWNED, keys.DEPLOYMENT_NAME, keys.POOL_NAME, keys.MACHINE_SET_DEPLOYMENT)
@@ -132,7 +127,7 @@ def _child(obj: Object) -> Object:
         status.pop("versions", None)  # Its Machines say the same, and sooner.
     if nodes := dig(obj, "status", "nodeRefs"):
         status["nodeRefs"] = [_pick(node, "name") for node in nodes]
-    return kept | _pick(obj, "spec") | present(status=status)
+    return kept | _pick_shared(obj, "spec") | present(status=status)
 
 
 def _machine(obj: Object) -> Object:
@@ -166,13 +161,15 @@ def _metadata(obj: Object) -> Object:
     kept = [_entry(entry) for entry in entries if entry.get("manager") in (keys.FIELD_MANAGER, PLACEHOLDER)]
     kept += map(_entry, foreign_entries(obj) if kept else ())
     annotations = without(meta.get("annotations") or {}, (keys.LAST_APPLIED,))
-    return _pick(meta, *_METADATA) | present(
-        annotations=annotations, managedFields=kept or (entries and _OTHER_MANAGERS)
+    return (
+        _pick(meta, *_METADATA)
+        | _pick_shared(meta, "labels", "ownerReferences", "finalizers")
+        | present(annotations=shared(annotations), managedFields=kept or (entries and _OTHER_MANAGERS))
     )
 
 
 def _entry(entry: Object) -> Json:
-    return _shared(to_json(without(entry, ("time", "fieldsType"))))
+    return shared(without(entry, ("time", "fieldsType")))
 
 
 def _detailed_entry(entry: Object) -> Json:
@@ -185,7 +182,5 @@ def _pick(mapping: Mapping[str, Json], *names: str) -> Object:
     return {name: mapping[name] for name in names if name in mapping}
 
 
-@functools.lru_cache(maxsize=1024)
-def _shared(text: bytes) -> Json:
-    """Returns a shared copy of a field list: objects of one role have the same fields throughout a fleet."""
-    return from_json(text)
+def _pick_shared(mapping: Mapping[str, Json], *names: str) -> Object:
+    return {name: shared(mapping[name]) for name in names if name in mapping}

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from api import rollout
 from api.history import UNFINISHED, ClusterHistorySpec
-from api.objects import Object, labels_of, same
+from api.objects import Object, drop, labels_of, same
 from reconciler.controllers.clusters.triggers import Key
 from reconciler.core.history import record
 from reconciler.kube.client import Client
@@ -26,7 +26,7 @@ class HistoryStore:
     def __init__(self, client: Client, caches: Caches, spawn: Spawn, settings: Settings) -> None:
         self._client, self._caches, self._spawn = client, caches, spawn
         self._informers = {
-            namespace: Informer(client, HISTORIES, namespace=namespace or None, selector=UNFINISHED)
+            namespace: Informer(client, HISTORIES, namespace=namespace or None, selector=UNFINISHED, trim=_trim)
             for namespace in settings.namespaces or [""]
         }
         self._tasks: list[asyncio.Task[None]] = []
@@ -87,6 +87,10 @@ class HistoryStore:
 
     def _informer(self, key: Key) -> Informer | None:
         return self._informers.get("") or self._informers.get(key.namespace)
+
+
+def _trim(history: Object) -> Object:
+    return drop(history, ("metadata", "managedFields"))
 
 
 def _is_stored(wanted: Object, stored: Object | None) -> bool:
