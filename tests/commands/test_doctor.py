@@ -179,7 +179,7 @@ async def test_warnings_name_what_needs_care(site, api):
     parts += ["/braked has a held change", "/pinned has a held change"]
     assert all(part in warning for part, warning in zip(parts, found.warnings, strict=True)), found
     site.core(GATE_ON)
-    assert f"ignores the pin of Cluster {api.namespace}/pinned" in (await site.diagnosis()).warnings[-1]
+    assert f"has no effect on Cluster {api.namespace}/pinned" in (await site.diagnosis()).warnings[-1]
 
 
 async def test_a_delete_hook_needs_the_teardown_webhooks_and_a_held_deletion_is_named(site, api):

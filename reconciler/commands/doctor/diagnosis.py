@@ -170,7 +170,7 @@ def _deployment_faults(found: Survey) -> Iterator[str]:
         if not controller.ready:
             yield f"{ref} has no ready Pod: read its log"
         elif elects and controller.has_leader is False:
-            yield f"{ref} has no leader: read its log"
+            yield f"{ref} has no leader: wait 15 seconds if it has just started, or read its log"
         if controller.replicas > 1 and not elects:
             yield f"{ref} has {controller.replicas} replicas that would all write: add --leader-elect"
         if remedy := _remedy_for_unseen_core(controller, found.core):
@@ -223,6 +223,13 @@ def _warnings(found: Survey, step: Step) -> Iterator[str]:
     core = found.core[0]
     if limit := next((flag for flag in ("namespace", "watch-filter") if core.value(flag)), None):
         yield f"{core.ref} has --{limit}, so none of its controllers serves the other Clusters"
+    answer_for_all = any(each.ours and HANDED_OVER not in each.conditions for each in found.webhooks)
+    if step is Step.STANDING_BY and answer_for_all and any(map(is_marked, found.clusters)):
+        yield (
+            "topologist's webhooks also answer for Clusters that were not handed over, so no Cluster can be edited or "
+            "handed back while topologist is down: set the chart's webhooks.register to false, then repeat "
+            "`topologist switch to-topologist`"
+        )
     if failing := _with_reason(found.clusters, outcomes.FAILED):
         yield f"{_clusters(failing)} cannot be reconciled: see `topologist status`"
     if upgrading := _with_reason(found.clusters, outcomes.UPGRADING):
@@ -250,9 +257,9 @@ def _held_changes(found: Survey) -> Iterator[str]:
 def _ignored_pins(found: Survey) -> Iterator[str]:
     if pinned := found.old_pins:
         yield (
-            f"Cluster API's controller ignores the pin of {_clusters(pinned)}, or the one that a policy gives, and "
-            "topologist would go back to it: `topologist switch` checks that; by hand, read about old pins in "
-            "docs/troubleshooting.md before step 4"
+            f"a pin or a RolloutPolicy has no effect on {_clusters(pinned)} under Cluster API's controller, and a "
+            "switch to topologist may bring back an old revision: `topologist switch` checks for that; before a "
+            "switch by hand, read about old pins in docs/troubleshooting.md"
         )
 
 

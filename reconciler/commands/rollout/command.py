@@ -149,7 +149,7 @@ async def undo(
     *,
     namespace: ClassNamespace = None,
     to_revision: Annotated[
-        str | None, Parameter(help="The revision's number or name. Default: the last one that completed.")
+        str | None, Parameter(help="The revision's number or name. Default: the last earlier one that completed.")
     ] = None,
     target: Target = DEFAULT_TARGET,
 ) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from api.objects import Object, name_of
+from api.objects import Object, drop, name_of
 from reconciler.commands.doctor.survey import Survey
 from reconciler.commands.switch import installation
 from reconciler.commands.switch.installation import SKIPS_OURS, TURNED_OFF
@@ -17,7 +17,7 @@ def as_commits(found: Survey, to: InCharge, *, for_all: bool, is_last: bool) -> 
     """Returns YAML documents, each under a comment. `is_last` says that topologist will have no Cluster left."""
     commits: list[list[tuple[str, Object | None]]]
     if to is InCharge.TOPOLOGIST:
-        hooks = installation.wanted_webhooks(found, for_all=for_all)
+        hooks = map(_without_ca, installation.wanted_webhooks(found, for_all=for_all))
         if for_all:
             added = [("add this beside topologist, or set the chart's webhooks.register", each) for each in hooks]
             commits = [[*added], [*_core(found, TURNED_OFF, gate=True)], [*_core(found, TURNED_OFF, gate=False)]]
@@ -35,6 +35,12 @@ def as_commits(found: Survey, to: InCharge, *, for_all: bool, is_last: bool) -> 
         commits = [[*_core(found, None, gate=True)], [("remove the fence and topologist's webhooks", None)]]
         return first + (_numbered(commits) if is_last else "")
     return f"{_numbered(commits)}# {last}\n"
+
+
+def _without_ca(configuration: Object) -> Object:
+    """Leaves out the CA that cert-manager injected. In Git, a sync would put it back after it has been renewed."""
+    entries = [drop(each, ("clientConfig", "caBundle")) for each in configuration["webhooks"]]
+    return {**configuration, "webhooks": entries}
 
 
 def _numbered(commits: Sequence[Sequence[tuple[str, Object | None]]]) -> str:

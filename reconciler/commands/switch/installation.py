@@ -37,7 +37,7 @@ def wanted_fence(found: Survey) -> list[Object]:
     return fence_objects(found.core[0], {each.manager.user for each in found.controllers})
 
 
-async def raise_fence(client: Client, found: Survey) -> None:
+async def apply_fence(client: Client, found: Survey) -> None:
     for obj in await _owned(client, found, wanted_fence(found)):
         await client.apply(_RESOURCES[obj["kind"]], obj, manager=FIELD_MANAGER)
 

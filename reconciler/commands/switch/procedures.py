@@ -69,7 +69,8 @@ class Procedure:
 
     def _over(self, found: Survey) -> list[Step]:
         # The fence is applied every time, so that it follows a new account or a new release of topologist.
-        fencing = Step("Put up the fence", True, partial(installation.raise_fence, self._client), self._is_fenced)
+        title = "Apply the fence: admission policies that keep each controller to its own Clusters"
+        fencing = Step(title, True, partial(installation.apply_fence, self._client), self._is_fenced)
         unmarked = [each for each in self._selected(found) if not _has_label_and_variable(each)]
         return [
             fencing,
@@ -102,7 +103,7 @@ class Procedure:
         return [
             self._gate(found, on=True),
             self._condition(found, "Turn Cluster API's three webhook entries on", TURNED_OFF, wanted=False),
-            Step("Remove every Cluster's marker and pin", due, release, self._are_released),
+            Step("Remove every Cluster's hand-over label, variable and pin", due, release, self._are_released),
             self._tidy_up(found),
         ]
 
@@ -174,7 +175,7 @@ class Procedure:
         what = (
             "the fence, and the webhooks that `switch` registered"
             if self.to is InCharge.CLUSTER_API
-            else "the markers and the fence"
+            else "the Clusters' hand-over label and variable, and the fence"
         )
         return Step(f"Remove {what}", due, tidy_up)
 

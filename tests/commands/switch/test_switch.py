@@ -21,6 +21,7 @@ OURS, THEIRS = ("canary1", "prod1"), ("other1", "other2")
 ACTIVE = "topologist_upstream_active"
 CONDITION = {"type": "TopologyReconciled", "status": "False", "reason": "ReconcileFailed", "message": "undefined"}
 FAILED = {"conditions": [{**CONDITION, "lastTransitionTime": "2026-01-01T00:00:00Z"}]}
+WIDENED = "warning: topologist's webhooks also answer for Clusters that were not handed over"
 SYNCED = {"spec": {"topology": {"variables": [{"name": "image", "value": GOOD}]}}}
 
 
@@ -223,13 +224,17 @@ def test_all_there_and_back_after_a_trial(api, site, fleet, monkeypatch, server,
     assert "2 machines replaced" in site.switch("to-topologist", "canary1").out, "the marker itself is a change"
     api.merge("ClusterClass", "example", {"spec": {"patches": example.cluster_class()["spec"]["patches"]}})
     assert site.switch("to-topologist", "canary1").code == 0
-    kinds = "ValidatingWebhookConfiguration", "Deployment"
+    commits = site.switch("to-topologist", "--all", "--dry-run").out
+    assert ("default.cluster.topologist.dev" in commits, "caBundle" in commits) == (True, False)
+    kinds, warned = ("ValidatingWebhookConfiguration", "Deployment"), [WIDENED in site.doctor().out]
     for _ in with_kills(monkeypatch, lambda: site.switch("to-topologist", "--all", "--yes"), *kinds):
         entries, spec, _ = site.installation()
         are_off = all(
             "served-by-topologist" in str(each) for each in entries["capi-validating-webhook-configuration"][:2]
         )
         assert are_off or spec["template"]["spec"]["containers"][0]["args"] == [GATE_ON]
+        warned.append(WIDENED in site.doctor().out)
+    assert warned[:2] == [False, True], "the first step leaves the webhooks as the chart would register them"
     assert site.doctor().out.startswith("Step 4 of 4")
     entries, spec, fence = site.installation()
     assert (spec, entries[name_of(mutating)], fence, markers(api)) == (core["spec"], mutating["webhooks"], [], {})
