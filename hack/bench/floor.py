@@ -42,7 +42,9 @@ def record(fleet: Fleet, subject: Subject) -> dict[str, Writes]:
     with (server.folder / "audit.log").open() as log:
         for phase, run in _PHASES.items():
             run(fleet, subject)
-            for event in filter(_is_patch, map(json.loads, log.readlines())):
+            # A request is logged when it ends, which can be after one that was sent in reaction to it.
+            patches = filter(_is_patch, map(json.loads, log.readlines()))
+            for event in sorted(patches, key=lambda each: each["requestReceivedTimestamp"]):
                 # An object's name starts with its Cluster's.
                 if (name := event["objectRef"]["name"].partition("-")[0]) in clusters:
                     recorded[phase][name].append(_write(event))
