@@ -18,12 +18,12 @@ featureGates: {}  # RuntimeSDK: true
 extraArgs: {}  # sync-period: 5m
 env: {}  # HTTPS_PROXY: http://proxy.example.com:3128
 
-# Room for 2,000 Clusters and their Machines: docs/performance.md has the measurements.
+# Room for 5,000 Clusters and their Machines: docs/performance.md has the measurements.
 # There is no CPU limit: it uses one core at most, and throttling would delay admission and the Lease.
 resources:
   requests:
     cpu: 200m
-    memory: 400Mi
+    memory: 512Mi
   limits:
     memory: 1Gi
 

@@ -98,7 +98,7 @@ spec:
               memory: 1Gi
             requests:
               cpu: 200m
-              memory: 400Mi
+              memory: 512Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
