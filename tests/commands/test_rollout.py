@@ -26,7 +26,7 @@ def moment(state, message, updated, *active):
     obj["metadata"]["generation"] = 1
     index = (rollouts := Rollouts([obj], HISTORY)).index("n")
     [named] = index.policies
-    return steering.Rollout(named.classes[0], 1, named, index, rollouts)
+    return steering.Rollout(named.classes[0], {"metadata": {"generation": 1}}, named, index, rollouts)
 
 
 @pytest.fixture
